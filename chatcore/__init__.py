@@ -1,0 +1,1 @@
+"""Local chat and document Q&A in which a document is read once. No name here is public yet."""

@@ -1,0 +1,1 @@
+"""What users do: attach documents, ask, and get answers."""

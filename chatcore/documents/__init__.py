@@ -1,0 +1,1 @@
+"""Turns users' files into text."""

@@ -1,0 +1,1 @@
+"""Loading a model, its decoder, and the conversion between text and tokens."""

@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.20)
+project(chatcore_kernels LANGUAGES NONE)
+
+install(FILES ../data/sample.md DESTINATION chatcore_ui/web)
+
+# Without a suitable compiler the package still installs, and runs on its torch back end.
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+endif()
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  unset(CMAKE_CXX_COMPILER CACHE)
+  message(WARNING "Found neither GCC nor Clang: Chatcore will run without its CPU kernels, several times slower.")
+  return()
+endif()
+
+include(CheckCXXSourceCompiles)
+find_package(Threads REQUIRED)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -fno-math-errno -ffp-contract=fast)
+
+add_library(kernels MODULE native/library.cpp native/thread_pool.cpp)
+set_target_properties(kernels PROPERTIES PREFIX "" OUTPUT_NAME libchatcore SUFFIX .so)
+target_link_libraries(kernels PRIVATE Threads::Threads)
+install(TARGETS kernels DESTINATION chatcore_kernels/cpu)
+
+function(add_instruction_set name lanes bf16_dot)
+  add_library(${name} OBJECT native/replay.cpp)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_compile_definitions(${name} PRIVATE
+    CHATCORE_INSTRUCTION_SET=${name} CHATCORE_LANES=${lanes} CHATCORE_BF16_DOT=${bf16_dot})
+  target_compile_definitions(kernels PRIVATE CHATCORE_HAS_${name})
+  target_link_libraries(kernels PRIVATE ${name})
+endfunction()
+
+add_instruction_set(portable 4 0)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  set(avx512 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx2 8 0 -mavx2 -mfma)
+  add_instruction_set(avx512 16 0 ${avx512})
+  check_cxx_source_compiles("int main() { return __builtin_cpu_supports(\"avx512bf16\"); }" knows_bf16)
+  if(knows_bf16)
+    add_instruction_set(avx512_bf16 16 1 ${avx512} -mavx512bf16)
+  endif()
+endif()

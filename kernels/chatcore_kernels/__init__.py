@@ -1,0 +1,1 @@
+"""Chatcore's kernels: one contract and its back ends. Private to Chatcore."""

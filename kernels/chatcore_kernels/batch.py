@@ -1,0 +1,48 @@
+"""One step's input, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+BLOCK_TOKENS = 32
+MAX_STEP_TOKENS = 512
+MAX_STEP_SEGMENTS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A run of one sequence's tokens. The KV of the `start` tokens before it is in the pool."""
+
+    tokens: list[int]
+    start: int
+    block_table: list[int]
+    wants_logits: bool
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
+
+    @property
+    def blocks_in_use(self) -> list[int]:
+        return self.block_table[: -(-self.end // BLOCK_TOKENS)]
+
+
+@dataclass(slots=True)
+class FlatBatch:
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    slots: list[int] = field(default_factory=list)  # block * BLOCK_TOKENS + offset
+    sampled_rows: list[int] = field(default_factory=list)
+
+
+def flatten(segments: list[Segment]) -> FlatBatch:
+    batch = FlatBatch()
+    for segment in segments:
+        positions = range(segment.start, segment.end)
+        table = segment.block_table
+        batch.tokens += segment.tokens
+        batch.positions += positions
+        batch.slots += [table[p // BLOCK_TOKENS] * BLOCK_TOKENS + p % BLOCK_TOKENS for p in positions]
+        if segment.wants_logits:
+            batch.sampled_rows.append(len(batch.tokens) - 1)
+    return batch

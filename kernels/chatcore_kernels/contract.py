@@ -1,0 +1,79 @@
+"""What every back end provides, and the plain data that it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch import Tensor, device, dtype
+
+from chatcore_kernels.batch import BLOCK_TOKENS, Segment
+
+# Each back end has its own forms of these, which the decoder only passes along.
+Matrix = Any
+Vector = Any
+Rows = Any
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    num_layers: int
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    vocab_size: int
+    norm_epsilon: float
+    rope_frequencies: Tensor  # [head_dim / 2]
+
+    @property
+    def block_elements(self) -> int:
+        return 2 * self.num_layers * self.num_kv_heads * BLOCK_TOKENS * self.head_dim
+
+
+class Operations(Protocol):
+    """The parts of a forward pass, over one flat batch with a row for each token."""
+
+    def embed(self, table: Matrix) -> Rows:
+        """The embeddings of the batch's tokens."""
+
+    def project(self, rows: Rows, norm: Vector, matrix: Matrix) -> Rows:
+        """RMSNorm, then the product; for a gated matrix, silu(gate) * up."""
+
+    def add_projection(self, residual: Rows, rows: Rows, matrix: Matrix) -> Rows:
+        """`residual` plus the product. `residual` may be overwritten."""
+
+    def attend(
+        self, qkv: Rows, layer: int, rotates: bool, query_norm: Vector, key_norm: Vector
+    ) -> Rows:
+        """Head norms (unless None), RoPE, the KV write, then causal attention."""
+
+    def keep_sampled(self, rows: Rows) -> Rows:
+        """The last row of each segment that wants logits."""
+
+
+Forward = Callable[[Operations], Rows]
+Program = Callable[[list[Segment]], Tensor]
+
+
+class Backend(Protocol):
+    name: str
+    device: device
+    dtype: dtype
+
+    def matrix(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
+        """Take in `weight` [outputs, inputs] and `bias` [outputs], keeping no reference to them."""
+
+    def gated_matrix(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
+        """Like `matrix`, for the gate's rows stacked on those of the up projection."""
+
+    def vector(self, weight: Tensor) -> Vector:
+        """Take in a norm's weights."""
+
+    def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
+        """Bind a forward pass to the pool `kv` [blocks, shape.block_elements].
+
+        The layout inside a block is the back end's own, and what was never written may be NaN.
+        The program returns float32 logits [sampled segments, vocabulary], valid until its next
+        call, and is for one thread at a time.
+        """

@@ -1,0 +1,215 @@
+// Paged attention: each work item is a tiled product over blocks in place, with a running softmax.
+#pragma once
+
+#include "kv_cache.h"
+
+namespace chatcore {
+namespace {
+
+// The keys that all of an item's rows pass over while those are in the cache.
+constexpr int kChunkBlocks = 8;
+constexpr int kChunkTokens = kChunkBlocks * kBlockTokens;
+// Finite, so that a row that has seen no key yet never computes infinity minus infinity.
+constexpr float kLowestScore = -1e30f;
+
+inline float* partial_of(const Model& model, const Step& step, int query, int head) {
+    return step.partials + (size_t(query) * model.num_heads + head) * (model.head_dim + 2);
+}
+
+// One work item at one KV head. Its rows are the query heads that share that KV head, query by
+// query. Scores are in base 2.
+template <class F>
+class ItemAttention {
+    using Slab = typename F::Slab;
+    using Stored = typename F::Stored;
+
+public:
+    ItemAttention(const Model& model, const Operation& operation, const Step& step, const WorkItem& item, int kv_head)
+        : model_(model),
+          step_(step),
+          item_(item),
+          cache_(model, operation.layer),
+          blocks_(step.blocks + item.first_block),
+          kv_head_(kv_head),
+          group_size_(model.num_heads / model.num_kv_heads),
+          head_dim_(model.head_dim),
+          stride_(round_up(model.head_dim, kSlabDepth)),
+          tiles_(item.num_queries * group_size_) {
+        for (int tile = 0; tile < tiles_.count; ++tile)
+            for (int row = 0; row < tiles_.height(tile); ++row) load_query(operation, tile, row);
+    }
+
+    void run() {
+        for (int block = 0; block < item_.num_blocks; block += kChunkBlocks)
+            for (int tile = 0; tile < tiles_.count; ++tile)
+                with_constant_rows(tiles_.height(tile), [&](auto rows) {
+                    attend<decltype(rows)::value>(tiles_.start(tile), block);
+                });
+        for (int row = 0; row < tiles_.num_rows; ++row) {
+            float* partial = partial_of(model_, step_, query_of(row), head_of(row));
+            __builtin_memcpy(partial, outputs_ + row * stride_, head_dim_ * sizeof(float));
+            partial[head_dim_] = maxima_[row];
+            partial[head_dim_ + 1] = sum_of_lanes(sums_[row]);
+        }
+    }
+
+private:
+    int query_of(int row) const { return item_.first_query + row / group_size_; }
+    int head_of(int row) const { return kv_head_ * group_size_ + row % group_size_; }
+
+    void load_query(const Operation& operation, int tile, int row_in_tile) {
+        const int start = tiles_.start(tile), height = tiles_.height(tile), row = start + row_in_tile;
+        const int step_row = step_.query_rows[query_of(row)];
+        const float* query = operation.input + size_t(step_row) * padded(operation.input_width) + head_of(row) * head_dim_;
+        const float scale = kLog2E / __builtin_sqrtf(head_dim_);
+        Slab* slabs = queries_ + start * stride_;
+        int index = 0;
+        for (; index + kLanes <= head_dim_; index += kLanes)
+            store(slabs + slab_offset(height, row_in_tile, index), load(query + index) * scale);
+        for (; index < head_dim_; ++index)
+            store(slabs + slab_offset(height, row_in_tile, index), query[index] * scale);
+        __builtin_memset(outputs_ + row * stride_, 0, stride_ * sizeof(float));
+        num_visible_[row] = lesser(step_.positions[step_row] + 1 - item_.start_position, item_.num_blocks * kBlockTokens);
+        maxima_[row] = kLowestScore;
+        sums_[row] = Floats{};
+    }
+
+    template <int Rows>
+    void attend(int first_row, int first_block) {
+        const int skipped = first_block * kBlockTokens;
+        int num_keys = 0;
+        for (int row = 0; row < Rows; ++row) num_keys = greater(num_keys, num_visible_[first_row + row] - skipped);
+        if (num_keys == 0) return;
+        num_keys = lesser(num_keys, kChunkTokens);
+        const int num_blocks = divide_up(num_keys, kBlockTokens);
+        score<Rows>(first_row, first_block, num_blocks);
+        soften(Rows, first_row, skipped, num_blocks);
+        weigh_values<Rows>(first_row, first_block, num_keys);
+    }
+
+    template <int Rows>
+    __attribute__((noinline)) void score(int first_row, int first_block, int num_blocks) {
+        const int head_dim = head_dim_;
+        const Slab* queries = queries_ + first_row * stride_;
+        for (int block = 0; block < num_blocks; ++block) {
+            const Stored* keys = cache_.keys(blocks_[first_block + block], kv_head_);
+            Lookahead lookahead = lookahead_at(cache_.values(blocks_[first_block + block], kv_head_));
+            for (int key = 0; key < kBlockTokens; key += kPanelColumns) {
+                Tile<F, Rows> tile;
+                for (int depth = 0; depth < head_dim; depth += kSlabDepth)
+                    tile.accumulate(queries + depth * Rows, keys + depth * kBlockTokens + key * F::kPerWord,
+                                    kBlockTokens * F::kPerWord, 0, lesser(kSlabDepth, head_dim - depth) & ~1, lookahead);
+                float* scores = scores_ + block * Rows * kSlabDepth + key;
+                UNROLLED for (int row = 0; row < Rows; ++row) {
+                    store(scores + row * kSlabDepth, tile.sums[row][0]);
+                    store(scores + row * kSlabDepth + kLanes, tile.sums[row][1]);
+                }
+            }
+        }
+    }
+
+    // Turns scores into probabilities, relative to each row's greatest score so far.
+    __attribute__((noinline)) void soften(int height, int first_row, int skipped, int num_blocks) {
+        constexpr int kVectors = kSlabDepth / kLanes;
+        const int block_stride = height * kSlabDepth, end = num_blocks * block_stride;
+        for (int row = 0; row < height; ++row) {
+            for (int key = greater(0, num_visible_[first_row + row] - skipped); key < num_blocks * kBlockTokens; ++key)
+                scores_[slab_offset(height, row, key)] = -__builtin_inff();
+            Floats maxima[kVectors];
+            UNROLLED for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = broadcast(maxima_[first_row + row]);
+            for (int offset = row * kSlabDepth; offset < end; offset += block_stride)
+                UNROLLED for (int vector = 0; vector < kVectors; ++vector)
+                    maxima[vector] = greater(maxima[vector], load(scores_ + offset + vector * kLanes));
+            UNROLLED for (int vector = 1; vector < kVectors; ++vector) maxima[0] = greater(maxima[0], maxima[vector]);
+            const float maximum = maximum_of_lanes(maxima[0]);
+            corrections_[row] = power_of_two(broadcast(maxima_[first_row + row] - maximum));
+            maxima_[first_row + row] = maximum;
+        }
+        for (int row = 0; row < height; ++row) {
+            const Floats maximum = broadcast(maxima_[first_row + row]);
+            Floats sum = sums_[first_row + row] * corrections_[row];
+            for (int offset = row * kSlabDepth; offset < end; offset += block_stride)
+                UNROLLED for (int key = 0; key < kSlabDepth; key += kLanes) {
+                    const Floats probabilities = power_of_two(load(scores_ + offset + key) - maximum);
+                    store(probabilities_ + offset + key, probabilities);
+                    sum += probabilities;
+                }
+            sums_[first_row + row] = sum;
+        }
+    }
+
+    template <int Rows>
+    __attribute__((noinline)) void weigh_values(int first_row, int first_block, int num_keys) {
+        const int head_dim = head_dim_;
+        for (int column = 0; column < head_dim; column += kPanelColumns) {
+            Tile<F, Rows> tile;
+            for (int key = 0, block = first_block; key < num_keys; key += kBlockTokens, ++block) {
+                const int upcoming = blocks_[lesser(block + kChunkBlocks, item_.num_blocks - 1)];
+                Lookahead lookahead = lookahead_at(cache_.keys(upcoming, kv_head_) + column * kBlockTokens);
+                tile.accumulate(probabilities_ + key * Rows, cache_.values(blocks_[block], kv_head_) + column * F::kPerWord,
+                                head_dim * F::kPerWord, 0, lesser(kBlockTokens, num_keys - key), lookahead);
+            }
+            UNROLLED for (int row = 0; row < Rows; ++row)
+                UNROLLED for (int vector = 0; vector < 2; ++vector) {
+                    float* output = outputs_ + (first_row + row) * stride_ + column + vector * kLanes;
+                    store(output, multiply_add(load(output), corrections_[row], tile.sums[row][vector]));
+                }
+        }
+    }
+
+    // Blocks are scattered, so the processor cannot guess the next one.
+    static Lookahead lookahead_at(const Stored* address) {
+        return {reinterpret_cast<uintptr_t>(address), kLookaheadStride};
+    }
+
+    const Model& model_;
+    const Step& step_;
+    const WorkItem& item_;
+    const KvLayer<F> cache_;
+    const int32_t* const blocks_;
+    const int kv_head_;
+    const int group_size_;
+    const int head_dim_;
+    const int stride_;
+    const RowTiles tiles_;
+    int num_visible_[kMaxItemRows];
+    float maxima_[kMaxItemRows];
+    Floats sums_[kMaxItemRows];
+    Floats corrections_[kTileRows];
+    alignas(kCacheLine) float scores_[kTileRows * kChunkTokens];
+    alignas(kCacheLine) Slab probabilities_[kTileRows * kChunkTokens];
+    alignas(kCacheLine) Slab queries_[kMaxItemRows * kMaxHeadDim];
+    alignas(kCacheLine) float outputs_[kMaxItemRows * kMaxHeadDim];
+};
+
+// Joins a row's partial results into the softmax over all its keys.
+inline void merge_partials(const Model& model, const Operation& operation, const Step& step, int row) {
+    const int head_dim = model.head_dim, width = padded(operation.output_width);
+    float* output = operation.output + size_t(row) * width;
+    __builtin_memset(output, 0, width * sizeof(float));
+    for (int head = 0; head < model.num_heads; ++head, output += head_dim) {
+        float maximum = kLowestScore, sum = 0;
+        for (int query = step.last_query[row]; query >= 0; query = step.previous_query[query])
+            maximum = greater(maximum, partial_of(model, step, query, head)[head_dim]);
+        for (int query = step.last_query[row]; query >= 0; query = step.previous_query[query]) {
+            const float* partial = partial_of(model, step, query, head);
+            const float weight = power_of_two(broadcast(partial[head_dim] - maximum))[0];
+            sum += weight * partial[head_dim + 1];
+            for (int index = 0; index < head_dim; ++index) output[index] += weight * partial[index];
+        }
+        const float scale = 1.0f / sum;
+        for (int index = 0; index < head_dim; ++index) output[index] *= scale;
+    }
+}
+
+template <class F>
+void attend(ThreadPool& pool, const Model& model, const Operation& operation, const Step& step) {
+    write_kv<F>(pool, model, operation, step);
+    pool.for_each(model.num_kv_heads * step.num_items, [&](int task) {
+        ItemAttention<F>(model, operation, step, step.items[task % step.num_items], task / step.num_items).run();
+    });
+    pool.for_each(step.num_rows, [&](int row) { merge_partials(model, operation, step, row); });
+}
+
+}  // namespace
+}  // namespace chatcore

@@ -1,0 +1,91 @@
+// The layout of a KV block, and the fused head norm, RoPE and write that fills it.
+#pragma once
+
+#include "thread_pool.h"
+#include "tile.h"
+
+namespace chatcore {
+namespace {
+
+// One layer of the pool. Keys and values are each stored as a tile's right side: keys are summed
+// over the head's dimension, and values over tokens. Values come first because a tile reads whole
+// panels: past a narrow head's last value it finds keys, not the end of the pool.
+template <class F>
+class KvLayer {
+    using Stored = typename F::Stored;
+
+public:
+    KvLayer(const Model& model, int layer)
+        : head_dim_(model.head_dim),
+          part_size_(size_t(kBlockTokens) * model.head_dim),
+          block_size_(2 * part_size_ * model.num_kv_heads * model.num_layers),
+          base_(static_cast<Stored*>(model.kv) + 2 * part_size_ * model.num_kv_heads * layer) {}
+
+    Stored* values(int block, int head) const { return base_ + block * block_size_ + 2 * head * part_size_; }
+    Stored* keys(int block, int head) const { return values(block, head) + part_size_; }
+
+    void write(int slot, int head, const float* key, const float* value) const {
+        constexpr int kPerWord = F::kPerWord;
+        const int block = slot / kBlockTokens, token = slot % kBlockTokens;
+        Stored* key_column = keys(block, head) + token * kPerWord;
+        Stored* value_row = values(block, head) + token / kPerWord * head_dim_ * kPerWord + token % kPerWord;
+        for (int index = 0; index < head_dim_; ++index) {
+            store(key_column + index / kPerWord * kBlockTokens * kPerWord + index % kPerWord, key[index]);
+            store(value_row + index * kPerWord, value[index]);
+        }
+    }
+
+private:
+    const int head_dim_;
+    const size_t part_size_;
+    const size_t block_size_;
+    Stored* const base_;
+};
+
+inline void compute_rotations(ThreadPool& pool, const Model& model, const Step& step) {
+    const int half = model.head_dim / 2;
+    pool.for_each(step.num_rows, [&](int row) {
+        float* rotation = model.rotations + size_t(row) * model.head_dim;
+        for (int index = 0; index < half; ++index) {
+            const float angle = float(step.positions[row]) * model.rope_frequencies[index];
+            rotation[index] = __builtin_cosf(angle);
+            rotation[half + index] = __builtin_sinf(angle);
+        }
+    });
+}
+
+inline void normalise_head(float* head, const float* weights, const Model& model) {
+    const float scale = inverse_rms(head, model.head_dim, model.norm_epsilon);
+    for (int index = 0; index < model.head_dim; ++index) head[index] = head[index] * scale * weights[index];
+}
+
+inline void rotate_head(float* __restrict head, const float* __restrict rotation, int half) {
+    for (int index = 0; index < half; ++index) {
+        const float first = head[index], second = head[half + index];
+        head[index] = first * rotation[index] - second * rotation[half + index];
+        head[half + index] = second * rotation[index] + first * rotation[half + index];
+    }
+}
+
+// Finishes the queries in place, and stores the keys and values.
+template <class F>
+void write_kv(ThreadPool& pool, const Model& model, const Operation& operation, const Step& step) {
+    const KvLayer<F> cache(model, operation.layer);
+    const int head_dim = model.head_dim;
+    pool.for_each(step.num_rows, [&](int row) {
+        float* heads = operation.input + size_t(row) * padded(operation.input_width);
+        for (int head = 0; head < model.num_heads + model.num_kv_heads; ++head) {
+            const float* norm = head < model.num_heads ? operation.norm : operation.key_norm;
+            if (norm) normalise_head(heads + head * head_dim, norm, model);
+            if (operation.rotates)
+                rotate_head(heads + head * head_dim, model.rotations + size_t(row) * head_dim, head_dim / 2);
+        }
+        const float* keys = heads + model.num_heads * head_dim;
+        const float* values = keys + model.num_kv_heads * head_dim;
+        for (int head = 0; head < model.num_kv_heads; ++head)
+            cache.write(step.slots[row], head, keys + head * head_dim, values + head * head_dim);
+    });
+}
+
+}  // namespace
+}  // namespace chatcore

@@ -1,0 +1,77 @@
+// What Python hands to the kernels. chatcore_kernels/cpu/library.py mirrors these structs.
+#pragma once
+
+#include <cstdint>
+
+namespace chatcore {
+
+constexpr int kBlockTokens = 32;
+constexpr int kMaxHeadDim = 256;
+// Query heads, over all its tokens, that one work item may bring to one KV head.
+constexpr int kMaxItemRows = 96;
+// Activations and matrices are padded with zeros to this many columns, so no tile has an edge.
+constexpr int kWidthMultiple = 64;
+
+enum OperationKind : int32_t { kEmbed, kProject, kProjectGated, kProjectAdd, kAttend, kKeepSampled };
+
+struct Operation {
+    OperationKind kind;
+    int32_t sampled_only;  // The input holds the step's sampled rows, not all of them.
+    int32_t input_width;   // Widths are those before padding.
+    int32_t output_width;
+    int32_t layer;
+    int32_t rotates;
+    float* input;
+    float* output;
+    const void* matrix;
+    const float* bias;
+    const float* norm;  // RMSNorm weights of the input or, for kAttend, of each query head.
+    const float* key_norm;
+};
+
+struct Model {
+    int32_t is_bfloat16;
+    int32_t num_layers;
+    int32_t num_heads;
+    int32_t num_kv_heads;
+    int32_t head_dim;
+    float norm_epsilon;
+    const float* rope_frequencies;  // [head_dim / 2]
+    void* kv;                       // [block][layer][KV head][values, keys]
+    float* rotations;               // Scratch: [row][cosines, sines]
+    void* slabs;                    // Scratch: one product's input, repacked
+};
+
+// Some queries against some blocks. A query sees the keys up to its own position.
+struct WorkItem {
+    int32_t first_query;
+    int32_t num_queries;
+    int32_t first_block;
+    int32_t num_blocks;
+    int32_t start_position;
+};
+
+struct Step {
+    int32_t num_rows;
+    int32_t num_sampled;
+    int32_t num_items;
+    const int32_t* tokens;     // [row]
+    const int32_t* positions;  // [row]
+    const int32_t* slots;      // [row] block * kBlockTokens + offset
+    const int32_t* sampled_rows;
+    const WorkItem* items;
+    const int32_t* blocks;
+    const int32_t* query_rows;      // [query]
+    const int32_t* previous_query;  // [query] the same row's query in an earlier item, or -1
+    const int32_t* last_query;      // [row]
+    float* partials;                // Scratch: [query][head][weighted values, maximum, sum]
+};
+
+class ThreadPool;
+
+struct InstructionSet {
+    int32_t lanes;
+    void (*run)(ThreadPool&, const Model&, const Operation*, int32_t count, const Step&);
+};
+
+}  // namespace chatcore

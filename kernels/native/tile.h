@@ -1,0 +1,134 @@
+// The register tile behind every product: weights, attention scores and weighted values.
+//
+// Its left side is a slab, [row][kSlabDepth], whose entries are broadcast. Its right side is
+// stored as [depth / kPerWord][column][kPerWord], so one vector load spans kLanes columns.
+#pragma once
+
+#include "program.h"
+#include "simd.h"
+
+namespace chatcore {
+namespace {
+
+constexpr int kSlabDepth = kBlockTokens;
+constexpr int kPanelColumns = 2 * kLanes;
+// Two vectors of sums a row, and the operands, fill the 16 or 32 vector registers.
+constexpr int kTileRows = kLanes == 16 ? 12 : 6;
+constexpr int kCacheLine = 64;
+// A lookahead with this stride advances as fast as its tile reads.
+constexpr int kLookaheadStride = 2 * sizeof(Floats) < kCacheLine ? 2 * sizeof(Floats) : kCacheLine;
+
+template <class StoredType, class SlabType>
+struct Format {
+    using Stored = StoredType;  // Weights, keys and values
+    using Slab = SlabType;      // Activations, queries and probabilities
+    static constexpr int kPerWord = 4 / sizeof(Stored);
+    static constexpr bool kUsesDot = sizeof(Slab) == 2;
+};
+
+// Memory that a later tile will need, requested a little at each turn of this one's loop.
+struct Lookahead {
+    uintptr_t address;  // Not a pointer, since it may run past the end of its array.
+    size_t stride;
+
+    ALWAYS_INLINE void advance() {
+        __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+        address += stride;
+    }
+};
+
+template <class F, int Rows, int Panels = 1>
+struct Tile {
+    using Slab = typename F::Slab;
+    using Stored = typename F::Stored;
+    static constexpr int kVectors = 2 * Panels;
+    static constexpr int kLinesPerWord = kVectors * sizeof(Floats) / kLookaheadStride;
+
+    Floats sums[Rows][kVectors];
+
+    ALWAYS_INLINE Tile() {
+        UNROLLED for (int row = 0; row < Rows; ++row)
+            UNROLLED for (int vector = 0; vector < kVectors; ++vector) sums[row][vector] = Floats{};
+    }
+
+    // Adds slab[:, :depth] x right[:depth, :]. Nothing past `depth` reaches the sums, not even a
+    // NaN. Each sum grows in the order of depth, so a row's result is the same in any batch.
+    ALWAYS_INLINE void accumulate(const Slab* slab, const Stored* right, size_t word_stride,
+                                  size_t panel_stride, int depth, Lookahead& lookahead) {
+        const Slab* const end = slab + depth / F::kPerWord * F::kPerWord;
+        _Pragma("GCC unroll 1") for (; slab != end; slab += F::kPerWord, right += word_stride) {
+            UNROLLED for (int line = 0; line < kLinesPerWord; ++line) lookahead.advance();
+            add_word<true>(slab, right, panel_stride);
+        }
+        if (depth % F::kPerWord) add_word<false>(slab, right, panel_stride);
+    }
+
+private:
+    template <bool Whole>
+    ALWAYS_INLINE void add_word(const Slab* slab, const Stored* right, size_t panel_stride) {
+        if constexpr (F::kUsesDot) {
+            constexpr uint32_t kMask = Whole ? 0xffffffffu : 0xffffu;
+            Words columns[kVectors];
+            UNROLLED for (int vector = 0; vector < kVectors; ++vector)
+                columns[vector] = load_words(right, panel_stride, vector) & kMask;
+            UNROLLED for (int row = 0; row < Rows; ++row) {
+                const Words left = Words{} + (load<uint32_t>(slab + row * kSlabDepth) & kMask);
+                UNROLLED for (int vector = 0; vector < kVectors; ++vector)
+                    sums[row][vector] = dot_pairs(left, columns[vector], sums[row][vector]);
+            }
+        } else {
+            UNROLLED for (int part = 0; part < (Whole ? F::kPerWord : 1); ++part) {
+                Floats columns[kVectors];
+                UNROLLED for (int vector = 0; vector < kVectors; ++vector) {
+                    const Words words = load_words(right, panel_stride, vector);
+                    columns[vector] = F::kPerWord == 1 ? (Floats)words
+                                      : part == 0      ? first_of_pairs(words)
+                                                       : second_of_pairs(words);
+                }
+                UNROLLED for (int row = 0; row < Rows; ++row) {
+                    const Floats left = broadcast(slab[row * kSlabDepth + part]);
+                    UNROLLED for (int vector = 0; vector < kVectors; ++vector)
+                        sums[row][vector] = multiply_add(left, columns[vector], sums[row][vector]);
+                }
+                // Without this the compiler keeps both parts' operands, and spills sums.
+                asm volatile("" ::: "memory");
+            }
+        }
+    }
+
+    static ALWAYS_INLINE Words load_words(const Stored* right, size_t panel_stride, int vector) {
+        return load<Words>(right + vector / 2 * panel_stride + vector % 2 * kLanes * F::kPerWord);
+    }
+};
+
+// Rows cut into tiles of nearly equal height: 8 rows run faster as 4 + 4 than as 6 + 2.
+struct RowTiles {
+    int num_rows;
+    int count;
+
+    explicit RowTiles(int rows) : num_rows(rows), count(divide_up(rows, kTileRows)) {}
+    int start(int tile) const { return tile * num_rows / count; }
+    int height(int tile) const { return start(tile + 1) - start(tile); }
+};
+
+template <int Value>
+struct Constant {
+    static constexpr int value = Value;
+};
+
+// Calls `function` with `rows` as a compile-time constant.
+template <int Rows = kTileRows, class Function>
+ALWAYS_INLINE void with_constant_rows(int rows, const Function& function) {
+    if (rows == Rows) return function(Constant<Rows>{});
+    if constexpr (Rows > 1) with_constant_rows<Rows - 1>(rows, function);
+}
+
+// Where a row's entry at `depth` lies in a tile's run of slabs.
+constexpr int slab_offset(int tile_height, int row, int depth) {
+    return (depth / kSlabDepth * tile_height + row) * kSlabDepth + depth % kSlabDepth;
+}
+
+constexpr int padded(int width) { return round_up(width, kWidthMultiple); }
+
+}  // namespace
+}  // namespace chatcore

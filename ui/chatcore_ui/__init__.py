@@ -1,0 +1,1 @@
+"""The page, the HTTP routes and the command. Private to Chatcore."""
