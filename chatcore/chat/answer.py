@@ -1,0 +1,84 @@
+"""One answer, from its request to its receipt."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from chatcore.engine.engine import Engine
+from chatcore.engine.request import Event, Finished, FinishReason, Progress, Request, Token
+from chatcore.model.text_stream import TextStream
+
+
+@dataclass(frozen=True)
+class Receipt:
+    reused_tokens: int
+    computed_tokens: int
+    answer_tokens: int
+    wait_seconds: float | None  # None before the first token
+    tokens_per_second: float | None  # None before the second
+
+    def __str__(self) -> str:
+        parts = [f"{self.reused_tokens:,} tokens reused", f"{self.computed_tokens:,} computed"]
+        if self.wait_seconds is not None:
+            parts.append(f"{self.wait_seconds:.2f} s wait")
+        if self.tokens_per_second is not None:
+            parts.append(f"{self.tokens_per_second:.1f} tokens/s")
+        return " · ".join(parts)
+
+
+class Answer:
+    """The engine's thread writes it, and any thread may read it. `text` only ever grows."""
+
+    def __init__(self, engine: Engine, request: Request, stream: TextStream) -> None:
+        self.text = ""
+        self.finish_reason: FinishReason | None = None  # Set after the last of the text
+        self.error = ""
+        self.num_prompt_tokens = len(request.prompt)
+        self.progress = Progress(0, 0)
+        self.on_change: Callable[[], object] = lambda: None  # Runs on the engine's thread
+        self._engine = engine
+        self._request = request
+        self._stream = stream
+        self._asked = time.perf_counter()
+        self._token_times: list[float] = []
+        self._finished = threading.Event()
+        engine.submit(request, self._receive)
+
+    @property
+    def receipt(self) -> Receipt:
+        reused, done = self.progress
+        times = self._token_times[:]
+        duration = times[-1] - times[0] if times else 0
+        return Receipt(
+            reused_tokens=reused,
+            computed_tokens=done - reused,
+            answer_tokens=len(times),
+            wait_seconds=times[0] - self._asked if times else None,
+            tokens_per_second=(len(times) - 1) / duration if duration else None,
+        )
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._finished.wait(timeout)
+
+    def cancel(self) -> None:
+        self._engine.cancel(self._request)
+
+    def _receive(self, event: Event) -> None:
+        match event:
+            case Progress():
+                self.progress = event
+            case Token(token):
+                self._token_times.append(time.perf_counter())
+                if token not in self._request.end_tokens:
+                    self.text += self._stream.push(token)
+                if self._stream.is_stopped:
+                    self.cancel()
+            case Finished(reason, error):
+                self.text += self._stream.flush()
+                self.error = error
+                self.finish_reason = "stop" if self._stream.is_stopped else reason
+                self._finished.set()
+        self.on_change()

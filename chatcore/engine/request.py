@@ -1,0 +1,82 @@
+"""What goes into the engine and what comes out: plain data."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from chatcore.errors import RequestError
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The defaults are greedy. A filter or penalty at its default is off."""
+
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    seed: int = field(default_factory=lambda: secrets.randbits(63))
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            if not low <= value <= high:
+                raise RequestError(f"{name} must be between {low} and {high}, not {value}.")
+
+
+_RANGES = {
+    "temperature": (0, 100),
+    "top_p": (0, 1),
+    "top_k": (0, math.inf),
+    "min_p": (0, 1),
+    "presence_penalty": (-2, 2),
+    "frequency_penalty": (-2, 2),
+    "repetition_penalty": (0.01, 100),
+}
+
+
+class Span(NamedTuple):
+    """The tokens before `end` may be reused by whoever can name `scope`."""
+
+    end: int
+    scope: str
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    prompt: list[int]
+    max_new_tokens: int  # 0 only reads the prompt into the cache.
+    scope: str  # Of all that follows the shared spans.
+    shared_spans: tuple[Span, ...] = ()
+    sampling: Sampling = field(default_factory=Sampling)
+    end_tokens: frozenset[int] = frozenset()
+
+
+class Progress(NamedTuple):
+    """Of the prompt: the tokens found in the cache, and those done so far, the former included."""
+
+    num_cached_tokens: int
+    num_done_tokens: int
+
+
+class Token(NamedTuple):
+    id: int
+
+
+FinishReason = Literal["stop", "length", "cancelled", "error"]
+
+
+class Finished(NamedTuple):
+    """Every request's last event."""
+
+    reason: FinishReason
+    error: str = ""
+
+
+Event = Progress | Token | Finished

@@ -1,0 +1,25 @@
+"""Errors whose messages are written for users, and shown to them as they are."""
+
+
+class ChatcoreError(Exception):
+    pass
+
+
+class ModelError(ChatcoreError):
+    """The model cannot be found, read or run here."""
+
+
+class DocumentError(ChatcoreError):
+    """The file cannot be turned into text."""
+
+
+class RequestError(ChatcoreError):
+    """A message or an option is invalid."""
+
+
+class TooLongError(RequestError):
+    """The prompt does not fit the model's window or the KV pool."""
+
+
+class EngineError(ChatcoreError):
+    """The engine failed or has stopped."""

@@ -1,0 +1,80 @@
+"""Finds a model's files, in a folder or on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+
+from chatcore.errors import ModelError
+
+_INDEX = "model.safetensors.index.json"
+_SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
+
+
+def locate(name: str) -> Path:
+    """The model's folder, with all but its weights, so that a refusal costs no long download."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        if folder.exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+            raise ModelError(f"The model {name!r} is neither a folder nor a hub name (owner/model).")
+        folder = _complete_cached_folder(name) or _download(name, _SMALL_FILES)
+    if not (folder / "config.json").is_file():
+        raise ModelError(f"The model {name!r} has no config.json, so it is not in transformers' format.")
+    return folder
+
+
+def fetch_weights(name: str, folder: Path) -> list[Path]:
+    paths = _weight_paths(folder)
+    if not all(path.is_file() for path in paths) and not Path(name).expanduser().is_dir():
+        paths = _weight_paths(_download(name, [*_SMALL_FILES, *(path.name for path in paths)]))
+    for path in paths:
+        if not path.is_file():
+            raise ModelError(f"The model {name!r} lacks {path.name}; weights must be safetensors.")
+    return paths
+
+
+def _weight_paths(folder: Path) -> list[Path]:
+    single, index = folder / "model.safetensors", folder / _INDEX
+    if single.is_file() or not index.is_file():
+        return [single]
+    try:
+        shards = set(json.loads(index.read_bytes())["weight_map"].values())
+    except (ValueError, KeyError) as error:
+        raise ModelError(f"{index} is damaged: {error}") from error
+    return [folder / shard for shard in sorted(shards)]
+
+
+def _complete_cached_folder(name: str) -> Path | None:
+    """A model that was downloaded once starts with no request to the hub."""
+    try:
+        config = hub.try_to_load_from_cache(name, "config.json")
+    except HFValidationError:
+        return None
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    needed = [folder / "tokenizer_config.json", *_weight_paths(folder)]
+    return folder if all(path.is_file() for path in needed) else None
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    try:
+        return Path(hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
+    except GatedRepoError as error:
+        raise ModelError(
+            f"The model {name!r} is gated: accept its terms on huggingface.co, "
+            "then run `hf auth login`."
+        ) from error
+    except (RepositoryNotFoundError, HFValidationError) as error:
+        raise ModelError(
+            f"The model {name!r} was not found: it is no folder here, and no public model on the hub."
+        ) from error
+    except Exception as error:  # The hub's client raises those of its HTTP library too.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ModelError(
+            f"The model {name!r} was not found here and could not be downloaded: {cause}"
+        ) from error
