@@ -22,7 +22,15 @@ from chatcore_kernels.cpu.library import installed_library
 from chatcore_kernels.reference import TorchBackend
 
 # (sequences, new tokens of each, tokens of context that they share)
-CASES = [(1, 1, 64), (8, 1, 64), (1, 1, 3200), (8, 1, 3200), (1, 20, 3200), (1, 192, 0), (1, 192, 3200)]
+CASES = [
+    (1, 1, 64),
+    (8, 1, 64),
+    (1, 1, 3200),
+    (8, 1, 3200),
+    (1, 20, 3200),
+    (1, 192, 0),
+    (1, 192, 3200),
+]
 NUM_BLOCKS = 128
 
 
@@ -43,7 +51,9 @@ def count_flop(config: ModelConfig, segments: list[Segment]) -> float:
     pairs = sum(sum(range(segment.start + 1, segment.end + 1)) for segment in segments)
     per_row = shape.num_layers * (qkv + rest) - rest
     per_sample = rest + hidden * shape.vocab_size
-    return 2 * (rows * per_row + len(segments) * per_sample + 2 * pairs * queries * shape.num_layers)
+    return 2 * (
+        rows * per_row + len(segments) * per_sample + 2 * pairs * queries * shape.num_layers
+    )
 
 
 def make_backend(name: str | None) -> Backend:
@@ -51,7 +61,9 @@ def make_backend(name: str | None) -> Backend:
     if name == "torch" or library is None:
         return TorchBackend(torch.bfloat16, torch.device("cpu"))
     torch.set_num_threads(1)
-    return CpuBackend(library, name or library.instruction_sets()[0], torch.bfloat16, allowed_cores())
+    return CpuBackend(
+        library, name or library.instruction_sets()[0], torch.bfloat16, allowed_cores()
+    )
 
 
 def main() -> None:

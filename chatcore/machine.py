@@ -17,7 +17,9 @@ def allowed_cores() -> int:
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     for folder in _cgroup_folders("cpu"):
-        quota = _numbers(folder, "cpu.max") or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        quota = _numbers(folder, "cpu.max") or _numbers(
+            folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        )
         if quota:
             # Rounded down: threads that wait for each other stall whenever one is throttled.
             cores = min(cores, max(1, math.floor(quota[0] / quota[1])))

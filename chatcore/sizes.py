@@ -11,7 +11,8 @@ def parse_size(text: str) -> int:
     if not match:
         raise ValueError(f"{text!r} is not a size; write it like 512MB or 1.5GB")
     number, prefix, binary = match.groups("")
-    return round(float(number) * (1024 if binary else 1000) ** _POWERS[prefix])
+    unit: int = (1024 if binary else 1000) ** _POWERS[prefix]
+    return round(float(number) * unit)
 
 
 def format_size(num_bytes: int) -> str:

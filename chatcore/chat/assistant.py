@@ -52,7 +52,9 @@ class Assistant:
         """Returns at once, and the answer fills in as the engine works."""
         request = Request(
             prompt,
-            max_new_tokens=self.engine.max_tokens if options.max_tokens is None else options.max_tokens,
+            max_new_tokens=self.engine.max_tokens
+            if options.max_tokens is None
+            else options.max_tokens,
             scope=LOCAL_USER,
             shared_spans=shared_spans,
             sampling=options.sampling,

@@ -63,7 +63,9 @@ def size_pool(settings: Settings, config: ModelConfig, backend: Backend) -> int:
         )
     if settings.kv_memory is None:
         window_bytes = -(-config.window // BLOCK_TOKENS) * block_bytes
-        return min(max(spare // 2, min(window_bytes, spare * 9 // 10)), total // 4) // block_bytes or 1
+        return (
+            min(max(spare // 2, min(window_bytes, spare * 9 // 10)), total // 4) // block_bytes or 1
+        )
     if not block_bytes <= settings.kv_memory <= total - weight_bytes:
         raise ModelError(
             f"--kv-memory is {format_size(settings.kv_memory)}, but must lie between one block "

@@ -21,13 +21,12 @@ _log = logging.getLogger(__name__)
 
 
 class Engine:
-    """`submit`, `cancel` and `close` are for any thread. Listeners run on the engine's own."""
+    """Its methods are for any thread. Listeners run on the engine's own."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.scheduler = Scheduler(runner.num_blocks, runner.block_tokens)
-        self.pool_tokens = runner.num_blocks * runner.block_tokens
-        self.max_tokens = min(runner.window, self.pool_tokens)
+        self.max_tokens = min(runner.window, runner.num_blocks * runner.block_tokens)
         self.num_computed_tokens = 0
         self.is_running = True
         self._budget = StepBudget()
@@ -38,7 +37,10 @@ class Engine:
         self._thread.start()
 
     def submit(self, request: Request, listener: Listener) -> None:
-        self._check(request)
+        prompt = request.prompt
+        self.require_room(len(prompt))
+        if not prompt or min(prompt) < 0 or max(prompt) >= self.runner.vocab_size:
+            raise RequestError("The prompt is empty, or has a token that the model does not know.")
         with self._submitting:
             if not self.is_running:
                 raise EngineError("The engine has stopped. Restart Chatcore.")
@@ -52,19 +54,16 @@ class Engine:
         self._commands.put(self._refuse_requests)
         self._thread.join()
 
-    def _check(self, request: Request) -> None:
-        length = len(request.prompt)
-        if length > self.runner.window:
-            raise TooLongError(
-                f"The prompt has {length} tokens, but the model's window holds {self.runner.window}."
-            )
-        if length > self.pool_tokens:
-            raise TooLongError(
-                f"The prompt has {length} tokens, but the KV pool holds {self.pool_tokens}. "
-                "Give it more with --kv-memory."
-            )
-        if not length or min(request.prompt) < 0 or max(request.prompt) >= self.runner.vocab_size:
-            raise RequestError("The prompt is empty, or has a token that the model does not know.")
+    def require_room(self, num_tokens: int, spare: int = 0) -> None:
+        """Refuses a prompt that can never fit with `spare` tokens after it."""
+        if num_tokens + spare <= self.max_tokens:
+            return
+        size = f"The prompt has {num_tokens} tokens" + (f" and needs {spare} more" if spare else "")
+        if num_tokens + spare > self.runner.window:
+            raise TooLongError(f"{size}, but the model's window holds {self.runner.window}.")
+        raise TooLongError(
+            f"{size}, but the KV pool holds {self.max_tokens}. Give it more with --kv-memory."
+        )
 
     def _serve(self) -> None:
         try:
@@ -113,14 +112,17 @@ class Engine:
     def _advance(self, sequence: Sequence, token: int | None) -> None:
         request = sequence.request
         if not sequence.num_new_tokens:
-            self._tell(request, Progress(sequence.num_cached_tokens or 0, sequence.num_computed_tokens))
+            self._tell(
+                request, Progress(sequence.num_cached_tokens or 0, sequence.num_computed_tokens)
+            )
         if token is not None:
             sequence.tokens.append(token)
             self._tell(request, Token(token))
         if token in request.end_tokens:
             self._finish(request, Finished("stop"))
         elif (token is not None or not sequence.num_missing_tokens) and (
-            sequence.num_new_tokens >= request.max_new_tokens or len(sequence.tokens) > self.max_tokens
+            sequence.num_new_tokens >= request.max_new_tokens
+            or len(sequence.tokens) > self.max_tokens
         ):
             self._finish(request, Finished("length"))
 

@@ -32,10 +32,14 @@ class Runner:
         segments, sampled = [], []
         for sequence, count in plan.chunks.items():
             start = sequence.num_computed_tokens
-            wants_logits = count == sequence.num_missing_tokens and sequence.request.max_new_tokens > 0
+            wants_logits = (
+                count == sequence.num_missing_tokens and sequence.request.max_new_tokens > 0
+            )
             tokens = sequence.tokens[start : start + count]
             segments.append(Segment(tokens, start, sequence.block_table, wants_logits))
             if wants_logits:
                 sampled.append(sequence)
         logits = self._program(segments).cpu().numpy()
-        return {sequence: sample(row, sequence) for sequence, row in zip(sampled, logits, strict=True)}
+        return {
+            sequence: sample(row, sequence) for sequence, row in zip(sampled, logits, strict=True)
+        }

@@ -51,5 +51,7 @@ def _candidates(weights: Floats, options: Sampling) -> NDArray[np.intp]:
         # Tokens below this cannot add up to the mass that is cut, so they need no sorting.
         floor = max(floor, (1 - options.top_p) * total / len(weights))
         ranked = np.sort(weights[weights >= min(floor, 1.0)])[::-1]
-        floor = ranked[min(int(ranked.cumsum().searchsorted(options.top_p * total)), len(ranked) - 1)]
+        floor = ranked[
+            min(int(ranked.cumsum().searchsorted(options.top_p * total)), len(ranked) - 1)
+        ]
     return np.flatnonzero(weights >= max(floor, options.min_p, 1e-300))

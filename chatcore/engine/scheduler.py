@@ -46,7 +46,9 @@ class Scheduler:
         streaming_budget = min(streaming_budget, room)
         budget = streaming_budget if plan.chunks else min(idle_budget, room)
         # Shortest first, but the oldest has a share of its own, so that it cannot starve.
-        used = plan.chunks[prefills[0]] = min(prefills[0].num_missing_tokens, -(-streaming_budget // 4))
+        used = plan.chunks[prefills[0]] = min(
+            prefills[0].num_missing_tokens, -(-streaming_budget // 4)
+        )
         for sequence in sorted(prefills, key=attrgetter("num_missing_tokens")):
             planned = plan.chunks.get(sequence, 0)
             extra = min(sequence.num_missing_tokens - planned, budget - used)

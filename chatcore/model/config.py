@@ -101,7 +101,9 @@ def _unsupported_feature(config: PreTrainedConfig) -> str | None:
 
 
 def _rope_frequencies(rope: dict[str, Any], head_dim: int) -> torch.Tensor:
-    frequencies: torch.Tensor = 1.0 / rope["rope_theta"] ** (torch.arange(0, head_dim, 2) / head_dim)
+    frequencies: torch.Tensor = 1.0 / rope["rope_theta"] ** (
+        torch.arange(0, head_dim, 2) / head_dim
+    )
     if rope["rope_type"] == "default":
         return frequencies
     # llama3: slow waves are stretched by `factor`, fast ones are kept, and those between blend.

@@ -37,7 +37,10 @@ class Decoder:
             )
             if layer is self._layers[-1]:
                 # All KV is written by now, so the rest matters only to rows that are sampled.
-                hidden, attended = operations.keep_sampled(hidden), operations.keep_sampled(attended)
+                hidden, attended = (
+                    operations.keep_sampled(hidden),
+                    operations.keep_sampled(attended),
+                )
             hidden = operations.add_projection(hidden, attended, layer.attention_output)
             gated = operations.project(hidden, layer.mlp_norm, layer.gate_up)
             hidden = operations.add_projection(hidden, gated, layer.down)
@@ -55,18 +58,26 @@ class _Layer:
 
         def stack(module: str, inputs: int, **outputs: int) -> tuple[Tensor, Tensor | None]:
             parts = {f"{prefix}.{module}.{name}": width for name, width in outputs.items()}
-            weight = torch.cat([checkpoint.read(f"{n}.weight", w, inputs) for n, w in parts.items()])
+            weight = torch.cat(
+                [checkpoint.read(f"{n}.weight", w, inputs) for n, w in parts.items()]
+            )
             # Qwen2 has biases that its config does not mention.
             if not any(f"{name}.bias" in checkpoint for name in parts):
                 return weight, None
             return weight, torch.cat([checkpoint.read(f"{n}.bias", w) for n, w in parts.items()])
 
-        hidden, inner, head_dim = config.hidden_size, config.intermediate_size, config.shape.head_dim
+        hidden, inner, head_dim = (
+            config.hidden_size,
+            config.intermediate_size,
+            config.shape.head_dim,
+        )
         queries, keys = config.shape.num_heads * head_dim, config.shape.num_kv_heads * head_dim
         self.index = index
         self.rotates = config.layer_rotates[index]
         self.attention_norm = norm("input_layernorm", hidden)
-        self.qkv = backend.matrix(*stack("self_attn", hidden, q_proj=queries, k_proj=keys, v_proj=keys))
+        self.qkv = backend.matrix(
+            *stack("self_attn", hidden, q_proj=queries, k_proj=keys, v_proj=keys)
+        )
         self.query_norm = norm("self_attn.q_norm", head_dim) if config.has_head_norms else None
         self.key_norm = norm("self_attn.k_norm", head_dim) if config.has_head_norms else None
         self.attention_output = backend.matrix(*stack("self_attn", queries, o_proj=hidden))

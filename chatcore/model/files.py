@@ -20,10 +20,14 @@ def locate(name: str) -> Path:
     folder = Path(name).expanduser()
     if not folder.is_dir():
         if folder.exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
-            raise ModelError(f"The model {name!r} is neither a folder nor a hub name (owner/model).")
+            raise ModelError(
+                f"The model {name!r} is neither a folder nor a hub name (owner/model)."
+            )
         folder = _complete_cached_folder(name) or _download(name, _SMALL_FILES)
     if not (folder / "config.json").is_file():
-        raise ModelError(f"The model {name!r} has no config.json, so it is not in transformers' format.")
+        raise ModelError(
+            f"The model {name!r} has no config.json, so it is not in transformers' format."
+        )
     return folder
 
 
@@ -71,7 +75,7 @@ def _download(name: str, patterns: list[str]) -> Path:
         ) from error
     except (RepositoryNotFoundError, HFValidationError) as error:
         raise ModelError(
-            f"The model {name!r} was not found: it is no folder here, and no public model on the hub."
+            f"The model {name!r} was not found: no such folder, and no public model on the hub."
         ) from error
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]

@@ -43,7 +43,7 @@ class TextStream:
         text = self._decode(self._context + self._pending)
         whole = text.rstrip(_BROKEN)
         # One bad byte makes SentencePiece blank out its whole run of bytes, sent ones included.
-        new = whole[len(commonprefix([whole, self._seen])) :]
+        new = whole[len(commonprefix([whole, self._seen])) :]  # noqa: RUF071 (not paths)
         if new and whole == text:
             self._context, self._pending = self._pending, []
             self._seen = self._decode(self._context)

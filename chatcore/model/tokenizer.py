@@ -14,6 +14,8 @@ from chatcore.errors import ModelError, RequestError, TooLongError
 
 # A longer prompt takes seconds to tokenise, so its start is tried first.
 _QUICK_CHARACTERS = 1_000_000
+# A date in the preamble would make every cached prompt stale at midnight.
+_NO_DATE = "{% macro strftime_now(format) %}unknown{% endmacro +%}"
 
 
 class Message(NamedTuple):
@@ -23,19 +25,24 @@ class Message(NamedTuple):
 
 class Tokenizer:
     def __init__(self, folder: Path, window: int) -> None:
-        if not any(next(folder.glob(name), None) for name in ("tokenizer.json", "*.model", "vocab.json")):
-            raise ModelError("The model has no tokenizer: no tokenizer.json or SentencePiece model.")
+        if not any(
+            next(folder.glob(name), None) for name in ("tokenizer.json", "*.model", "vocab.json")
+        ):
+            raise ModelError(
+                "The model has no tokenizer: no tokenizer.json or SentencePiece model."
+            )
         try:
             self._encoder: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:  # The tokenizers library raises plain Exceptions.
             raise ModelError(f"The model's tokenizer cannot be read: {error}") from error
         if not self._encoder.chat_template:
             raise ModelError("The model has no chat template. Choose an instruction-tuned model.")
+        self._template = _NO_DATE + self._encoder.get_chat_template()
         self._window = window
         # Encoding changes a tokenizer's state, so it takes turns. Decoding has its own copy, so
         # that a long document never holds up a stream.
         self._lock = threading.Lock()
-        self._decoder = copy.deepcopy(self._encoder)
+        self._decoder: Any = copy.deepcopy(self._encoder)
         self.end_tokens = frozenset({self._encoder.eos_token_id} - {None})
 
     def encode_chat(self, messages: list[Message]) -> list[int]:
@@ -46,16 +53,17 @@ class Tokenizer:
             try:
                 tokens: list[int] = self._encoder.apply_chat_template(
                     conversation,
+                    chat_template=self._template,
                     add_generation_prompt=True,
                     return_dict=False,
                     sanitize_control_tokens=True,
                     tokenizer_kwargs={"verbose": False},
                     enable_thinking=False,
-                    # A date in the preamble would make every cached prompt stale at midnight.
-                    strftime_now=lambda _format: "unknown",
                 )
             except (TemplateError, ValueError) as error:
-                raise RequestError(f"The model's chat template refused the messages: {error}") from error
+                raise RequestError(
+                    f"The model's chat template refused the messages: {error}"
+                ) from error
         return tokens
 
     def decode(self, tokens: list[int]) -> str:

@@ -38,11 +38,15 @@ class FlatBatch:
 def flatten(segments: list[Segment]) -> FlatBatch:
     batch = FlatBatch()
     for segment in segments:
+        if segment.start < 0 or not segment.tokens:
+            raise ValueError("a segment is empty, or starts before its sequence")
         positions = range(segment.start, segment.end)
         table = segment.block_table
         batch.tokens += segment.tokens
         batch.positions += positions
-        batch.slots += [table[p // BLOCK_TOKENS] * BLOCK_TOKENS + p % BLOCK_TOKENS for p in positions]
+        batch.slots += [
+            table[p // BLOCK_TOKENS] * BLOCK_TOKENS + p % BLOCK_TOKENS for p in positions
+        ]
         if segment.wants_logits:
             batch.sampled_rows.append(len(batch.tokens) - 1)
     return batch

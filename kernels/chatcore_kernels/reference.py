@@ -70,7 +70,9 @@ class _Step:
 
         batch = flatten(segments)
         self._shape = shape
-        self._kv = kv.view(-1, shape.num_layers, 2, BLOCK_TOKENS, shape.num_kv_heads, shape.head_dim)
+        self._kv = kv.view(
+            -1, shape.num_layers, 2, BLOCK_TOKENS, shape.num_kv_heads, shape.head_dim
+        )
         self._segments = segments
         self._tables = [upload(segment.blocks_in_use) for segment in segments]
         self._tokens = upload(batch.tokens)
@@ -118,7 +120,9 @@ class _Step:
     def keep_sampled(self, rows: Tensor) -> Tensor:
         return rows[self._sampled_rows]
 
-    def _attend_segment(self, queries: Tensor, segment: Segment, table: Tensor, layer: int) -> Tensor:
+    def _attend_segment(
+        self, queries: Tensor, segment: Segment, table: Tensor, layer: int
+    ) -> Tensor:
         """[tokens, heads, head_dim] to [tokens, heads * head_dim]."""
         keys, values = (
             self._kv[table, layer, part].flatten(0, 1)[: segment.end].float() for part in (0, 1)

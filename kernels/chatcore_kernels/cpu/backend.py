@@ -57,11 +57,17 @@ class CpuBackend:
 class _NativeProgram:
     """Owns everything that the native structs point into."""
 
-    def __init__(self, backend: CpuBackend, forward: Forward, shape: ModelShape, kv: Tensor) -> None:
+    def __init__(
+        self, backend: CpuBackend, forward: Forward, shape: ModelShape, kv: Tensor
+    ) -> None:
         self._max_queries = MAX_ITEM_ROWS * shape.num_kv_heads // shape.num_heads
         if shape.head_dim > MAX_HEAD_DIM or shape.head_dim % 2 or not self._max_queries:
             raise ValueError("the CPU kernels do not support these attention heads")
-        if kv.shape[1] != shape.block_elements or kv.dtype != backend.dtype or not kv.is_contiguous():
+        if (
+            kv.shape[1] != shape.block_elements
+            or kv.dtype != backend.dtype
+            or not kv.is_contiguous()
+        ):
             raise ValueError("the KV pool does not match the model")
         self._library = backend.library
         self._instruction_set = backend.instruction_set.encode()

@@ -49,7 +49,9 @@ class Recorder:
 
     def project(self, rows: Value, norm: Tensor, matrix: PackedMatrix) -> Value:
         kind = Kind.PROJECT_GATED if matrix.is_gated else Kind.PROJECT
-        return self._multiply(kind, rows, Value(matrix.num_outputs, rows.sampled_only), matrix, norm)
+        return self._multiply(
+            kind, rows, Value(matrix.num_outputs, rows.sampled_only), matrix, norm
+        )
 
     def add_projection(self, residual: Value, rows: Value, matrix: PackedMatrix) -> Value:
         _require_width(matrix.num_outputs, residual.width)
@@ -77,7 +79,9 @@ class Recorder:
 
     def link(self) -> tuple[list[Operation], dict[Value, Tensor]]:
         """The operations, which point into this recorder's tensors and the returned buffers."""
-        last_use = {value: record for record in self._records for value in (record.input, record.output)}
+        last_use = {
+            value: record for record in self._records for value in (record.input, record.output)
+        }
         spare: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         buffers: dict[Value, Tensor] = {}
         operations = []
@@ -85,7 +89,10 @@ class Recorder:
             if record.output not in buffers:
                 size = record.output.buffer_shape
                 buffers[record.output] = spare[size].pop() if spare[size] else torch.empty(size)
-            tensors = record.tensors | {"input": buffers[record.input], "output": buffers[record.output]}
+            tensors = record.tensors | {
+                "input": buffers[record.input],
+                "output": buffers[record.output],
+            }
             operations.append(
                 Operation(
                     kind=record.kind,

@@ -1,0 +1,57 @@
+"""Finds a text file's encoding."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+from charset_normalizer import from_bytes
+
+# UTF-32 first: its little-endian mark begins with that of UTF-16.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+# Left to all that it knows, the detector often prefers a rare DOS or Mac code page.
+_COMMON = [
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "koi8_r"),
+    *("gb18030", "big5", "cp932", "euc_jp", "cp949", "utf_16_le", "utf_16_be"),
+]
+
+
+def decode_text(data: bytes) -> str | None:
+    """None where the bytes are not text."""
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    if _is_utf8(data.decode("utf-8", "surrogateescape")):
+        return data.decode("utf-8", "replace")
+    if _is_western(text := data.decode("cp1252", "replace")):
+        return text
+    best = from_bytes(data, cp_isolation=_COMMON).best()
+    return str(best) if best else None
+
+
+def _is_utf8(text: str) -> bool:
+    """Tolerates a few damaged bytes among many sound characters."""
+    damaged = len(text) - len(text.encode("utf-8", "ignore").decode())
+    non_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return not _looks_binary(text) and damaged <= non_ascii // 5
+
+
+def _is_western(text: str) -> bool:
+    """The detector cannot tell the Latin code pages apart by a few accents, so the commonest wins.
+
+    Other scripts read as Windows-1252 show long runs of accents, or symbols inside words.
+    """
+    non_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    oddities = re.findall(r"[^\x00-\x7f]{4}|\w[¹³¿¥£¾ðýþøìŸ\ufffd]\w", text)
+    return not _looks_binary(text) and len(oddities) <= non_ascii // 30
+
+
+def _looks_binary(text: str) -> bool:
+    sample = text[:100_000]
+    return len(re.findall(r"[\x00-\x08\x0e-\x19]", sample)) > max(2, len(sample) // 50)

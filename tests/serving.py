@@ -1,0 +1,44 @@
+"""Runs the real application on a loopback port."""
+
+import contextlib
+import socket
+import threading
+import time
+
+import uvicorn
+
+from chatcore_ui.server import build_app
+
+
+@contextlib.contextmanager
+def serving(assistant):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        app = build_app(assistant, loopback_only=True)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        wait_until(lambda: server.started)
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def stepping(engine):
+    """Holds the engine inside each step until the returned semaphore is released once more."""
+    permits, run = threading.Semaphore(0), engine.runner.run
+    engine.runner.run = lambda plan: permits.acquire() and run(plan)
+    try:
+        yield permits
+    finally:
+        del engine.runner.run
+        permits.release()

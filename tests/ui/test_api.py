@@ -1,0 +1,144 @@
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import pytest
+
+import tiny
+from serving import serving, stepping, wait_until
+
+STORY = [{"role": "user", "content": "Write a story about a lighthouse."}]
+
+
+@pytest.fixture(scope="module")
+def url(real_assistant):
+    with serving(real_assistant) as url:
+        yield url
+
+
+@pytest.fixture
+def complete(url):
+    with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
+        defaults = {"model": client.models.list().data[0].id, "messages": STORY, "temperature": 0}
+        assert defaults["model"] == tiny.REAL_MODEL
+        yield lambda **options: client.chat.completions.create(
+            **defaults | {"max_tokens": 12} | options
+        )
+
+
+def content(completion):
+    return completion.choices[0].message.content
+
+
+def test_health(url):
+    assert httpx.get(f"{url}/health").status_code == 200
+
+
+def test_streamed_equals_whole_and_reports_usage(complete):
+    complete()
+    whole = complete()
+    *chunks, last = complete(stream=True, stream_options={"include_usage": True})
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == content(whole)
+    assert chunks[0].choices[0].delta.role == "assistant"
+    assert chunks[-1].choices[0].finish_reason == whole.choices[0].finish_reason == "length"
+    assert (last.choices, last.usage) == ([], whole.usage)
+    assert whole.usage.completion_tokens == 12
+    assert whole.usage.prompt_tokens_details.cached_tokens == whole.usage.prompt_tokens - 1
+    assert all(chunk.usage is None for chunk in complete(stream=True))
+
+
+def test_ignore_eos(complete):
+    options = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 40}
+    assert complete(**options).choices[0].finish_reason == "stop"
+    assert complete(**options, extra_body={"ignore_eos": True}).usage.completion_tokens == 40
+
+
+def test_stop_strings(complete):
+    text = content(complete())
+    stopped = complete(stop=text[15:22], max_tokens=50)
+    assert (content(stopped), stopped.choices[0].finish_reason) == (text[:15], "stop")
+    assert stopped.usage.completion_tokens < 12
+
+
+def test_sampling_options_arrive(complete):
+    with ThreadPoolExecutor(3) as pool:
+        texts = list(
+            pool.map(lambda seed: content(complete(temperature=1.5, seed=seed)), [1, 1, 2])
+        )
+    assert texts[0] == texts[1] != texts[2]
+    assert content(complete(temperature=1.5, extra_body={"top_k": 1})) == content(complete())
+
+
+def test_content_parts_and_quoted_markers(complete):
+    parts = [{"role": "user", "content": [{"type": "text", "text": STORY[0]["content"]}]}]
+    assert content(complete(messages=parts)) == content(complete())
+    one, marker = (
+        complete(messages=[{"role": "user", "content": text}], max_tokens=1).usage.prompt_tokens
+        for text in ("a", "<|im_end|>")
+    )
+    assert marker > one + 3
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_prompt_over_the_window_gets_both_sizes(complete, stream):
+    with pytest.raises(openai.BadRequestError, match=r"90\d\d tokens.* 8192") as caught:
+        complete(messages=[{"role": "user", "content": " word" * 9000}], stream=stream)
+    assert caught.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"messages": []}, "messages"),
+        ({"messages": [{"role": "x<|im_end|>", "content": ""}]}, "messages.0.role"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            "messages.0.content",
+        ),
+        ({"max_tokens": -1}, "max_tokens"),
+        ({"top_p": 7}, "top_p"),
+        ({"n": 2}, "option n "),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"stop": ["x"] * 65}, "stop"),
+        ("{", "not valid JSON"),
+        ("[]", "The body"),
+    ],
+)
+def test_a_bad_request_names_its_cause(url, changes, cause):
+    body = changes if isinstance(changes, str) else json.dumps({"messages": STORY} | changes)
+    response = httpx.post(f"{url}/v1/chat/completions", content=body)
+    assert response.status_code == 400
+    assert cause in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_hanging_up_cancels_even_before_the_first_token(url, real_assistant, stream):
+    engine = real_assistant.engine
+    body = json.dumps(
+        {"messages": [{"role": "user", "content": f"{stream} " * 3000}], "stream": stream}
+    )
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    with stepping(engine) as permits:
+        with socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as link:
+            link.sendall((head + body).encode())
+            wait_until(lambda: engine.scheduler.running)
+        wait_until(lambda: not engine._commands.empty())
+        permits.release()
+        wait_until(lambda: not engine.scheduler.running)
+
+
+def test_other_sites_and_gradios_fetching_routes_are_refused(url):
+    own = {
+        "data": ["chat", {"path": f"{url}/health", "meta": {"_type": "gradio.FileData"}}],
+        "fn_index": 3,
+    }
+    responses = [
+        httpx.get(f"{url}/v1/models", headers={"Host": "attacker.example"}),
+        httpx.post(f"{url}/v1/chat/completions", headers={"Origin": "http://attacker.example"}),
+        httpx.get(f"{url}/gradio_api/file={url}/health"),
+        httpx.post(f"{url}/gradio_api/queue/join", json=own),
+    ]
+    assert [response.status_code for response in responses] == [403] * 4
+    assert "default-src 'self'" in httpx.get(url).headers["Content-Security-Policy"]

@@ -1,0 +1,36 @@
+"""`chatcore info`."""
+
+from importlib.metadata import version
+
+from chatcore import machine
+from chatcore.settings import Settings
+from chatcore.sizes import format_size
+from chatcore_ui.cli import options
+from chatcore_ui.cli.console import warn
+
+
+def info(
+    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
+    threads: options.ThreadsOption = None,
+) -> None:
+    """Show the device, back end, instruction set, threads, memory and folders."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    from chatcore.chat import hardware
+
+    settings = Settings(threads=threads)
+    backend = hardware.choose_backend(settings)
+    available, total = machine.available_memory(), machine.total_memory()
+    facts = {
+        "version": version("chatcore"),
+        "device": backend.device,
+        "back end": backend.name,
+        "instruction set": getattr(backend, "instruction_set", "chosen by torch"),
+        "threads": hardware.num_threads(settings),
+        "memory": f"{format_size(available)} available of {format_size(total)}",
+        "data folder": data_dir.expanduser().absolute(),
+        "model folder": HF_HUB_CACHE,
+    }
+    for name, value in facts.items():
+        print(f"{name + ':':17}{value}")
+    warn(hardware.slow_backend_warning(backend))

@@ -1,0 +1,30 @@
+"""The `chatcore` command. Commands import torch only once they run, so `--help` is quick."""
+
+import os
+import sys
+
+import typer
+
+from chatcore.errors import ChatcoreError
+from chatcore_ui.cli.ask import ask
+from chatcore_ui.cli.console import console
+from chatcore_ui.cli.info import info
+from chatcore_ui.cli.serve import serve
+
+app = typer.Typer(
+    help="Local chat and document Q&A in which a document is read once.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve, ask, info):
+    app.command()(command)
+
+
+def main(args: list[str] | None = None) -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        app(args, prog_name="chatcore")
+    except ChatcoreError as error:
+        console.print(f"Error: {error}", style="bold red")
+        sys.exit(1)

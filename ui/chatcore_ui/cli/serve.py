@@ -1,0 +1,103 @@
+"""`chatcore serve`."""
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from chatcore.errors import ChatcoreError
+from chatcore.settings import DEFAULT_MODEL, Settings
+from chatcore_ui.cli import options
+from chatcore_ui.cli.console import console, load_assistant, warn
+
+
+def serve(
+    model: options.ModelOption = DEFAULT_MODEL,
+    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
+    host: Annotated[
+        str, typer.Option(envvar="CHATCORE_HOST", help="The address to listen on.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(envvar="CHATCORE_PORT", min=0, max=65535, help="0 takes any free port.")
+    ] = 7860,
+    no_browser: Annotated[
+        bool,
+        typer.Option("--no-browser", envvar="CHATCORE_NO_BROWSER", help="Do not open the page."),
+    ] = False,
+    weights: options.WeightsOption = "bfloat16",
+    kv_memory: options.KvMemoryOption = None,
+    threads: options.ThreadsOption = None,
+) -> None:
+    """Serve the chat page and the OpenAI-compatible routes."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the clean-up below runs
+    with _listen(host, port) as listener, _upload_folder(data_dir) as uploads:
+        os.environ["GRADIO_TEMP_DIR"] = uploads
+        os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+        with contextlib.closing(
+            load_assistant(Settings(model, weights, kv_memory, threads))
+        ) as assistant:
+            import uvicorn
+
+            from chatcore_ui.guard import is_loopback
+            from chatcore_ui.server import build_app
+
+            address, port = listener.getsockname()[:2]
+            if not is_loopback(address):
+                warn("There is no sign-in: anyone who can reach this address can use the model.")
+            app = build_app(assistant, loopback_only=is_loopback(address))
+            # The engine needs the GIL between steps, and a full collection would hold it for long.
+            sys.setswitchinterval(0.001)
+            gc.collect()
+            gc.freeze()
+            url = _url(address, port)
+            console.print(f"Chatcore is ready at {url} (Ctrl-C stops it)")
+            if not no_browser:
+                threading.Thread(target=_open_browser, args=[url], daemon=True).start()
+            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
+            uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Before the model loads, so that a port in use is reported at once."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise ChatcoreError(
+            f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port."
+        ) from error
+    # Connections inherit this. Without it a token can wait 40 ms for the last one's receipt.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _upload_folder(data_dir: Path) -> tempfile.TemporaryDirectory[str]:
+    folder = data_dir.expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix="uploads-", dir=folder)
+    except OSError as error:
+        raise ChatcoreError(
+            f"Cannot write to the data folder {folder}: {error.strerror}. See --data-dir."
+        ) from error
+
+
+def _url(address: str, port: int) -> str:
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def _open_browser(url: str) -> None:
+    # With no display, a text browser would take over the terminal.
+    if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
+        webbrowser.open(url)

@@ -1,0 +1,17 @@
+"""The page and the routes as one application."""
+
+from __future__ import annotations
+
+from fastapi import FastAPI
+
+from chatcore.chat.assistant import Assistant
+from chatcore_ui.api.routes import build_routes
+from chatcore_ui.guard import Guard
+from chatcore_ui.web.page import mount_page
+
+
+def build_app(assistant: Assistant, loopback_only: bool) -> Guard:
+    app = FastAPI(openapi_url=None)
+    app.include_router(build_routes(assistant))
+    mount_page(app, assistant)
+    return Guard(app, loopback_only)
