@@ -7,9 +7,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 32")
@@ -60,24 +57,39 @@ ALWAYS_INLINE float widen(BFloat16 value) {
 
 // A word holds two bfloat16s that are neighbours along the summed dimension.
 ALWAYS_INLINE Floats first_of_pairs(Words pairs) { return (Floats)(pairs << 16); }
-ALWAYS_INLINE Floats second_of_pairs(Words pairs) { return (Floats)(pairs & 0xffff0000u); }
-
-ALWAYS_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
-#if defined(__AVX512F__) && CHATCORE_LANES == 16
-    return _mm512_fmadd_ps(a, b, sum);
-#elif defined(__AVX2__) && CHATCORE_LANES == 8
-    return _mm256_fmadd_ps(a, b, sum);
+ALWAYS_INLINE Floats second_of_pairs(Words pairs) {
+#if defined(__AVX2__) && CHATCORE_LANES == 8
+    // The mask stays in memory, since a tile has no register to spare.
+    static const Words kMask = Words{} + 0xffff0000u;
+    asm volatile("vpand %1, %0, %0" : "+x"(pairs) : "m"(kMask));
+    return (Floats)pairs;
 #else
-    return a * b + sum;
+    return (Floats)(pairs & 0xffff0000u);
 #endif
 }
 
-ALWAYS_INLINE Floats dot_pairs(Words a, Words b, Floats sum) {
+ALWAYS_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return a * b + sum; }
+
+// A tile's sums fill nearly every register. Left to itself GCC moves them about and spills some,
+// at a third of the speed, so these two update a sum where it is.
+ALWAYS_INLINE void add_product(Floats& sum, Floats a, Floats b) {
+#if (defined(__AVX512F__) && CHATCORE_LANES == 16) || (defined(__FMA__) && CHATCORE_LANES == 8)
+    Floats result = sum;
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(result) : "v"(a), "v"(b));
+    sum = result;
+#else
+    sum += a * b;
+#endif
+}
+
+ALWAYS_INLINE void add_dot_of_pairs(Floats& sum, Words a, Words b) {
 #if defined(__AVX512BF16__) && CHATCORE_LANES == 16
-    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+    Floats result = sum;
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(result) : "v"(a), "v"(b));
+    sum = result;
 #else  // The same sum spelled out lets tests run the AVX-512 BF16 kernels on any processor.
-    return multiply_add(first_of_pairs(a), first_of_pairs(b),
-                        multiply_add(second_of_pairs(a), second_of_pairs(b), sum));
+    add_product(sum, second_of_pairs(a), second_of_pairs(b));
+    add_product(sum, first_of_pairs(a), first_of_pairs(b));
 #endif
 }
 

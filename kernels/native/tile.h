@@ -74,7 +74,7 @@ private:
             UNROLLED for (int row = 0; row < Rows; ++row) {
                 const Words left = Words{} + (load<uint32_t>(slab + row * kSlabDepth) & kMask);
                 UNROLLED for (int vector = 0; vector < kVectors; ++vector)
-                    sums[row][vector] = dot_pairs(left, columns[vector], sums[row][vector]);
+                    add_dot_of_pairs(sums[row][vector], left, columns[vector]);
             }
         } else {
             UNROLLED for (int part = 0; part < (Whole ? F::kPerWord : 1); ++part) {
@@ -88,7 +88,7 @@ private:
                 UNROLLED for (int row = 0; row < Rows; ++row) {
                     const Floats left = broadcast(slab[row * kSlabDepth + part]);
                     UNROLLED for (int vector = 0; vector < kVectors; ++vector)
-                        sums[row][vector] = multiply_add(left, columns[vector], sums[row][vector]);
+                        add_product(sums[row][vector], left, columns[vector]);
                 }
                 // Without this the compiler keeps both parts' operands, and spills sums.
                 asm volatile("" ::: "memory");
