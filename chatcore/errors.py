@@ -23,3 +23,7 @@ class TooLongError(RequestError):
 
 class EngineError(ChatcoreError):
     """The engine failed or has stopped."""
+
+
+class StoreError(ChatcoreError):
+    """The data folder cannot be read or written."""

@@ -25,6 +25,12 @@ add_compile_options(-Wall -Wextra -fno-math-errno -ffp-contract=fast)
 add_library(kernels MODULE native/library.cpp native/thread_pool.cpp)
 set_target_properties(kernels PROPERTIES PREFIX "" OUTPUT_NAME libchatcore SUFFIX .so)
 target_link_libraries(kernels PRIVATE Threads::Threads)
+# A Python may bring an older libstdc++ than the compiler's, as conda's do.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++;LINKER:--exclude-libs,ALL" links_statically)
+if(links_statically)
+  target_link_options(kernels PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
 install(TARGETS kernels DESTINATION chatcore_kernels/cpu)
 
 function(add_instruction_set name lanes bf16_dot)

@@ -1,9 +1,14 @@
 """Runs the real application on a loopback port."""
 
 import contextlib
+import os
+import re
 import socket
+import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
 
 import uvicorn
 
@@ -11,9 +16,9 @@ from chatcore_ui.server import build_app
 
 
 @contextlib.contextmanager
-def serving(assistant):
+def serving(chats):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        app = build_app(assistant, loopback_only=True)
+        app = build_app(chats, loopback_only=True)
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
@@ -23,6 +28,27 @@ def serving(assistant):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextlib.contextmanager
+def server_process(*args, **environment):
+    """`python app.py`, and its address."""
+    command = [sys.executable, Path(__file__).parents[1] / "app.py", "--port", "0", "--no-browser"]
+    command += map(str, args)
+    with subprocess.Popen(
+        command, env=os.environ | environment, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield (
+                process,
+                next(
+                    found[0]
+                    for line in process.stderr
+                    if (found := re.search(r"http://127\S+", line))
+                ),
+            )
+        finally:
+            process.kill()
 
 
 def wait_until(condition, seconds=60):

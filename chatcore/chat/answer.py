@@ -8,20 +8,42 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from chatcore.engine.engine import Engine
-from chatcore.engine.request import Event, Finished, FinishReason, Progress, Request, Token
+from chatcore.engine.request import (
+    TIERS,
+    Event,
+    Finished,
+    FinishReason,
+    Progress,
+    Request,
+    Tier,
+    Token,
+)
 from chatcore.model.text_stream import TextStream
+
+TIER_NAMES: dict[Tier, str] = {"pool": "the pool", "host": "host memory", "disk": "disk"}
 
 
 @dataclass(frozen=True)
 class Receipt:
-    reused_tokens: int
+    reused_from: dict[Tier, int]
     computed_tokens: int
     answer_tokens: int
     wait_seconds: float | None  # None before the first token
     tokens_per_second: float | None  # None before the second
 
+    @property
+    def reused_tokens(self) -> int:
+        return sum(self.reused_from.values())
+
     def __str__(self) -> str:
-        parts = [f"{self.reused_tokens:,} tokens reused", f"{self.computed_tokens:,} computed"]
+        reused = f"{self.reused_tokens:,} tokens reused"
+        tiers = [tier for tier in TIERS if tier in self.reused_from]
+        if len(tiers) == 1:
+            reused += f" from {TIER_NAMES[tiers[0]]}"
+        elif tiers:
+            shares = (f"{self.reused_from[tier]:,} from {TIER_NAMES[tier]}" for tier in tiers)
+            reused += f" ({', '.join(shares)})"
+        parts = [reused, f"{self.computed_tokens:,} computed"]
         if self.wait_seconds is not None:
             parts.append(f"{self.wait_seconds:.2f} s wait")
         if self.tokens_per_second is not None:
@@ -34,10 +56,11 @@ class Answer:
 
     def __init__(self, engine: Engine, request: Request, stream: TextStream) -> None:
         self.text = ""
+        self.tokens: list[int] = []
         self.finish_reason: FinishReason | None = None  # Set after the last of the text
         self.error = ""
         self.num_prompt_tokens = len(request.prompt)
-        self.progress = Progress(0, 0)
+        self.progress = Progress({}, 0)
         self.on_change: Callable[[], object] = lambda: None  # Runs on the engine's thread
         self._engine = engine
         self._request = request
@@ -53,8 +76,8 @@ class Answer:
         times = self._token_times[:]
         duration = times[-1] - times[0] if times else 0
         return Receipt(
-            reused_tokens=reused,
-            computed_tokens=done - reused,
+            reused_from=reused,
+            computed_tokens=done - sum(reused.values()),
             answer_tokens=len(times),
             wait_seconds=times[0] - self._asked if times else None,
             tokens_per_second=(len(times) - 1) / duration if duration else None,
@@ -73,6 +96,7 @@ class Answer:
             case Token(token):
                 self._token_times.append(time.perf_counter())
                 if token not in self._request.end_tokens:
+                    self.tokens.append(token)
                     self.text += self._stream.push(token)
                 if self._stream.is_stopped:
                     self.cancel()

@@ -6,20 +6,14 @@ from dataclasses import dataclass, field
 
 from chatcore.chat.answer import Answer
 from chatcore.chat.hardware import choose_backend, size_pool, slow_backend_warning
-from chatcore.engine.engine import Engine
-from chatcore.engine.request import Request, Sampling, Span
-from chatcore.engine.runner import Runner
-from chatcore.errors import ModelError
+from chatcore.chat.loading import start_engine
+from chatcore.engine.request import UNTAGGED, Request, Sampling, Span
 from chatcore.model import files
-from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import read_config
-from chatcore.model.decoder import Decoder
 from chatcore.model.text_stream import TextStream
 from chatcore.model.tokenizer import Tokenizer
 from chatcore.settings import Settings
-
-# Without accounts there is one user, who owns every chat and document.
-LOCAL_USER = "user:local"
+from chatcore.store.store import LOCAL_OWNER
 
 
 @dataclass(frozen=True)
@@ -40,14 +34,14 @@ class Assistant:
         self.warning = slow_backend_warning(backend)
         self.tokenizer = Tokenizer(folder, config.window)
         self._end_tokens = config.end_tokens | self.tokenizer.end_tokens
-        checkpoint = Checkpoint(files.fetch_weights(settings.model, folder))
-        try:
-            self.engine = Engine(Runner(Decoder(config, checkpoint, backend), num_blocks))
-        except ValueError as error:
-            raise ModelError(f"The model cannot run here: {error}.") from error
+        self.engine = start_engine(settings, folder, config, backend, num_blocks)
 
     def answer(
-        self, prompt: list[int], options: AnswerOptions, shared_spans: tuple[Span, ...] = ()
+        self,
+        prompt: list[int],
+        options: AnswerOptions,
+        shared_spans: tuple[Span, ...] = (),
+        tag: str = UNTAGGED,
     ) -> Answer:
         """Returns at once, and the answer fills in as the engine works."""
         request = Request(
@@ -55,7 +49,8 @@ class Assistant:
             max_new_tokens=self.engine.max_tokens
             if options.max_tokens is None
             else options.max_tokens,
-            scope=LOCAL_USER,
+            scope=f"user:{LOCAL_OWNER}",
+            tag=tag,
             shared_spans=shared_spans,
             sampling=options.sampling,
             end_tokens=frozenset() if options.ignore_eos else self._end_tokens,

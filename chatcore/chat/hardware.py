@@ -39,9 +39,9 @@ def slow_backend_warning(backend: Backend) -> str | None:
     if backend.name != "torch" or backend.device.type != "cpu":
         return None
     return (
-        "Chatcore is running WITHOUT its CPU kernels, because no C++ compiler was found when it "
-        "was installed. Answers will be several times slower. Install GCC or Clang, then install "
-        "Chatcore again."
+        "Chatcore is running WITHOUT its CPU kernels, so answers will be several times slower. "
+        "They need GCC or Clang at install time. Install one, then run `make -B setup` or install "
+        "Chatcore again with pip's --no-cache-dir."
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from chatcore.documents.pdf import read_pages
 from chatcore.documents.plain_text import decode_text
 from chatcore.errors import DocumentError
 from chatcore.sizes import format_size
+from chatcore.text import well_formed
 
 MAX_FILE_BYTES = 200_000_000
 _SUPPORTED = "Chatcore reads PDF, text and Markdown files."
@@ -29,20 +29,17 @@ _OTHER_TYPES = {
 class Document:
     name: str
     text: str
-    warning: str = ""  # What the text leaves out
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()
+    data: bytes = b""  # The file
+    warning: str = ""  # What the text leaves out, or may have got wrong
 
 
 def read_document(path: Path) -> Document:
     try:
         data = _read_bytes(path)
-        text, warning = _read_pdf(data) if _is_pdf(data) else (_read_text(data), "")
+        text, warning = _read_pdf(data) if _is_pdf(data) else _read_text(data)
     except DocumentError as error:
         raise DocumentError(f"{path.name} cannot be read: {error}") from error
-    return Document(path.name, text, warning)
+    return Document(well_formed(path.name), text, data, warning)
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -71,21 +68,21 @@ def _read_pdf(data: bytes) -> tuple[str, str]:
     return "\n\n".join(filter(None, pages)), warning
 
 
-def _read_text(data: bytes) -> str:
+def _read_text(data: bytes) -> tuple[str, str]:
     for signature, kind in _OTHER_TYPES.items():
         if data.startswith(signature):
             raise DocumentError(f"it is {kind}. {_SUPPORTED}")
-    text = decode_text(data)
-    if text is None:
+    decoded = decode_text(data)
+    if decoded is None:
         raise DocumentError(f"it is not text in any known encoding. {_SUPPORTED}")
-    if not (text := _clean(text)):
+    text, guess = _clean(decoded[0]), decoded[1]
+    if not text:
         raise DocumentError("it is empty.")
-    return text
+    return text, f"It is not UTF-8, and was read as {guess}." if guess else ""
 
 
 def _clean(text: str) -> str:
     """The same words give the same text, and so the same cache, however the file was saved."""
     text = re.sub(r"\r\n?|\f", "\n", text)
     text = re.sub(r"[\x00-\x08\x0e-\x1f\x7f\ufeff\ufffe\uffff]", "", text)
-    text = re.sub(r"[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)
-    return unicodedata.normalize("NFC", text).rstrip().lstrip("\n")
+    return unicodedata.normalize("NFC", well_formed(text)).rstrip().lstrip("\n")

@@ -22,17 +22,17 @@ _COMMON = [
 ]
 
 
-def decode_text(data: bytes) -> str | None:
-    """None where the bytes are not text."""
+def decode_text(data: bytes) -> tuple[str, str | None] | None:
+    """The text and, if that had to be guessed, its encoding. None where the bytes are not text."""
     for mark, encoding in _MARKS.items():
         if data.startswith(mark):
-            return data.decode(encoding, "replace")
+            return data.decode(encoding, "replace"), None
     if _is_utf8(data.decode("utf-8", "surrogateescape")):
-        return data.decode("utf-8", "replace")
+        return data.decode("utf-8", "replace"), None
     if _is_western(text := data.decode("cp1252", "replace")):
-        return text
+        return text, "cp1252"
     best = from_bytes(data, cp_isolation=_COMMON).best()
-    return str(best) if best else None
+    return (str(best), best.encoding) if best else None
 
 
 def _is_utf8(text: str) -> bool:
@@ -49,7 +49,7 @@ def _is_western(text: str) -> bool:
     """
     non_ascii = len(text) - len(text.encode("ascii", "ignore"))
     oddities = re.findall(r"[^\x00-\x7f]{4}|\w[¹³¿¥£¾ðýþøìŸ\ufffd]\w", text)
-    return not _looks_binary(text) and len(oddities) <= non_ascii // 30
+    return not _looks_binary(text) and len(oddities) <= max(non_ascii // 30, len(text) // 200)
 
 
 def _looks_binary(text: str) -> bool:

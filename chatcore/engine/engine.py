@@ -2,37 +2,53 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import queue
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
+from typing import TypeVar
 
-from chatcore.engine.request import Event, Finished, Progress, Request, Token
+from chatcore.engine.disk import DISK_ERRORS, DiskCache
+from chatcore.engine.request import TIERS, Event, Finished, Progress, Request, Tier, Token
 from chatcore.engine.runner import Runner
-from chatcore.engine.scheduler import Scheduler
+from chatcore.engine.scheduler import Plan, Scheduler
 from chatcore.engine.sequence import Sequence
 from chatcore.engine.step_budget import StepBudget
+from chatcore.engine.tiers import SwapOptions, Tiers
+from chatcore.engine.workers import Workers
 from chatcore.errors import EngineError, RequestError, TooLongError
+from chatcore_kernels.batch import BLOCK_TOKENS
 
 Listener = Callable[[Event], None]
+Result = TypeVar("Result")
+
+STOP_SECONDS = 5.0  # For writing out what is still only in memory
+_RETRY_SECONDS = 0.01
+_STOPPED = "The engine has stopped. Restart Chatcore."
 _log = logging.getLogger(__name__)
 
 
 class Engine:
     """Its methods are for any thread. Listeners run on the engine's own."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, disk: DiskCache, options: SwapOptions) -> None:
+        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self.runner = runner
-        self.scheduler = Scheduler(runner.num_blocks, runner.block_tokens)
-        self.max_tokens = min(runner.window, runner.num_blocks * runner.block_tokens)
+        self.disk = disk
+        self.workers = Workers(self._commands.put)
+        self.tiers = Tiers(runner.pool, disk, self.workers, options, time.time)
+        self.scheduler = Scheduler(self.tiers, BLOCK_TOKENS)
+        self.max_tokens = min(runner.window, runner.pool.num_blocks * BLOCK_TOKENS)
         self.num_computed_tokens = 0
         self.is_running = True
         self._budget = StepBudget()
         self._active: dict[Request, tuple[Sequence, Listener]] = {}
-        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._submitting = threading.Lock()
+        self._accepting = threading.Lock()
+        self._discover()
         self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
         self._thread.start()
 
@@ -41,18 +57,42 @@ class Engine:
         self.require_room(len(prompt))
         if not prompt or min(prompt) < 0 or max(prompt) >= self.runner.vocab_size:
             raise RequestError("The prompt is empty, or has a token that the model does not know.")
-        with self._submitting:
-            if not self.is_running:
-                raise EngineError("The engine has stopped. Restart Chatcore.")
-            self._commands.put(partial(self._start, request, listener))
+        if not request.max_new_tokens:
+            self._discover()  # Another process may have read this document.
+        self._send(partial(self._start, request, listener))
 
     def cancel(self, request: Request) -> None:
         """Takes effect before the next step. It does nothing to a request that has finished."""
         self._commands.put(partial(self._finish, request, Finished("cancelled")))
 
-    def close(self) -> None:
-        self._commands.put(self._refuse_requests)
-        self._thread.join()
+    def bring_back(self, tags: list[str]) -> None:
+        """Starts loading what was last used under the first of these tags that is cached."""
+
+        def want() -> None:
+            self.scheduler.wanted = self.tiers.tree.latest_path(tags)
+
+        self._commands.put(want)
+
+    def locate(self, tag_lists: list[list[str]]) -> list[Tier | None]:
+        """For each list, the slowest tier that `bring_back` would load from; None if not cached."""
+
+        def find(future: Future[list[Tier | None]]) -> None:
+            paths = map(self.tiers.tree.latest_path, tag_lists)
+            tiers = ({node.tier for node in path} for path in paths)
+            future.set_result([max(found, key=TIERS.index, default=None) for found in tiers])
+
+        return self._await(find)
+
+    def forget(self, tags: list[str], reason: str) -> None:
+        """Ends the requests with these tags, and waits until no tier has what only they used."""
+
+        def forget(future: Future[None]) -> None:
+            for request in list(self._active):
+                if {request.tag, *(span.scope for span in request.shared_spans)} & set(tags):
+                    self._finish(request, Finished("cancelled", reason))
+            self.tiers.forget(tags, partial(future.set_result, None))
+
+        self._await(forget)
 
     def require_room(self, num_tokens: int, spare: int = 0) -> None:
         """Refuses a prompt that can never fit with `spare` tokens after it."""
@@ -65,66 +105,113 @@ class Engine:
             f"{size}, but the KV pool holds {self.max_tokens}. Give it more with --kv-memory."
         )
 
+    def close(self) -> None:
+        self._commands.put(self._refuse_more)
+        self._thread.join()
+
+    def _send(self, command: Callable[[], None]) -> None:
+        with self._accepting:
+            if not self.is_running:
+                raise EngineError(_STOPPED)
+            self._commands.put(command)
+
+    def _await(self, command: Callable[[Future[Result]], None]) -> Result:
+        future: Future[Result] = Future()
+        self._send(partial(command, future))
+        while self._thread.is_alive():
+            with contextlib.suppress(TimeoutError):
+                return future.result(timeout=1)
+        raise EngineError(_STOPPED)
+
+    def _discover(self) -> None:
+        with contextlib.suppress(*DISK_ERRORS):
+            self._commands.put(partial(self.tiers.mirror.adopt, self.disk.discover()))
+
+    def _refuse_more(self) -> None:
+        with self._accepting:
+            self.is_running = False
+
     def _serve(self) -> None:
         try:
-            while self._apply_commands():
-                if self._active:
-                    self._step()
+            patience: float | None = 0
+            while self._apply_commands(patience):
+                patience = self._step()
+            self._wind_down()
         except Exception:
             _log.exception("The engine has stopped")
-        self._refuse_requests()
-        # The accounts may be broken, so from here on requests are only told.
-        while not self._commands.empty():
-            try:
-                self._commands.get()()
-            except Exception:
-                _log.exception("A request could not be ended cleanly")
-        for request in list(self._active):
-            self._tell(request, Finished("error", "The engine has stopped."))
+            self._refuse_more()
+            # The accounts may be broken, so requests are only told. Some are still in the queue.
+            while not self._commands.empty():
+                with contextlib.suppress(Exception):
+                    self._commands.get()()
+            for request in list(self._active):
+                self._tell(request, Finished("error", _STOPPED))
+        self.workers.close()
 
-    def _apply_commands(self) -> bool:
-        if not self._active:
-            self._commands.get()()
+    def _apply_commands(self, patience: float | None) -> bool:
+        with contextlib.suppress(queue.Empty):
+            self._commands.get(timeout=patience)()
         while not self._commands.empty():
             self._commands.get()()
         return self.is_running
 
-    def _step(self) -> None:
+    def _step(self) -> float | None:
+        """Returns how long the engine may then sleep, if no command comes."""
         plan = self.scheduler.plan(self._budget.streaming, self._budget.idle)
+        self.workers.set_streaming(any(sequence.is_decoding for sequence in plan.chunks))
+        if plan.chunks:
+            self._run(plan)
+            return 0
+        has_work = self._active or self.scheduler.wanted or self.tiers.leaving
+        return _RETRY_SECONDS if has_work else self.tiers.seconds_until_idle()
+
+    def _run(self, plan: Plan) -> None:
         started = time.perf_counter()
         try:
             new_tokens = self.runner.run(plan)
         except Exception as error:
             _log.exception("A step failed")
-            # Those that were only admitted go too, since their copies may not have been made.
-            for sequence in list(self.scheduler.running):
-                self.scheduler.discard(sequence)
-                self._tell(sequence.request, Finished("error", f"The model failed: {error}"))
-                del self._active[sequence.request]
+            self.scheduler.abandon(plan)
+            for sequence in plan.chunks:
+                self._finish(sequence.request, Finished("error", f"The model failed: {error}"))
             return
         num_tokens = sum(plan.chunks.values())
         self._budget.record(num_tokens, time.perf_counter() - started)
         self.num_computed_tokens += num_tokens
-        for sequence, count in plan.chunks.items():
-            self.scheduler.commit(sequence, count)
+        self.scheduler.commit(plan)
+        for sequence in plan.chunks:
             self._advance(sequence, new_tokens.get(sequence))
 
     def _advance(self, sequence: Sequence, token: int | None) -> None:
         request = sequence.request
         if not sequence.num_new_tokens:
             self._tell(
-                request, Progress(sequence.num_cached_tokens or 0, sequence.num_computed_tokens)
+                request, Progress(sequence.cached_tokens or {}, sequence.num_computed_tokens)
             )
         if token is not None:
             sequence.tokens.append(token)
             self._tell(request, Token(token))
+        elif sequence.num_missing_tokens:
+            return
         if token in request.end_tokens:
             self._finish(request, Finished("stop"))
-        elif (token is not None or not sequence.num_missing_tokens) and (
+        elif (
             sequence.num_new_tokens >= request.max_new_tokens
             or len(sequence.tokens) > self.max_tokens
         ):
             self._finish(request, Finished("length"))
+
+    def _wind_down(self) -> None:
+        for request in list(self._active):
+            self._finish(request, Finished("interrupted"))
+        self.workers.set_streaming(False)
+        self.tiers.save_all()
+        deadline = time.monotonic() + STOP_SECONDS
+        while (remaining := deadline - time.monotonic()) > 0:
+            self.tiers.mirror.write_next()
+            if not self.workers.num_pending:
+                return
+            self._apply_commands(remaining)
 
     def _start(self, request: Request, listener: Listener) -> None:
         sequence = Sequence(request)
@@ -143,7 +230,3 @@ class Engine:
         except Exception as error:
             _log.exception("A listener failed")
             self._commands.put(partial(self._finish, request, Finished("error", str(error))))
-
-    def _refuse_requests(self) -> None:
-        with self._submitting:
-            self.is_running = False

@@ -1,12 +1,15 @@
-"""Which blocks of the pool hold which prefixes, and which may be reused."""
+"""The cached prefixes of all tiers as one tree, with a node for each block."""
 
 from __future__ import annotations
 
+import hashlib
+import struct
 from bisect import bisect_left, insort
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from chatcore.engine.request import Tier
 
 
 class BlockKey(NamedTuple):
@@ -19,12 +22,41 @@ class Node:
     """A block whose KV is written and never changes. One with too few tokens is a leaf."""
 
     key: BlockKey
-    block: int
     parent: Node | None
-    num_holders: int = 0
+    digest: bytes  # Of the model and every key from the root to here
+    depth: int
     children: dict[BlockKey, Node] = field(default_factory=dict)
     # Sorted, the child that shares most with a key is one of that key's two neighbours.
     child_keys: list[BlockKey] = field(default_factory=list)
+    tags: frozenset[str] = frozenset()  # The chats and documents that have used it
+    last_used: float = 0.0
+    is_removed: bool = False
+
+    block: int | None = None  # In the pool
+    host: memoryview | None = None  # In host memory
+    saved_tags: frozenset[str] | None = None  # Those recorded on disk; None if it is not there
+    num_holders: int = 0
+    num_transfers: int = 0  # Jobs that read or write `block`, which is not reused until they end
+    is_loading: bool = False  # `block` does not hold the KV yet.
+    loaded_from: Tier | None = None  # Kept until a receipt has said so
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self.saved_tags is not None
+
+    @property
+    def tier(self) -> Tier:
+        if self.block is not None and not self.is_loading:
+            return "pool"
+        return "disk" if self.host is None else "host"
+
+    def path(self) -> list[Node]:
+        """From the root's child to this node."""
+        nodes, node = [], self
+        while node.parent:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
 
     def closest_child(self, key: BlockKey) -> tuple[Node | None, int]:
         """The child in the same scope with the longest common start, and that length."""
@@ -38,60 +70,58 @@ class Node:
 
 
 class PrefixTree:
-    """Every block is free, private to one request, or published as a node."""
+    def __init__(self, fingerprint: bytes) -> None:
+        self.root = Node(BlockKey("", ()), None, fingerprint, depth=0)
+        self.by_digest = {fingerprint: self.root}
+        self._by_tag: dict[str, dict[Node, None]] = {}
 
-    def __init__(self, num_blocks: int) -> None:
-        self.root = Node(BlockKey("", ()), block=-1, parent=None)
-        # A stack, so that memory which is already mapped is used again before any more is.
-        self.free_blocks = list(reversed(range(num_blocks)))
-        # Oldest first. Paths are released tail first, so the first node is always a leaf.
-        self.unheld: OrderedDict[Node, None] = OrderedDict()
-
-    @property
-    def num_available(self) -> int:
-        return len(self.free_blocks) + len(self.unheld)
-
-    def allocate(self) -> int:
-        if not self.free_blocks:
-            self._remove(next(iter(self.unheld)))
-        return self.free_blocks.pop()
-
-    def free(self, blocks: list[int]) -> None:
-        self.free_blocks += reversed(blocks)
-
-    def hold(self, path: list[Node]) -> None:
-        for node in path:
-            node.num_holders += 1
-            self.unheld.pop(node, None)
-
-    def release(self, path: list[Node]) -> None:
-        for node in reversed(path):
-            node.num_holders -= 1
-            if not node.num_holders:
-                self.unheld[node] = None
-
-    def publish(self, parent: Node, key: BlockKey, block: int) -> Node:
-        """Take over a private block under the held `parent`, and return its node, held.
-
-        Where a node already covers these tokens, that one is returned and `block` is freed.
-        """
-        node, length = parent.closest_child(key)
-        if node and length == len(key.tokens):
-            self.free([block])
-        else:
-            if node and length == len(node.key.tokens):
-                self._remove(node)  # A short leaf that this block outgrows.
-            node = parent.children[key] = Node(key, block, parent)
+    def add(self, parent: Node, key: BlockKey) -> Node:
+        """Under a removed parent, which a running request may still hold, it is born removed."""
+        tokens = struct.pack(f"<{len(key.tokens) + 1}I", len(key.tokens), *key.tokens)
+        digest = hashlib.sha256(parent.digest + tokens + key.scope.encode()).digest()
+        node = Node(key, parent, digest, parent.depth + 1, is_removed=parent.is_removed)
+        if not node.is_removed:
+            parent.children[key] = self.by_digest[digest] = node
             insort(parent.child_keys, key)
-        self.hold([node])
         return node
 
-    def _remove(self, node: Node) -> None:
-        assert node.parent and not node.children
-        del self.unheld[node]
-        del node.parent.children[node.key]
-        del node.parent.child_keys[bisect_left(node.parent.child_keys, node.key)]
-        self.free([node.block])
+    def remove(self, top: Node) -> list[Node]:
+        """Takes out a node with all below it, and returns them."""
+        if top.is_removed or not top.parent:
+            return []
+        del top.parent.children[top.key]
+        del top.parent.child_keys[bisect_left(top.parent.child_keys, top.key)]
+        nodes = [top]
+        for node in nodes:
+            nodes += node.children.values()
+            node.children, node.child_keys, node.is_removed = {}, [], True
+            del self.by_digest[node.digest]
+            for tag in node.tags:
+                del self._by_tag[tag][node]
+                if not self._by_tag[tag]:
+                    del self._by_tag[tag]
+        return nodes
+
+    def tag(self, node: Node, tag: str) -> None:
+        if tag not in node.tags and not node.is_removed:
+            node.tags |= {tag}
+            self._by_tag.setdefault(tag, {})[node] = None
+
+    def untag(self, tag: str) -> list[Node]:
+        """Returns the nodes that nobody uses any more."""
+        nodes = self._by_tag.pop(tag, {})
+        for node in nodes:
+            node.tags -= {tag}
+        return [node for node in nodes if not node.tags]
+
+    def latest_path(self, tags: Iterable[str]) -> list[Node]:
+        """What was last used under the first of these tags that has any node."""
+        for tag in tags:
+            if nodes := self._by_tag.get(tag):
+                inner = {node.parent for node in nodes}
+                tails = (node for node in nodes if node not in inner)
+                return max(tails, key=lambda node: (node.last_used, node.depth)).path()
+        return []
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -41,8 +41,13 @@ _RANGES = {
 }
 
 
+Tier = Literal["pool", "host", "disk"]
+TIERS: tuple[Tier, ...] = ("pool", "host", "disk")
+UNTAGGED = "untagged"
+
+
 class Span(NamedTuple):
-    """The tokens before `end` may be reused by whoever can name `scope`."""
+    """The tokens before `end` may be reused by whoever can name `scope`, which is their tag too."""
 
     end: int
     scope: str
@@ -56,12 +61,13 @@ class Request:
     shared_spans: tuple[Span, ...] = ()
     sampling: Sampling = field(default_factory=Sampling)
     end_tokens: frozenset[int] = frozenset()
+    tag: str = UNTAGGED  # By which what follows the shared spans is found and forgotten
 
 
 class Progress(NamedTuple):
-    """Of the prompt: the tokens found in the cache, and those done so far, the former included."""
+    """Of the prompt: the tokens found in each tier, and those done so far, the former included."""
 
-    num_cached_tokens: int
+    cached_tokens: dict[Tier, int]
     num_done_tokens: int
 
 
@@ -69,7 +75,7 @@ class Token(NamedTuple):
     id: int
 
 
-FinishReason = Literal["stop", "length", "cancelled", "error"]
+FinishReason = Literal["stop", "length", "cancelled", "interrupted", "error"]
 
 
 class Finished(NamedTuple):

@@ -1,34 +1,27 @@
-"""Owns the KV pool, and turns a plan into new tokens."""
+"""Turns a plan into KV and new tokens."""
 
 from __future__ import annotations
 
-import torch
-
+from chatcore.engine.pool import Pool
 from chatcore.engine.sampler import sample
 from chatcore.engine.scheduler import Plan
 from chatcore.engine.sequence import Sequence
 from chatcore.model.decoder import Decoder
-from chatcore_kernels.batch import BLOCK_TOKENS, Segment
+from chatcore_kernels.batch import Segment
 
 
 class Runner:
-    block_tokens = BLOCK_TOKENS
-
     def __init__(self, decoder: Decoder, num_blocks: int) -> None:
         shape, backend = decoder.config.shape, decoder.backend
-        self.num_blocks = num_blocks
         self.window = decoder.config.window
         self.vocab_size = shape.vocab_size
-        # Left untouched, so that on a CPU a block takes memory only once it is written.
-        self.kv = torch.empty(
-            num_blocks, shape.block_elements, dtype=backend.dtype, device=backend.device
-        )
-        self._program = backend.compile(decoder.forward, shape, self.kv)
+        self.pool = Pool(backend, shape, num_blocks)
+        self._program = backend.compile(decoder.forward, shape, self.pool.kv)
 
     def run(self, plan: Plan) -> dict[Sequence, int]:
         """The next token of each sequence that has caught up with its length and wants one."""
         for source, target in plan.copies:
-            self.kv[target] = self.kv[source]
+            self.pool.kv[target] = self.pool.kv[source]
         segments, sampled = [], []
         for sequence, count in plan.chunks.items():
             start = sequence.num_computed_tokens

@@ -1,13 +1,16 @@
-"""Decides what each step computes, and keeps the block accounts. It touches no tensor."""
+"""Decides what each step computes. It touches no tensor."""
 
 from __future__ import annotations
 
 from bisect import insort
+from collections import Counter
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from chatcore.engine.prefix_tree import BlockKey, Node, PrefixTree
+from chatcore.engine.prefix_tree import Node
+from chatcore.engine.request import Tier
 from chatcore.engine.sequence import Sequence
+from chatcore.engine.tiers import Tiers
 from chatcore_kernels.batch import MAX_STEP_SEGMENTS, MAX_STEP_TOKENS
 
 _by_arrival = attrgetter("arrival")
@@ -15,17 +18,17 @@ _by_arrival = attrgetter("arrival")
 
 @dataclass
 class Plan:
-    # (source, target) blocks. They run in order and before anything is written, which is why a
-    # source needs no holding.
-    copies: list[tuple[int, int]] = field(default_factory=list)
+    copies: list[tuple[int, int]] = field(default_factory=list)  # (source, target) blocks
     chunks: dict[Sequence, int] = field(default_factory=dict)  # Tokens to compute for each
+    sources: list[Node] = field(default_factory=list)  # Held until the copies are made
 
 
 class Scheduler:
-    def __init__(self, num_blocks: int, block_tokens: int) -> None:
-        self.tree = PrefixTree(num_blocks)
+    def __init__(self, tiers: Tiers, block_tokens: int) -> None:
+        self.tiers = tiers
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []
+        self.wanted: list[Node] = []  # A path to bring back once no request needs the room
         self.num_preemptions = 0
         self._block_tokens = block_tokens
 
@@ -33,126 +36,201 @@ class Scheduler:
         insort(self.waiting, sequence, key=_by_arrival)
 
     def plan(self, streaming_budget: int, idle_budget: int) -> Plan:
-        """The budgets are prompt tokens: with and without someone waiting on this very step."""
-        plan = Plan()
-        self._grow_running()
-        self._admit_waiting(plan)
-        plan.chunks = {sequence: 1 for sequence in self.running if sequence.is_decoding}
-        prefills = [sequence for sequence in self.running if not sequence.is_decoding]
-        if not prefills:
-            return plan
+        """The budgets are prompt tokens: with and without someone waiting on this very step.
 
-        room = MAX_STEP_TOKENS - len(plan.chunks)
-        streaming_budget = min(streaming_budget, room)
-        budget = streaming_budget if plan.chunks else min(idle_budget, room)
-        # Shortest first, but the oldest has a share of its own, so that it cannot starve.
-        used = plan.chunks[prefills[0]] = min(
-            prefills[0].num_missing_tokens, -(-streaming_budget // 4)
-        )
-        for sequence in sorted(prefills, key=attrgetter("num_missing_tokens")):
-            planned = plan.chunks.get(sequence, 0)
-            extra = min(sequence.num_missing_tokens - planned, budget - used)
-            if extra > 0:
-                plan.chunks[sequence] = planned + extra
-                used += extra
-            if plan.chunks.get(sequence) == sequence.num_missing_tokens:
-                budget = streaming_budget
+        The plan is empty while everyone waits for a swap.
+        """
+        for sequence in [each for each in self.running if each.awaited]:
+            self._check_loads(sequence)
+        if self._grow_running() and self._admit_waiting():
+            self._bring_back_wanted()
+        self.tiers.advance()
+
+        plan = Plan()
+        ready = [each for each in self.running if not each.awaited and not self._lacks_block(each)]
+        for sequence in ready:
+            self._start(sequence, plan)
+        plan.chunks = {sequence: 1 for sequence in ready if sequence.is_decoding}
+        if prefills := [sequence for sequence in ready if not sequence.is_decoding]:
+            _share_budget(plan.chunks, prefills, streaming_budget, idle_budget)
         return plan
 
-    def commit(self, sequence: Sequence, num_tokens: int) -> None:
-        """Record that the KV of `num_tokens` more is written, and publish the blocks now full."""
-        sequence.num_computed_tokens += num_tokens
-        while len(sequence.path) < sequence.num_computed_tokens // self._block_tokens:
-            self._publish_next_block(sequence)
+    def commit(self, plan: Plan) -> None:
+        """Records that the plan's KV is written, and publishes the blocks now full."""
+        self.tiers.release(plan.sources)
+        for sequence, num_tokens in plan.chunks.items():
+            sequence.num_computed_tokens += num_tokens
+            while len(sequence.path) < sequence.num_computed_tokens // self._block_tokens:
+                self._publish_next_block(sequence)
+
+    def abandon(self, plan: Plan) -> None:
+        """After a failed step. Those that only had a copy in it start over."""
+        self.tiers.release(plan.sources)
+        targets = {target for _, target in plan.copies}
+        for sequence in list(self.running):
+            if sequence in plan.chunks or not targets.isdisjoint(sequence.block_table):
+                self._discard(sequence)
+                self.add(sequence)
 
     def remove(self, sequence: Sequence) -> None:
-        """Leave what was computed in the tree, the partial last block too."""
+        """Leaves what was computed in the tree, the partial last block too."""
         if sequence.num_computed_tokens > len(sequence.path) * self._block_tokens:
             self._publish_next_block(sequence)
-        self.discard(sequence)
+        self._discard(sequence)
 
-    def discard(self, sequence: Sequence) -> None:
-        """Remove without publishing, as after a failed step."""
-        (self.running if sequence.block_table else self.waiting).remove(sequence)
-        self.tree.free(sequence.block_table[len(sequence.path) :])
-        self.tree.release(sequence.path)
-        sequence.path, sequence.block_table, sequence.num_computed_tokens = [], [], 0
+    def _discard(self, sequence: Sequence) -> None:
+        (self.running if sequence in self.running else self.waiting).remove(sequence)
+        self.tiers.free(sequence.block_table[len(sequence.path) :])
+        source = [sequence.partial_match[0]] if sequence.partial_match else []
+        self.tiers.release(sequence.path + source)
+        sequence.path, sequence.block_table, sequence.awaited = [], [], []
+        sequence.num_computed_tokens, sequence.partial_match = 0, None
 
-    def _grow_running(self) -> None:
-        for sequence in list(self.running):
-            while sequence.block_table and len(sequence.block_table) < self._num_blocks(sequence):
-                if self.tree.num_available:
-                    sequence.block_table.append(self.tree.allocate())
-                else:
-                    self._preempt(self.running[-1])
+    def _check_loads(self, sequence: Sequence) -> None:
+        if any(node.is_removed for node in sequence.awaited):
+            self._discard(sequence)
+            self.add(sequence)
+        else:
+            sequence.awaited = [node for node in sequence.awaited if node.is_loading]
 
-    def _preempt(self, sequence: Sequence) -> None:
-        self.num_preemptions += 1
-        self.remove(sequence)
-        self.add(sequence)
+    def _grow_running(self) -> bool:
+        """Gives a block to each request that has filled its last. False if any must wait."""
+        while (
+            len(starved := list(filter(self._lacks_block, self.running)))
+            > self.tiers.num_obtainable
+        ):
+            newest = self.running[-1]
+            self.num_preemptions += 1
+            self.remove(newest)
+            self.add(newest)
+        # Room is made a step early, since a swap takes about that long.
+        is_full = (len(each.tokens) % self._block_tokens == 0 for each in self.running)
+        self.tiers.make_room(len(starved) + sum(is_full))
+        for sequence in starved[: len(self.tiers.free_blocks)]:
+            sequence.block_table.append(self.tiers.free_blocks.pop())
+        return not any(map(self._lacks_block, starved))
 
-    def _admit_waiting(self, plan: Plan) -> None:
+    def _admit_waiting(self) -> bool:
+        """False if a request waits for room. Later ones wait too, or it might never fit."""
         for sequence in list(self.waiting):
             if len(self.running) == MAX_STEP_SEGMENTS:
-                return
+                return False
             path = self._match(sequence)
-            if self._follows_another(sequence, path):
-                continue
-            num_unheld = sum(not node.num_holders for node in path)
-            if self._num_blocks(sequence) - len(path) > self.tree.num_available - num_unheld:
-                return  # Later requests wait too, or a large one might never fit.
-            self._admit(sequence, path, plan)
+            if not self._follows_another(sequence, path) and not self._admit(sequence, path):
+                return False
+        return True
+
+    def _bring_back_wanted(self) -> None:
+        path = [node for node in self.wanted if not node.is_removed]
+        if self.tiers.num_needed(path, 0) > self.tiers.num_obtainable:
+            self.wanted = []
+        elif self.tiers.claim(path, 0) is not None:
+            self.tiers.release(path)
+            self.wanted = []
 
     def _match(self, sequence: Sequence) -> list[Node]:
         path: list[Node] = []
-        while key := self._next_full_key(sequence, path):
-            if not (node := self._tail(path).children.get(key)):
+        # The last token is never matched, since it must be computed for its logits.
+        for end in range(self._block_tokens, len(sequence.tokens), self._block_tokens):
+            node = self._tail(path).children.get(sequence.key(end - self._block_tokens, end))
+            if not node:
                 break
             path.append(node)
         return path
 
     def _follows_another(self, sequence: Sequence, path: list[Node]) -> bool:
-        """Whether a running request is about to compute this one's first missing block."""
-        key, tail = self._next_full_key(sequence, path), self._tail(path)
-        start = len(path) * self._block_tokens
-        return key is not None and any(
-            self._tail(other.path) is tail and other.key(start, start + self._block_tokens) == key
-            for other in self.running
-        )
+        """Whether a running request is about to publish this one's first missing block."""
+        start, tail = len(path) * self._block_tokens, self._tail(path)
+        for other in self.running:
+            end = start + self._block_tokens
+            if not other.request.max_new_tokens:
+                end = min(end, len(other.tokens))  # It only reads, and then publishes its rest.
+            is_next = self._tail(other.path) is tail and start < end < len(sequence.tokens)
+            if is_next and other.key(start, end) == sequence.key(start, end):
+                return True
+        return False
 
-    def _admit(self, sequence: Sequence, path: list[Node], plan: Plan) -> None:
+    def _admit(self, sequence: Sequence, path: list[Node]) -> bool:
         start = len(path) * self._block_tokens
         end = min(start + self._block_tokens, len(sequence.tokens) - 1)
         matches = map(self._tail(path).closest_child, sequence.keys_by_scope(start, end))
-        source, num_copied = max(matches, key=lambda match: match[1])
+        source, num_matched = max(matches, key=lambda match: match[1])
+        num_private = -(-len(sequence.tokens) // self._block_tokens) - len(path)
+        if (
+            source
+            and self.tiers.num_needed([*path, source], num_private) > self.tiers.num_obtainable
+        ):
+            source = None
 
-        self.tree.hold(path)
-        private = [self.tree.allocate() for _ in range(self._num_blocks(sequence) - len(path))]
-        if source:
-            plan.copies.append((source.block, private[0]))
-        sequence.path = path
-        sequence.block_table = [node.block for node in path] + private
-        sequence.num_computed_tokens = start + num_copied
-        if sequence.num_cached_tokens is None:
-            sequence.num_cached_tokens = sequence.num_computed_tokens
+        nodes = [*path, source] if source else path
+        private = self.tiers.claim(nodes, num_private)
+        if private is None:
+            return False
+        for node in path:
+            self._append(sequence, node)
+        sequence.block_table += private
+        sequence.num_computed_tokens = start
+        sequence.partial_match = (source, num_matched) if source else None
+        sequence.awaited = [node for node in nodes if node.is_loading]
         self.waiting.remove(sequence)
         insort(self.running, sequence, key=_by_arrival)
+        return True
+
+    def _start(self, sequence: Sequence, plan: Plan) -> None:
+        """What is left to do once all that it matched is in the pool."""
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = self._count_cached(sequence)
+        if sequence.partial_match:
+            (source, num_matched), sequence.partial_match = sequence.partial_match, None
+            assert source.block is not None
+            plan.sources.append(source)
+            plan.copies.append((source.block, sequence.block_table[len(sequence.path)]))
+            sequence.num_computed_tokens += num_matched
+
+    def _count_cached(self, sequence: Sequence) -> dict[Tier, int]:
+        counts: Counter[Tier] = Counter()
+        matches = [(node, self._block_tokens) for node in sequence.path]
+        for node, count in matches + ([sequence.partial_match] if sequence.partial_match else []):
+            counts[node.loaded_from or "pool"] += count
+            if sequence.request.max_new_tokens:
+                node.loaded_from = None
+        return dict(counts)
 
     def _publish_next_block(self, sequence: Sequence) -> None:
         index = len(sequence.path)
         start = index * self._block_tokens
         key = sequence.key(start, min(start + self._block_tokens, sequence.num_computed_tokens))
-        node = self.tree.publish(self._tail(sequence.path), key, sequence.block_table[index])
-        sequence.path.append(node)
-        sequence.block_table[index] = node.block
+        node = self.tiers.publish(self._tail(sequence.path), key, sequence.block_table.pop(index))
+        if node:
+            self._append(sequence, node)
+            sequence.awaited += [node] if node.is_loading else []
 
-    def _next_full_key(self, sequence: Sequence, path: list[Node]) -> BlockKey | None:
-        """None where the block would hold the last token, which must be computed for its logits."""
-        end = (len(path) + 1) * self._block_tokens
-        return sequence.key(end - self._block_tokens, end) if end < len(sequence.tokens) else None
+    def _append(self, sequence: Sequence, node: Node) -> None:
+        assert node.block is not None
+        self.tiers.tree.tag(node, sequence.tag_for(node.key))
+        sequence.block_table.insert(len(sequence.path), node.block)
+        sequence.path.append(node)
+
+    def _lacks_block(self, sequence: Sequence) -> bool:
+        return len(sequence.block_table) * self._block_tokens < len(sequence.tokens)
 
     def _tail(self, path: list[Node]) -> Node:
-        return path[-1] if path else self.tree.root
+        return path[-1] if path else self.tiers.tree.root
 
-    def _num_blocks(self, sequence: Sequence) -> int:
-        return -(-len(sequence.tokens) // self._block_tokens)
+
+def _share_budget(
+    chunks: dict[Sequence, int], prefills: list[Sequence], streaming_budget: int, idle_budget: int
+) -> None:
+    """Shortest first, but the oldest has a share of its own, so that it cannot starve."""
+    room = MAX_STEP_TOKENS - len(chunks)
+    streaming_budget = min(streaming_budget, room)
+    budget = streaming_budget if chunks else min(idle_budget, room)
+    used = chunks[prefills[0]] = min(prefills[0].num_missing_tokens, -(-streaming_budget // 4))
+    for sequence in sorted(prefills, key=attrgetter("num_missing_tokens")):
+        planned = chunks.get(sequence, 0)
+        extra = min(sequence.num_missing_tokens - planned, budget - used)
+        if extra > 0:
+            chunks[sequence] = planned + extra
+            used += extra
+        if chunks.get(sequence) == sequence.num_missing_tokens:
+            budget = streaming_budget

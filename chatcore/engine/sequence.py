@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import count
 
 from chatcore.engine.prefix_tree import BlockKey, Node
-from chatcore.engine.request import Request
+from chatcore.engine.request import Request, Tier
 
 _arrivals = count()
 
@@ -16,9 +16,12 @@ class Sequence:
         self.arrival = next(_arrivals)
         self.tokens = list(request.prompt)
         self.num_computed_tokens = 0
-        self.num_cached_tokens: int | None = None  # Set at the first admission.
+        self.cached_tokens: dict[Tier, int] | None = None  # As found when it first ran
         self.path: list[Node] = []  # The published start of the block table; the rest is private.
         self.block_table: list[int] = []
+        self.awaited: list[Node] = []  # Held nodes that may still be on their way to the pool
+        # A held node, and how many of its tokens are to be copied to the first private block.
+        self.partial_match: tuple[Node, int] | None = None
 
     @property
     def num_missing_tokens(self) -> int:
@@ -36,6 +39,9 @@ class Sequence:
         """A block has the scope of its last token, so one that straddles a boundary is private."""
         scopes = (span.scope for span in self.request.shared_spans if end <= span.end)
         return BlockKey(next(scopes, self.request.scope), tuple(self.tokens[start:end]))
+
+    def tag_for(self, key: BlockKey) -> str:
+        return self.request.tag if key.scope == self.request.scope else key.scope
 
     def keys_by_scope(self, start: int, end: int) -> list[BlockKey]:
         """For each scope that these tokens touch, as many of them as it covers."""

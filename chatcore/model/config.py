@@ -79,7 +79,9 @@ def read_config(folder: Path) -> ModelConfig:
 
 def _unsupported_feature(config: PreTrainedConfig) -> str | None:
     rope = config.rope_parameters
-    if any(not name.endswith("ForCausalLM") for name in config.architectures or ()):
+    if any(
+        name.lower() != f"{config.model_type}forcausallm" for name in config.architectures or ()
+    ):
         return f"the architecture {config.architectures}"
     if getattr(config, "quantization_config", None):
         return "quantised weights"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from chatcore.errors import ModelError
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
 from chatcore_kernels.contract import Backend, Operations, Rows, Vector
@@ -14,6 +15,8 @@ class Decoder:
     def __init__(self, config: ModelConfig, checkpoint: Checkpoint, backend: Backend) -> None:
         self.config = config
         self.backend = backend
+        if f"model.layers.{config.shape.num_layers}.input_layernorm.weight" in checkpoint:
+            raise ModelError("The model's weights have more layers than its config.json says.")
         table_shape = (config.shape.vocab_size, config.hidden_size)
         table = checkpoint.read("model.embed_tokens.weight", *table_shape)
         self._embeddings = self._head = backend.matrix(table)

@@ -10,6 +10,7 @@ import huggingface_hub as hub
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 
 from chatcore.errors import ModelError
+from chatcore.model.fingerprint import tokenizer_files
 
 _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
@@ -33,12 +34,16 @@ def locate(name: str) -> Path:
 
 def fetch_weights(name: str, folder: Path) -> list[Path]:
     paths = _weight_paths(folder)
-    if not all(path.is_file() for path in paths) and not Path(name).expanduser().is_dir():
+    if not has_weights(folder) and not Path(name).expanduser().is_dir():
         paths = _weight_paths(_download(name, [*_SMALL_FILES, *(path.name for path in paths)]))
     for path in paths:
         if not path.is_file():
             raise ModelError(f"The model {name!r} lacks {path.name}; weights must be safetensors.")
     return paths
+
+
+def has_weights(folder: Path) -> bool:
+    return all(path.is_file() for path in _weight_paths(folder))
 
 
 def _weight_paths(folder: Path) -> list[Path]:
@@ -47,7 +52,7 @@ def _weight_paths(folder: Path) -> list[Path]:
         return [single]
     try:
         shards = set(json.loads(index.read_bytes())["weight_map"].values())
-    except (ValueError, KeyError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ModelError(f"{index} is damaged: {error}") from error
     return [folder / shard for shard in sorted(shards)]
 
@@ -61,8 +66,13 @@ def _complete_cached_folder(name: str) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    needed = [folder / "tokenizer_config.json", *_weight_paths(folder)]
-    return folder if all(path.is_file() for path in needed) else None
+    settings = folder / "tokenizer_config.json"
+    if not (tokenizer_files(folder) and settings.is_file() and has_weights(folder)):
+        return None
+    has_template = (
+        folder / "chat_template.jinja"
+    ).is_file() or b'"chat_template"' in settings.read_bytes()
+    return folder if has_template else None
 
 
 def _download(name: str, patterns: list[str]) -> Path:

@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 import copy
+import sys
 import threading
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from jinja2 import TemplateError
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from chatcore.errors import ModelError, RequestError, TooLongError
+from chatcore.errors import ModelError, TooLongError
+from chatcore.model.fingerprint import hash_files, tokenizer_files
+from chatcore.model.template import Template
+from chatcore.text import well_formed
 
 # A longer prompt takes seconds to tokenise, so its start is tried first.
 _QUICK_CHARACTERS = 1_000_000
-# A date in the preamble would make every cached prompt stale at midnight.
-_NO_DATE = "{% macro strftime_now(format) %}unknown{% endmacro +%}"
+# Between a turn marker and an answer: the role, and perhaps an empty thought.
+_MAX_HEADER_TOKENS = 32
 
 
 class Message(NamedTuple):
     role: Literal["system", "user", "assistant"]
     content: str
+    tokens: tuple[int, ...] = ()  # As the model wrote them, which encoding the text may not give
 
 
 class Tokenizer:
     def __init__(self, folder: Path, window: int) -> None:
-        if not any(
-            next(folder.glob(name), None) for name in ("tokenizer.json", "*.model", "vocab.json")
-        ):
+        if not tokenizer_files(folder):
             raise ModelError(
                 "The model has no tokenizer: no tokenizer.json or SentencePiece model."
             )
@@ -35,48 +38,52 @@ class Tokenizer:
             self._encoder: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:  # The tokenizers library raises plain Exceptions.
             raise ModelError(f"The model's tokenizer cannot be read: {error}") from error
-        if not self._encoder.chat_template:
-            raise ModelError("The model has no chat template. Choose an instruction-tuned model.")
-        self._template = _NO_DATE + self._encoder.get_chat_template()
+        # The engine checks lengths; this only silences transformers' warning.
+        self._encoder.model_max_length = sys.maxsize
+        self._template = Template(self._encoder)
         self._window = window
         # Encoding changes a tokenizer's state, so it takes turns. Decoding has its own copy, so
         # that a long document never holds up a stream.
         self._lock = threading.Lock()
         self._decoder: Any = copy.deepcopy(self._encoder)
+        added = self._encoder.added_tokens_decoder
+        self._controls = frozenset(index for index, token in added.items() if token.special)
+        self.fingerprint = hash_files(tokenizer_files(folder)).hex()
         self.end_tokens = frozenset({self._encoder.eos_token_id} - {None})
 
     def encode_chat(self, messages: list[Message]) -> list[int]:
-        """The prompt for the next answer. Turn markers in the messages stay text."""
-        conversation = [{"role": role, "content": _whole(content)} for role, content in messages]
+        """The prompt for the next answer."""
         with self._lock:
-            self._refuse_far_too_long("".join(message["content"] for message in conversation))
-            try:
-                tokens: list[int] = self._encoder.apply_chat_template(
-                    conversation,
-                    chat_template=self._template,
-                    add_generation_prompt=True,
-                    return_dict=False,
-                    sanitize_control_tokens=True,
-                    tokenizer_kwargs={"verbose": False},
-                    enable_thinking=False,
-                )
-            except (TemplateError, ValueError) as error:
-                raise RequestError(
-                    f"The model's chat template refused the messages: {error}"
-                ) from error
-        return tokens
+            self._refuse_far_too_long([message.content for message in messages])
+            tokens = self._template.encode((m.role, m.content) for m in messages)
+            written = [m for m in messages if m.tokens and self._controls.isdisjoint(m.tokens)]
+            return self._restore_written(tokens, written) if written else tokens
 
     def decode(self, tokens: list[int]) -> str:
-        text: str = self._decoder.decode(
-            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        return text
+        return _decode(self._decoder, tokens)
 
-    def _refuse_far_too_long(self, text: str) -> None:
-        if len(text) <= _QUICK_CHARACTERS:
+    def _restore_written(self, tokens: list[int], written: list[Message]) -> list[int]:
+        """Ends each answer's turn with the tokens whose KV is cached, if they spell the same."""
+        prompt: list[int] = []
+        for is_control, run in groupby(tokens, self._controls.__contains__):
+            turn = list(run)
+            text = "" if is_control else _decode(self._encoder, turn)
+            found = (index for index, m in enumerate(written) if text.endswith(m.content))
+            if text and (index := next(found, None)) is not None:
+                headers = range(_MAX_HEADER_TOKENS)
+                spellings = ([*turn[:length], *written[index].tokens] for length in headers)
+                same = next((s for s in spellings if _decode(self._encoder, s) == text), None)
+                if same:
+                    turn, written = same, written[index + 1 :]
+            prompt += turn
+        return prompt
+
+    def _refuse_far_too_long(self, texts: list[str]) -> None:
+        if sum(map(len, texts)) <= _QUICK_CHARACTERS:
             return
+        text = "".join(texts)
         sample = text[: max(_QUICK_CHARACTERS // 4, 8 * self._window)]
-        count = len(self._encoder.encode(sample, verbose=False))
+        count = len(self._encoder.encode(well_formed(sample)))
         if count > self._window:
             raise TooLongError(
                 f"The prompt has about {count * len(text) // len(sample)} tokens, "
@@ -84,6 +91,7 @@ class Tokenizer:
             )
 
 
-def _whole(text: str) -> str:
-    """JSON can carry half of a surrogate pair, which tokenizers reject."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+def _decode(tokenizer: PreTrainedTokenizerBase, tokens: list[int]) -> str:
+    return str(
+        tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    )

@@ -70,10 +70,13 @@ class Backend(Protocol):
     def vector(self, weight: Tensor) -> Vector:
         """Take in a norm's weights."""
 
+    def kv_layout(self, shape: ModelShape) -> Tensor:
+        """For each element of one layer of a block, the offset of the token that it belongs to."""
+
     def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
         """Bind a forward pass to the pool `kv` [blocks, shape.block_elements].
 
-        The layout inside a block is the back end's own, and what was never written may be NaN.
+        A block holds its layers in order, and what was never written may be NaN.
         The program returns float32 logits [sampled segments, vocabulary], valid until its next
         call, and is for one thread at a time.
         """

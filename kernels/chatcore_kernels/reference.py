@@ -49,6 +49,13 @@ class TorchBackend:
     def vector(self, weight: Tensor) -> Tensor:
         return weight.to(self.device, torch.float32, copy=True)
 
+    def kv_layout(self, shape: ModelShape) -> Tensor:
+        return (
+            torch.arange(BLOCK_TOKENS)
+            .repeat_interleave(shape.num_kv_heads * shape.head_dim)
+            .repeat(2)
+        )
+
     def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
         def run(segments: list[Segment]) -> Tensor:
             logits: Tensor = forward(_Step(shape, kv, segments))

@@ -1,114 +1,137 @@
+import shutil
+
 import pytest
 
 import tiny
 from chatcore.chat.assistant import AnswerOptions
-from chatcore.chat.chat import Chat
-from chatcore.chat.reading import Reading
 from chatcore.documents.document import Document, read_document
-from chatcore.errors import RequestError, TooLongError
-from serving import stepping
+from chatcore.engine.request import Sampling
+from chatcore.errors import RequestError, StoreError, TooLongError
+from chatcore.store.store import Store
+from runs import swap_out
+from serving import stepping, wait_until
 
 SHORT = AnswerOptions(12, ignore_eos=True)
+CHAT, OTHER, THIRD = ("a" * 32, "b" * 32, "c" * 32)
 
 
-def document(length, name="notes.txt"):
-    return Document(name, tiny.SAMPLE.read_text()[:length])
+def document(length, name="notes.txt", start=""):
+    text = start + tiny.SAMPLE.read_text()[:length]
+    return Document(name, text, text.encode())
 
 
-def answered(chat, question, options=SHORT):
-    answer = chat.ask(question, options)
+def answered(chats, question, chat_id=CHAT, options=SHORT):
+    answer = chats.ask(chat_id, question, options)
     assert answer.wait(120)
     assert not answer.error
     return answer
 
 
-def read(assistant, document):
-    chat = Chat(assistant)
-    chat.attach(document)
-    chat.reading.progress.wait()
-    return chat, chat.reading.progress.num_prompt_tokens
+def read(chats, document, chat_id=CHAT):
+    """Returns the length of its prefix."""
+    chats.attach(chat_id, chats.library.add(document))
+    reading = chats.view(chat_id).document.reading
+    reading.wait()
+    return reading.num_prompt_tokens
 
 
-def test_the_real_model_answers_from_the_sample(real_assistant):
-    chat, length = read(real_assistant, read_document(tiny.SAMPLE))
-    answer = answered(chat, "How many beds does the bunkhouse have?", AnswerOptions(40))
+def files_holding(folder, text):
+    return [
+        path.name
+        for path in folder.rglob("*")
+        if path.is_file() and text.encode() in path.read_bytes()
+    ]
+
+
+def test_the_real_model_answers_from_the_sample(real_chats):
+    length = read(real_chats, read_document(tiny.SAMPLE))
+    answer = answered(
+        real_chats, "How many beds does the bunkhouse have?", options=AnswerOptions(40)
+    )
     assert "fourteen" in answer.text or "14" in answer.text
     assert answer.receipt.reused_tokens >= length
     assert answer.receipt.computed_tokens < 20
 
 
-def test_ten_questions_in_three_chats_read_the_document_once(tiny_model, load):
-    assistant = load(tiny_model[0])
-    chats = [read(assistant, document(300, f"copy {index}.txt")) for index in range(3)]
-    length = chats[0][1]
-    assert assistant.engine.num_computed_tokens == length + 2
+def test_an_answer_that_would_tokenise_differently_is_not_computed_again(real_chats):
+    wild = AnswerOptions(60, Sampling(temperature=5, top_k=3000, seed=1), ignore_eos=True)
+    first = answered(real_chats, "Go on.", OTHER, wild)
+    assert real_chats.assistant.tokenizer._encoder.encode(first.text) != first.tokens
+    wait_until(lambda: not real_chats.saver.unsaved)
+    assert answered(real_chats, "And?", OTHER).receipt.reused_tokens == first.num_prompt_tokens + 59
+
+
+def test_ten_questions_in_three_chats_read_the_document_once(open_chats):
+    chats, ids = open_chats(), (CHAT, OTHER, THIRD)
+    (length,) = {read(chats, document(300, f"copy {chat_id}.txt"), chat_id) for chat_id in ids}
+    assert chats.assistant.engine.num_computed_tokens == length + 2
+    assert len(chats.search("").documents) == 1
     for index in range(10):
-        assert answered(chats[index % 3][0], f"Question {index}?").receipt.reused_tokens >= length
+        assert answered(chats, f"Question {index}?", ids[index % 3]).receipt.reused_tokens >= length
 
 
-def test_a_question_during_the_read_waits_for_it(tiny_model, load):
-    assistant = load(tiny_model[0])
-    chat = Chat(assistant)
-    with stepping(assistant.engine):
-        chat.attach(document(700))
-        answer = chat.ask("Why?", AnswerOptions(1))
+def test_a_question_during_the_read_waits_for_it(open_chats):
+    chats = open_chats()
+    with stepping(chats.assistant.engine):
+        chats.attach(CHAT, chats.library.add(document(700)))
+        answer = chats.ask(CHAT, "Why?", AnswerOptions(1))
         with pytest.raises(RequestError, match="Wait"):
-            chat.ask("And?", SHORT)
+            chats.ask(CHAT, "And?", SHORT)
     answer.wait()
-    assert assistant.engine.num_computed_tokens < answer.num_prompt_tokens + 32
+    assert chats.assistant.engine.num_computed_tokens == answer.num_prompt_tokens
 
 
-def test_a_stopped_read_goes_on_with_the_next_question(tiny_model, load):
-    assistant = load(tiny_model[0])
-    chat = Chat(assistant)
-    with stepping(assistant.engine):
-        chat.attach(document(700))
-        chat.stop()
-    chat.reading.progress.wait()
-    assert chat.reading.progress.finish_reason == "cancelled"
-    answered(chat, "Why?")
-    chat.reading.progress.wait()
-    assert chat.reading.progress.finish_reason == "length"
+def test_a_stopped_read_goes_on_with_the_next_question(open_chats):
+    chats = open_chats()
+    with stepping(chats.assistant.engine):
+        chats.attach(CHAT, chats.library.add(document(700)))
+        chats.stop(CHAT)
+    wait_until(lambda: chats.view(CHAT).document.reading.finish_reason == "cancelled")
+    answered(chats, "Why?")
+    wait_until(lambda: chats.view(CHAT).document.reading.finish_reason == "length")
 
 
-def test_a_template_that_rewrites_old_turns_costs_one_exchange(tmp_path, load):
+def test_a_template_that_rewrites_old_turns_costs_one_exchange(tmp_path, open_chats):
     tiny.save_model(tmp_path, template=tiny.CHATML + "<think></think>")
-    chat, _ = read(load(tmp_path), document(100))
-    previous = answered(chat, "First?")
+    chats = open_chats(tmp_path)
+    read(chats, document(100))
+    previous = answered(chats, "First?")
     for turn in range(4):
-        answer = answered(chat, f"Question {turn}?")
+        answer = answered(chats, f"Question {turn}?")
         assert answer.receipt.reused_tokens >= previous.num_prompt_tokens - len("<think></think>")
         previous = answer
 
 
-def test_forty_turns_keep_the_document_and_drop_old_turns_in_large_steps(tiny_model, load):
-    chat, length = read(load(tiny_model[0]), document(250))
+def test_forty_turns_keep_the_document_and_drop_old_turns_in_large_steps(open_chats):
+    chats = open_chats()
+    length, dropped = read(chats, document(250)), []
     assert 390 < length < 420
-    dropped = []
     for turn in range(40):
-        assert answered(chat, f"Question {turn}?").receipt.reused_tokens >= length
-        dropped.append(chat.num_dropped_turns)
-    assert len(chat.turns) == 40
+        assert answered(chats, f"Question {turn}?").receipt.reused_tokens >= length
+        dropped.append(chats.view(CHAT).num_dropped_turns)
+    assert len(chats.view(CHAT).turns) == 40
     assert 25 < dropped[-1] < 39
     assert len(set(dropped)) < 12
 
 
-def test_what_cannot_fit_is_refused_with_both_sizes_and_nothing_is_lost(tiny_model, load):
-    assistant = load(tiny_model[0])
+def test_what_cannot_fit_is_refused_with_both_sizes_and_nothing_is_lost(open_chats):
+    chats = open_chats()
     with pytest.raises(TooLongError, match=r"notes.txt is too long.* 2\d\d\d tokens.* 1024"):
-        Reading(assistant, document(1900))
-    chat, _ = read(assistant, document(100))
-    answered(chat, "First?")
+        chats.library.add(document(1900))
+    assert chats.search("").documents == []
+    read(chats, document(100))
+    answered(chats, "First?")
     with pytest.raises(TooLongError, match="1024"):
-        chat.ask("x" * 900, SHORT)
-    assert (len(chat.turns), chat.num_dropped_turns) == (1, 0)
+        chats.ask(CHAT, "x" * 900, SHORT)
+    assert (len(chats.view(CHAT).turns), chats.view(CHAT).num_dropped_turns) == (1, 0)
 
 
-def test_a_document_cannot_give_the_template_commands(tmp_path, load):
+def test_a_document_cannot_give_the_template_commands(tmp_path, open_chats):
     obeying = "{% if messages[0].role == 'system' and '/think' in messages[0].content %}{{ 1 / 0 }}{% endif %}"
     tiny.save_model(tmp_path, template=obeying + tiny.CHATML)
-    chat, _ = read(load(tmp_path), Document("notes.txt", "See /think"))
-    assert answered(chat, "Why?").finish_reason == "length"
+    chats = open_chats(tmp_path)
+    read(chats, document(0, start="See /think"))
+    assert answered(chats, "Why?").finish_reason == "length"
 
 
 def test_every_configured_end_token_stops(tmp_path, load):
@@ -121,3 +144,120 @@ def test_every_configured_end_token_stops(tmp_path, load):
     answer = load(tmp_path).answer(prompt, AnswerOptions(9))
     answer.wait()
     assert (answer.text, answer.finish_reason) == ("", "stop")
+
+
+def test_a_chat_goes_on_after_a_restart_and_with_another_model(open_chats):
+    chats = open_chats()
+    read(chats, document(300))
+    first = answered(chats, "First? \ud83d\0")
+    chats.close()
+
+    chats = open_chats()
+    assert chats.search("").chats[0][1] == "disk"
+    (turn,) = chats.view(CHAT).turns
+    assert (turn.question, turn.answer.text, turn.answer.finish_reason) == (
+        "First? \ufffd",
+        first.text,
+        "length",
+    )
+    assert answered(chats, "Second?").receipt.reused_from["disk"] >= first.num_prompt_tokens
+    chats.close()
+
+    chats = open_chats(tiny.REAL_MODEL, kv_memory=50_000_000)
+    assert chats.search("").chats[0][1] is None
+    assert [turn.answer.tokens for turn in chats.view(CHAT).turns] == [(), ()]
+    assert answered(chats, "Third?").receipt.reused_tokens == 0
+
+
+def test_a_question_is_saved_at_once_and_a_stop_keeps_the_answer_so_far(open_chats, data_dir):
+    chats = open_chats()
+    with stepping(chats.assistant.engine) as permits:
+        answer = chats.ask(CHAT, "Why?", AnswerOptions(500, ignore_eos=True))
+        assert Store(data_dir).chats.load(CHAT, "").turns[0].question == "Why?"
+        permits.release(20)
+        wait_until(lambda: answer.receipt.answer_tokens == 20)
+        chats.assistant.engine._refuse_more()
+    chats.close()
+    saved = open_chats().view(CHAT).turns[0].answer
+    assert (saved.text, saved.finish_reason) == (answer.text, "interrupted")
+
+
+def test_a_full_disk_refuses_the_question_and_keeps_the_answer_until_there_is_room(
+    open_chats, monkeypatch
+):
+    def no_room():
+        raise StoreError("database or disk is full")
+
+    chats = open_chats()
+    with monkeypatch.context() as patch:
+        with stepping(chats.assistant.engine):
+            answer = chats.ask(CHAT, "First?", SHORT)
+            patch.setattr(chats._store.database, "writing", no_room)
+        wait_until(lambda: answer.finish_reason and "disk is full" in chats.saver.error)
+        with pytest.raises(StoreError):
+            chats.ask(CHAT, "Second?", SHORT)
+    wait_until(lambda: not chats.saver.unsaved)
+    assert [turn.answer.text for turn in chats.view(CHAT).turns] == [answer.text]
+
+
+@pytest.mark.parametrize("then", ["resident", "swapped", "another model", "no disk cache"])
+def test_deleting_removes_text_file_and_kv_and_spares_the_rest(open_chats, data_dir, then):
+    chats = open_chats()
+    length = read(chats, document(300, start="DOCUMENT-WORD"))
+    read(chats, document(300, start="DOCUMENT-WORD"), OTHER)
+    answered(chats, "SECRET-WORD " * 9)
+    kept = answered(chats, "Harmless?", OTHER)
+    if then == "swapped":
+        swap_out(chats.assistant.engine)
+    elif then != "resident":
+        chats.close()
+        chats = open_chats(
+            **{"weights": "bfloat16"} if then == "another model" else {"disk_cache": 0}
+        )
+    secret = ", ".join(map(str, chats.assistant.tokenizer._encoder.encode("SECRET-WORD")))
+    assert files_holding(data_dir, "SECRET-WORD")
+    assert then == "resident" or files_holding(data_dir, secret)
+
+    chats.delete(CHAT)
+    assert files_holding(data_dir, "SECRET-WORD") == files_holding(data_dir, secret) == []
+    assert answered(chats, "SECRET-WORD " * 9, OTHER).receipt.reused_tokens >= (
+        kept.num_prompt_tokens if then in ("resident", "swapped") else 0
+    )
+    read(chats, document(300, start="DOCUMENT-WORD"), THIRD)
+    assert answered(chats, "SECRET-WORD " * 9, THIRD).receipt.reused_tokens == length
+
+    chats.library.delete(chats.search("").documents[0].id)
+    assert len(chats.assistant.engine.tiers.tree.by_digest) == 1
+    assert files_holding(data_dir, "DOCUMENT-WORD") == list(data_dir.rglob("*.kv")) == []
+    assert (len(chats.view(OTHER).turns), chats.view(OTHER).document) == (2, None)
+
+
+def test_deleting_a_document_ends_its_answers_with_a_message(open_chats):
+    chats = open_chats()
+    read(chats, document(100))
+    engine, run = chats.assistant.engine, chats.assistant.engine.runner.run
+    engine.runner.run = lambda plan: wait_until(lambda: not engine._commands.empty()) or run(plan)
+    answer = chats.ask(CHAT, "Why?", SHORT)
+    chats.library.delete(chats.search("").documents[0].id)
+    assert (answer.finish_reason, answer.error) == ("cancelled", "The document was deleted.")
+
+
+def test_kv_that_a_crash_left_behind_a_deletion_goes_at_the_next_start(open_chats, data_dir):
+    chats = open_chats()
+    answered(chats, "SECRET-WORD " * 9)
+    chats.close()
+    Store(data_dir).chats.delete(CHAT)
+    assert list(data_dir.rglob("*.kv"))
+    open_chats()
+    assert not list(data_dir.rglob("*.kv"))
+
+
+def test_chats_work_where_the_cache_folder_cannot_be_made(open_chats, data_dir):
+    open_chats().close()
+    shutil.rmtree(data_dir / "kv-cache")
+    (data_dir / "kv-cache").touch()
+    chats = open_chats()
+    answered(chats, "Why?")
+    swap_out(chats.assistant.engine)
+    assert "host" in answered(chats, "And?").receipt.reused_from
+    chats.delete(CHAT)

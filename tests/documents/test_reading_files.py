@@ -22,6 +22,7 @@ POLISH = "Prom odpływa z przystani wcześnie rano i wraca wieczorem. Na wyspie 
             for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")
         ),
         ("Mostly plain text, with one café.", "cp1252"),
+        ("A long and mostly plain report. " * 20 + "It was written by Søren.", "cp1252"),
         ("Damage that was there before: \ufffd", "utf-8"),
         (RUSSIAN, "cp1251"),
         (POLISH, "cp1250"),
@@ -80,3 +81,20 @@ def test_a_scan_a_folder_and_a_missing_file(tmp_path):
     ]:
         with pytest.raises(DocumentError, match=cause):
             read_document(path)
+
+
+def test_a_hyphen_at_a_lines_end_stays_only_where_it_belongs(tmp_path):
+    pdf = write_pdf(tmp_path / "a.pdf", ["A long-form sum-\nmary is long-\nform and QA-\nbased."])
+    assert read_document(pdf).text == "A long-form summary is long-form and QA-based."
+
+
+def test_a_filled_form_has_its_values(tmp_path):
+    (path := tmp_path / "form.pdf").write_text(
+        "%PDF-1.7\n"
+        "1 0 obj <</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[4 0 R]>>>> endobj\n"
+        "2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1>> endobj\n"
+        "3 0 obj <</Type/Page/Parent 2 0 R/MediaBox[0 0 200 200]/Annots[4 0 R]>> endobj\n"
+        "4 0 obj <</Type/Annot/Subtype/Widget/FT/Tx/T(bird)/V(Heron)/DA(/Helv 9 Tf)/Rect[9 9 99 29]>> endobj\n"
+        "trailer <</Root 1 0 R>>\n"
+    )
+    assert read_document(path).text == "Heron"

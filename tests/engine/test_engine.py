@@ -1,48 +1,15 @@
 """The whole engine on real kernels. In float32 every greedy answer must equal transformers'."""
 
-import random
-import threading
-
 import pytest
 from transformers import AutoModelForCausalLM
 
 import tiny
 from chatcore.chat import hardware
-from chatcore.engine.request import Finished, Progress, Request, Sampling, Span, Token
+from chatcore.engine.request import Finished, Sampling, Span
 from chatcore.errors import EngineError, TooLongError
 from chatcore.model.tokenizer import Message
+from runs import BLOCK_BYTES, Run, assert_no_leak, text
 from serving import stepping, wait_until
-
-BLOCK_BYTES = 2 * 2 * 2 * 32 * 12 * 4
-
-
-class Run:
-    def __init__(self, engine, prompt, count, scope="user", **options):
-        self.request = Request(prompt, count, scope, **options)
-        self.tokens, self.done = [], threading.Event()
-        engine.submit(self.request, self.receive)
-
-    def receive(self, event):
-        match event:
-            case Token(token):
-                self.tokens.append(token)
-            case Progress(cached, _):
-                self.cached = cached
-            case Finished():
-                self.finished = event
-                self.done.set()
-
-    def wait(self):
-        assert self.done.wait(120)
-        return self
-
-
-def text(seed, length):
-    return random.Random(seed).choices(range(2, tiny.VOCABULARY), k=length)
-
-
-def assert_no_leak(engine):
-    assert engine.scheduler.tree.num_available == engine.runner.num_blocks
 
 
 @pytest.fixture(params=["native", "torch"])

@@ -20,10 +20,13 @@ def folder(tiny_model, tmp_path):
     [
         ({"model_type": "gpt2"}, "gpt2"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
-        ({"model_type": "mistral", "sliding_window": 64}, "sliding window"),
+        ({"architectures": ["MiniCPMForCausalLM"]}, "MiniCPM"),
+        ({"num_hidden_layers": 1}, "more layers"),
+        ({"model_type": "mistral", "architectures": None, "sliding_window": 64}, "sliding window"),
         (
             {
                 "model_type": "qwen2",
+                "architectures": None,
                 "use_sliding_window": True,
                 "sliding_window": 8,
                 "max_window_layers": 1,

@@ -136,3 +136,27 @@ def test_a_model_with_only_sentencepiece_answers(sentencepiece_model, load):
     answer.wait()
     assert answer.receipt.answer_tokens == 20
     assert answer.text
+
+
+def test_system_messages_reach_a_template_that_would_drop_or_obey_them(tmp_path):
+    tiny.save_byte_tokenizer(
+        tmp_path,
+        "{% if messages[0].role == 'system' %}[{{ messages[0].content.replace('/think', '') }}]{% endif %}"
+        "{% for m in messages if m.role == 'user' %}({{ m.content }}){% endfor %}\n",
+    )
+    tokenizer = Tokenizer(tmp_path, 1024)
+    roles = ["system", "system", "user", "system"]
+    messages = map(Message, roles, ["a.org/thinking", "B", "C", "D"])
+    assert tokenizer.decode(tokenizer.encode_chat(list(messages))) == "[a.org/thinking\n\nB](C)(D)"
+
+
+def test_a_prompt_is_that_of_transformers(real_assistant):
+    messages = [
+        Message("user", " Hi\n"),
+        Message("assistant", "Yes?"),
+        Message("system", "Be brief."),
+    ]
+    plain = [{"role": message.role, "content": message.content} for message in messages]
+    oracle = real_assistant.tokenizer._encoder
+    expected = oracle.apply_chat_template(plain, add_generation_prompt=True, return_dict=False)
+    assert real_assistant.tokenizer.encode_chat(messages) == expected

@@ -13,8 +13,8 @@ STORY = [{"role": "user", "content": "Write a story about a lighthouse."}]
 
 
 @pytest.fixture(scope="module")
-def url(real_assistant):
-    with serving(real_assistant) as url:
+def url(real_chats):
+    with serving(real_chats) as url:
         yield url
 
 

@@ -1,21 +1,19 @@
 import json
-import os
 import re
 import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pytest
 
 import tiny
+from chatcore.engine.disk import DiskCache
 from chatcore_kernels.cpu.library import installed_library
 from chatcore_ui.cli.main import main
 from pdfs import write_pdf
-
-APP = Path(__file__).parents[2] / "app.py"
+from serving import server_process, wait_until
 
 
 @pytest.fixture
@@ -103,20 +101,52 @@ def test_a_port_in_use(chatcore):
     assert (code, "already in use" in err) == (1, True)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_app_py_serves_on_loopback_and_stops_cleanly(tiny_model, tmp_path, stop):
-    environment = os.environ | {
-        "CHATCORE_MODEL": str(tiny_model[0]),
-        "CHATCORE_DATA_DIR": str(tmp_path),
-    }
-    command = [sys.executable, APP, "--port", "0", "--no-browser", "--kv-memory", "2MB"]
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = next(
-                found[0] for line in server.stderr if (found := re.search(r"http://127\S+", line))
-            )
-            assert httpx.get(f"{url}/health").status_code == 200
-        finally:
-            server.send_signal(stop)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_prompt_outlives_the_server(tiny_model, data_dir, chatcore, stop):
+    def cached_tokens(url):
+        body = {"messages": [{"role": "user", "content": "word " * 100}], "max_tokens": 2}
+        usage = httpx.post(f"{url}/v1/chat/completions", json=body, timeout=60).json()["usage"]
+        return usage["prompt_tokens_details"]["cached_tokens"]
+
+    environment = {"CHATCORE_MODEL": str(tiny_model[0]), "CHATCORE_DATA_DIR": str(data_dir)}
+    idle = ["--idle-seconds", "0.1"] if stop == signal.SIGKILL else []
+    with server_process(*idle, **environment) as (server, url):
+        assert httpx.get(f"{url}/health", timeout=60).status_code == 200
+        assert cached_tokens(url) == 0
+        if idle:
+            wait_until(lambda: DiskCache(data_dir / "kv-cache").usage().num_blocks == 17)
+        server.send_signal(stop)
         assert "Traceback" not in server.stderr.read()
-    assert not list(tmp_path.glob("uploads*"))
+    assert [path for path in (data_dir, *data_dir.rglob("*")) if path.stat().st_mode & 0o077] == []
+    assert "blocks: 17" in chatcore("cache", "--data-dir", data_dir)[1]
+    with server_process(**environment) as (_, url):
+        assert cached_tokens(url) == 518
+        assert chatcore("cache", "--clear", "--data-dir", data_dir)[0] == 0
+        assert not list(data_dir.rglob("*.kv"))
+        assert cached_tokens(url) == 518
+
+
+def test_ask_and_a_server_share_a_folder_and_its_cache(
+    chatcore, open_chats, tiny_model, data_dir, tmp_path
+):
+    server = open_chats()
+    (path := tmp_path / "a.txt").write_text("word " * 100)
+    options = [
+        "--json",
+        "--max-tokens",
+        9,
+        "--weights",
+        "float32",
+        "--model",
+        tiny_model[0],
+        "--data-dir",
+        data_dir,
+    ]
+    first, second = (json.loads(chatcore("ask", path, "-q", "Why?", *options)[1]) for _ in range(2))
+    assert first["answer"] == second["answer"]
+    assert (list(first["reused_from"]), second["computed_tokens"]) == (["pool"], 1)
+    assert second["reused_from"]["disk"] > 600
+    (listed,) = server.search("").documents
+    reading = server.library.read(listed.id)
+    reading.wait()
+    assert reading.receipt.computed_tokens == 1

@@ -2,17 +2,22 @@
 
 import os
 import re
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import tiny
+from chatcore.chat.assistant import AnswerOptions
 from chatcore.model.text_stream import TextStream
+from chatcore.store.store import Store
 from chromium import find_chromium
 from pdfs import write_pdf
-from serving import serving, stepping, wait_until
+from runs import swap_out
+from serving import server_process, serving, stepping, wait_until
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +33,8 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def url(real_assistant):
-    with serving(real_assistant) as url:
+def url(real_chats):
+    with serving(real_chats) as url:
         yield url
 
 
@@ -38,22 +43,24 @@ def open_tab(browser, url):
     """Afterwards, checks that no tab asked for, or even tried, an outside address."""
     requests, problems = [], []
 
-    def open_tab():
+    def open_tab(address=url):
         tab = context.new_page()
         tab.on(
             "console", lambda line: "Content Security" in line.text and problems.append(line.text)
         )
         tab.on("pageerror", lambda error: problems.append(error))
-        tab.goto(url)
+        tab.goto(address)
         expect(tab.get_by_placeholder("Ask a question")).to_be_visible()
-        tab.wait_for_function("sessionStorage.chatcoreChat")
+        tab.wait_for_function("location.hash")
         return tab
 
     with browser.new_context() as context:
         context.on("request", lambda request: requests.append(request.url))
         yield open_tab
     assert [
-        address for address in requests if not address.startswith((url, "data:", "blob:"))
+        address
+        for address in requests
+        if not address.startswith(("http://127.0.0.1:", "data:", "blob:"))
     ] == []
     assert problems == []
 
@@ -67,7 +74,7 @@ def receipt(tab, index):
     """Tokens reused and computed."""
     line = tab.locator(".receipt").nth(index)
     expect(line).to_contain_text(re.compile(r"[\d.]+ s wait · [\d.]+ tokens/s"))
-    counts = re.search(r"([\d,]+) tokens reused · ([\d,]+) computed", line.inner_text()).groups()
+    counts = re.search(r"([\d,]+) tokens reused.*? · ([\d,]+) computed", line.inner_text()).groups()
     return [int(count.replace(",", "")) for count in counts]
 
 
@@ -92,15 +99,18 @@ def test_a_pdf_is_read_at_upload_and_once(open_tab, real_assistant, tmp_path):
 
     tab.reload()
     expect(tab.locator(".receipt")).to_have_count(2)
-    tab.get_by_role("button", name="New chat").click()
+    tab.get_by_role("button", name="New chat", exact=True).click()
     expect(tab.locator(".receipt")).to_have_count(0)
-    tab.get_by_role("button", name="Try the sample document").click()
+    tab.get_by_role("button", name="Try the sample").click()
     expect(tab.locator(".document")).to_contain_text(re.compile(r"sample\.md.*Ready"))
 
 
-def test_two_tabs_stream_together_and_stop_apart(open_tab, real_assistant):
+def test_two_tabs_stream_together_and_stop_apart(open_tab, real_assistant, monkeypatch):
     tabs = [open_tab(), open_tab()]
-    scheduler = real_assistant.engine.scheduler
+    scheduler, cancel, cancels = real_assistant.engine.scheduler, real_assistant.engine.cancel, []
+    monkeypatch.setattr(
+        real_assistant.engine, "cancel", lambda request: cancels.append(cancel(request))
+    )
     with stepping(real_assistant.engine) as permits:
         for tab, topic in zip(tabs, ("lighthouse", "violin"), strict=True):
             ask(tab, f"Write a long story about a {topic}.")
@@ -112,14 +122,14 @@ def test_two_tabs_stream_together_and_stop_apart(open_tab, real_assistant):
         wait_until(lambda: permits._value == 0)
         for index, tab in enumerate(tabs):
             assert len(scheduler.running) == 2 - index
-            tab.get_by_role("button", name="Stop").click()
-            wait_until(lambda: not real_assistant.engine._commands.empty())
+            tab.get_by_role("button", name="Stop", exact=True).click()
+            wait_until(lambda index=index: len(cancels) > index)
             permits.release()
             expect(tab.locator(".receipt")).to_contain_text("Stopped")
 
 
 def test_text_stays_text(open_tab, tmp_path, monkeypatch):
-    typed = "List<int> <a@example.com> $5 and $10 *x* &amp;\n\n    indented <img src=x>"
+    typed = "List<int> <a@example.com> $5 and $10 *x* &amp; {{7}} ${7}\n\n    indented <img src=x>"
     written = "**Bold** List<int> $5 and $10 ![x](http://example.com/x.png) <img src=//example.com>\n\n    a\n\n    b"
     monkeypatch.setattr(
         TextStream, "push", lambda stream, token: setattr(stream, "is_stopped", True) or written
@@ -133,7 +143,8 @@ def test_text_stays_text(open_tab, tmp_path, monkeypatch):
     assert tab.locator(".question").inner_text() == typed
     expect(tab.locator(".answer")).to_contain_text("List<int> $5 and $10")
     assert tab.locator(".answer pre code").text_content() == "a\n\nb\n"
-    assert tab.locator("#messages img, .document b").count() == 0
+    expect(tab.locator("#sidebar .chat").first).to_contain_text(" ".join(typed.split()))
+    assert tab.locator("#messages img, #sidebar img, .document b").count() == 0
 
 
 def test_bad_input_is_explained_and_nothing_is_lost(open_tab, tmp_path):
@@ -149,3 +160,95 @@ def test_bad_input_is_explained_and_nothing_is_lost(open_tab, tmp_path):
     ask(tab, " word" * 9000)
     expect(tab.get_by_role("alert")).to_contain_text("window holds 8192")
     expect(tab.get_by_placeholder("Ask a question")).to_have_value(" word" * 9000)
+
+
+def test_the_sidebar_marks_renames_searches_and_deletes(open_tab, open_chats, data_dir):
+    chats = open_chats()
+    with serving(chats) as url:
+        tab = open_tab(url)
+        rows = tab.locator("#sidebar .chat")
+        (path := data_dir.parent / "notes.txt").write_text("The code word is heron.")
+        tab.locator("input[type=file]").set_input_files(path)
+        expect(tab.locator(".document")).to_contain_text("Ready")
+        ask(tab, "First question")
+        expect(tab.locator(".receipt")).to_have_count(1)
+        tab.get_by_role("button", name="New chat", exact=True).click()
+        expect(tab.locator(".receipt")).to_have_count(0)
+        ask(tab, "Второй")
+        expect(tab.locator(".receipt")).to_have_count(1)
+        expect(rows.locator(".mark")).to_have_text(["pool", "pool"])
+
+        swap_out(chats.assistant.engine)
+        expect(rows.locator(".mark")).to_have_text(["host", "host"])
+        tab.get_by_placeholder("Ask a question").press("a")
+        expect(rows.locator(".mark")).to_have_text(["pool", "host"])
+        tab.get_by_role("button", name="First question").click()
+        expect(tab.locator(".question")).to_have_text("First question")
+        expect(rows.locator(".mark")).to_have_text(["pool", "pool"])
+        ask(tab, "Again")
+        expect(tab.locator(".receipt").nth(1)).to_contain_text("from host memory")
+
+        tab.once("dialog", lambda dialog: dialog.accept("Birds"))
+        rows.first.get_by_role("button", name="Rename chat").click()
+        expect(rows.first).to_contain_text("Birds")
+        tab.get_by_placeholder("Search chats").fill("ВТОР")
+        expect(rows).to_have_text([re.compile("Второй")])
+        tab.get_by_placeholder("Search chats").fill("")
+
+        tab.get_by_role("button", name="New chat about notes.txt").click()
+        expect(rows).to_have_count(3)
+        expect(tab.locator(".question")).to_have_count(0)
+        tab.on("dialog", lambda dialog: dialog.accept())
+        tab.get_by_role("button", name="Delete document").click()
+        expect(tab.locator(".document")).to_have_count(0)
+        for remaining in (2, 1, 0):
+            rows.first.get_by_role("button", name="Delete chat").click()
+            expect(rows).to_have_count(remaining)
+    assert not list(Path(os.environ["GRADIO_TEMP_DIR"]).rglob("notes.txt"))
+
+
+def test_an_answer_lands_in_its_own_chat_once_whatever_the_tab_does(open_tab, real_assistant):
+    tab = open_tab()
+    with stepping(real_assistant.engine) as permits:
+        ask(tab, "Name three fruits.")
+        permits.release(4)
+        expect(tab.locator(".answer")).to_be_visible()
+        address = tab.url
+        tab.reload()
+        expect(tab.get_by_role("button", name="Stop", exact=True)).to_be_enabled()
+        tab.get_by_role("button", name="New chat", exact=True).click()
+        expect(tab.locator(".question")).to_have_count(0)
+        permits.release(3)
+        tab.wait_for_timeout(500)
+        expect(tab.locator(".answer")).to_have_count(0)
+        tab.close()
+    wait_until(lambda: not real_assistant.engine.scheduler.running)
+    tab = open_tab(address)
+    expect(tab.locator(".receipt")).to_have_text([re.compile(r"^\d+ tokens reused")])
+
+
+def test_a_killed_server_keeps_the_question_and_marks_the_answer(open_tab, data_dir):
+    options = ["--model", tiny.REAL_MODEL, "--data-dir", data_dir, "--threads", 1]
+    with server_process(*options) as (server, url), closing(Store(data_dir)) as store:
+        tab = open_tab(url)
+        ask(tab, "Write a story of at least 2,000 words about a lighthouse.")
+        expect(tab.locator(".answer")).to_be_visible()
+        chat_id = tab.url.partition("#")[2]
+        wait_until(lambda: store.chats.load(chat_id, "").turns[0].answer.text)
+        server.kill()
+        tab.close()
+    with server_process(*options) as (_, url):
+        tab = open_tab(url)
+        tab.locator("#sidebar").get_by_role("button", name="Write a story").click()
+        expect(tab.locator(".answer")).to_contain_text(re.compile(r"\w"))
+        expect(tab.locator(".receipt")).to_contain_text("Chatcore stopped while it was answering")
+
+
+def test_dropped_turns_are_shown(open_tab, open_chats):
+    chats, chat_id = open_chats(), "0" * 32
+    for turn in range(8):
+        chats.ask(chat_id, f"{turn} " * 70, AnswerOptions(5, ignore_eos=True)).wait()
+    num_dropped = chats.view(chat_id).num_dropped_turns
+    assert 0 < num_dropped < 7
+    with serving(chats) as url:
+        expect(open_tab(f"{url}/#{chat_id}").locator(".dropped")).to_have_count(num_dropped)

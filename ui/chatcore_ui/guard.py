@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import json
 from urllib.parse import urlsplit
 
 from gradio_client.utils import is_http_url_like
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -42,13 +43,17 @@ class Guard:
                 MutableHeaders(scope=message)["Content-Security-Policy"] = _CONTENT_SECURITY_POLICY
             await send(message)
 
+        with contextlib.suppress(ClientDisconnect):
+            await self._serve(scope, receive, send_with_policy)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(scope)
         if not refusal and scope["path"] == f"{_GRADIO_PREFIX}queue/join":
             body = await Request(scope, receive).body()
             receive = _replay(body, receive)
             refusal = "A file must be uploaded, not named by a URL." if _names_url(body) else None
         app = PlainTextResponse(refusal, 403) if refusal else self._app
-        await app(scope, receive, send_with_policy)
+        await app(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> str | None:
         headers, path = Headers(scope=scope), scope["path"]

@@ -10,7 +10,13 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from chatcore_kernels.batch import MAX_STEP_SEGMENTS, MAX_STEP_TOKENS, Segment, flatten
+from chatcore_kernels.batch import (
+    BLOCK_TOKENS,
+    MAX_STEP_SEGMENTS,
+    MAX_STEP_TOKENS,
+    Segment,
+    flatten,
+)
 from chatcore_kernels.contract import Forward, ModelShape, Program
 from chatcore_kernels.cpu.library import (
     MAX_HEAD_DIM,
@@ -49,6 +55,13 @@ class CpuBackend:
 
     def vector(self, weight: Tensor) -> Tensor:
         return pack_vector(weight)
+
+    def kv_layout(self, shape: ModelShape) -> Tensor:
+        """As native/kv_cache.h writes it."""
+        per_word, tokens = 4 // self.dtype.itemsize, torch.arange(BLOCK_TOKENS)
+        values = tokens.view(-1, per_word).repeat(1, shape.head_dim).flatten()
+        keys = tokens.repeat_interleave(per_word).repeat(shape.head_dim // per_word)
+        return torch.cat([values, keys]).repeat(shape.num_kv_heads)
 
     def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
         return _NativeProgram(self, forward, shape, kv)

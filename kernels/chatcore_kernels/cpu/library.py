@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import logging
 from ctypes import c_char_p, c_float, c_int32, c_void_p
 from enum import IntEnum
 from functools import cache
@@ -78,6 +79,10 @@ class Library:
 
 @cache
 def installed_library() -> Library | None:
-    """None where the package was installed without a C++ compiler."""
+    """None where the package was installed without a C++ compiler, or for another system."""
     path = files("chatcore_kernels.cpu") / "libchatcore.so"
-    return Library(str(path)) if path.is_file() else None
+    try:
+        return Library(str(path)) if path.is_file() else None
+    except OSError as error:
+        logging.getLogger(__name__).warning("The CPU kernels cannot be loaded: %s", error)
+        return None

@@ -80,8 +80,8 @@ class Completion:
             if is_finished:
                 break
             await changed.wait()
-        if answer.finish_reason in ("error", "cancelled"):
-            raise EngineError(answer.error or "The request was cancelled.")
+        if answer.finish_reason not in ("stop", "length"):
+            raise EngineError(answer.error or "The answer was cut off: Chatcore is stopping.")
 
     async def _cancel_on_hang_up(self, receive: Receive) -> None:
         """A failed write would tell too late: nothing is written while a prompt is read."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from chatcore.chat.assistant import AnswerOptions
 from chatcore.engine.request import Sampling
@@ -23,6 +23,9 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "logit_bias": ({},),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
+    "min_tokens": (0,),
+    "stop_token_ids": ([],),
+    **dict.fromkeys(("grammar", "guided_choice", "guided_json", "guided_regex", "json_schema"), ()),
 }
 
 
@@ -61,7 +64,9 @@ class ChatRequest(BaseModel):
     min_p: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
-    repetition_penalty: float | None = None
+    repetition_penalty: float | None = Field(
+        None, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
+    )
     seed: int | None = None
 
     def options(self) -> AnswerOptions:
@@ -76,6 +81,8 @@ class ChatRequest(BaseModel):
             )
         sampling: dict[str, Any] = {"temperature": 1.0}
         sampling |= self.model_dump(include=set(Sampling.__dataclass_fields__), exclude_none=True)
+        if self.top_k == -1:  # Other servers' word for "off"
+            del sampling["top_k"]
         return AnswerOptions(
             max_tokens=self.max_completion_tokens or self.max_tokens,
             sampling=Sampling(**sampling),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import time
 from pathlib import Path
@@ -15,11 +14,11 @@ from chatcore.documents.document import read_document
 from chatcore.errors import EngineError, RequestError
 from chatcore.settings import DEFAULT_MODEL, Settings
 from chatcore_ui.cli import options
-from chatcore_ui.cli.console import console, load_assistant, warn
+from chatcore_ui.cli.console import console, warn
+from chatcore_ui.cli.startup import running
 
 if TYPE_CHECKING:
     from chatcore.chat.answer import Answer
-    from chatcore.chat.reading import Reading
 
 
 def ask(
@@ -37,24 +36,27 @@ def ask(
         int, typer.Option(envvar="CHATCORE_MAX_TOKENS", min=1, help="The longest answer.")
     ] = 512,
     model: options.ModelOption = DEFAULT_MODEL,
+    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
     weights: options.WeightsOption = "bfloat16",
     kv_memory: options.KvMemoryOption = None,
+    host_memory: options.HostMemoryOption = None,
+    disk_cache: options.DiskCacheOption = None,
     threads: options.ThreadsOption = None,
 ) -> None:
     """Answer questions about a document, which is read once for all of them."""
     texts = _gather_questions(question or [], questions)
     document = read_document(file)
     warn(document.warning)
-    with contextlib.closing(
-        load_assistant(Settings(model, weights, kv_memory, threads))
-    ) as assistant:
+    settings = Settings(
+        data_dir, model, weights, kv_memory, host_memory, disk_cache, threads=threads
+    )
+    with running(settings, status_if_terminated=143) as chats:
         from chatcore.chat.assistant import AnswerOptions
-        from chatcore.chat.chat import Chat
-        from chatcore.chat.reading import Reading
 
-        reading = Reading(assistant, document)
-        answers = [Chat(assistant, reading).ask(text, AnswerOptions(max_tokens)) for text in texts]
-        _show_progress(reading)
+        document_id = chats.library.add(document)
+        reading = chats.library.read(document_id)
+        answers = chats.library.ask(document_id, texts, AnswerOptions(max_tokens))
+        _show_progress(document.name, reading)
         for text, answer in zip(texts, answers, strict=True):
             (_print_json if as_json else _print_text)(text, answer)
 
@@ -71,17 +73,15 @@ def _gather_questions(given: list[str], path: Path | None) -> list[str]:
     return texts
 
 
-def _show_progress(reading: Reading) -> None:
-    progress, started = reading.progress, time.perf_counter()
+def _show_progress(name: str, reading: Answer) -> None:
+    started, total = time.perf_counter(), reading.num_prompt_tokens
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Reading", total=progress.num_prompt_tokens)
-        while not progress.wait(0.1):
-            bar.update(task, completed=progress.progress.num_done_tokens)
-    _raise_if_failed(progress)
-    seconds = time.perf_counter() - started
-    console.print(
-        f"Read {reading.document.name}: {progress.num_prompt_tokens:,} tokens in {seconds:.1f} s"
-    )
+        task = bar.add_task("Reading", total=total)
+        while not reading.wait(0.1):
+            bar.update(task, completed=reading.progress.num_done_tokens)
+    _raise_if_failed(reading)
+    seconds, cached = time.perf_counter() - started, reading.receipt.reused_tokens
+    console.print(f"Read {name} in {seconds:.1f} s: {total:,} tokens, {cached:,} of them cached")
 
 
 def _print_text(question: str, answer: Answer) -> None:
@@ -105,6 +105,7 @@ def _print_json(question: str, answer: Answer) -> None:
         "answer": answer.text,
         "finish_reason": answer.finish_reason,
         "reused_tokens": answer.receipt.reused_tokens,
+        "reused_from": answer.receipt.reused_from,
         "computed_tokens": answer.receipt.computed_tokens,
     }
     print(json.dumps(row), flush=True)

@@ -10,6 +10,11 @@ from chatcore.settings import DEFAULT_MODEL
 if __name__ == "__main__":
     name = os.environ.get("CHATCORE_MODEL") or DEFAULT_MODEL
     try:
-        files.fetch_weights(name, files.locate(name))
+        folder = files.locate(name)
+        if not files.has_weights(folder):
+            from chatcore.model.config import read_config  # Slow to import
+
+            read_config(folder)  # So that a refusal comes before the long download
+            files.fetch_weights(name, folder)
     except ChatcoreError as error:
         sys.exit(f"Error: {error}")

@@ -18,7 +18,7 @@ def info(
 
     from chatcore.chat import hardware
 
-    settings = Settings(threads=threads)
+    settings = Settings(data_dir, threads=threads)
     backend = hardware.choose_backend(settings)
     available, total = machine.available_memory(), machine.total_memory()
     facts = {
@@ -28,7 +28,7 @@ def info(
         "instruction set": getattr(backend, "instruction_set", "chosen by torch"),
         "threads": hardware.num_threads(settings),
         "memory": f"{format_size(available)} available of {format_size(total)}",
-        "data folder": data_dir.expanduser().absolute(),
+        "data folder": data_dir,
         "model folder": HF_HUB_CACHE,
     }
     for name, value in facts.items():

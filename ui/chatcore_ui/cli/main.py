@@ -1,5 +1,6 @@
 """The `chatcore` command. Commands import torch only once they run, so `--help` is quick."""
 
+import io
 import os
 import sys
 
@@ -7,6 +8,7 @@ import typer
 
 from chatcore.errors import ChatcoreError
 from chatcore_ui.cli.ask import ask
+from chatcore_ui.cli.cache import cache
 from chatcore_ui.cli.console import console
 from chatcore_ui.cli.info import info
 from chatcore_ui.cli.serve import serve
@@ -17,12 +19,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, ask, info):
+for command in (serve, ask, cache, info):
     app.command()(command)
 
 
 def main(args: list[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal's encoding may lack a character.
     try:
         app(args, prog_name="chatcore")
     except ChatcoreError as error:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,13 @@ def _size(text: str) -> int:
         raise typer.BadParameter(str(error)) from error
 
 
+def _size_option(envvar: str, text: str) -> object:
+    default = "set by the machine"
+    return typer.Option(
+        envvar=envvar, parser=_size, metavar="SIZE", help=text, show_default=default
+    )
+
+
 ModelOption = Annotated[
     str, typer.Option(envvar="CHATCORE_MODEL", help="A Hugging Face name, or a folder.")
 ]
@@ -27,13 +35,7 @@ WeightsOption = Annotated[
     typer.Option(envvar="CHATCORE_WEIGHTS", help="The type of the weights and the KV cache."),
 ]
 KvMemoryOption = Annotated[
-    int | None,
-    typer.Option(
-        envvar="CHATCORE_KV_MEMORY",
-        parser=_size,
-        metavar="SIZE",
-        help="The KV pool's limit, such as 512MB. By default up to a quarter of memory.",
-    ),
+    int | None, _size_option("CHATCORE_KV_MEMORY", "The KV pool's limit, such as 512MB.")
 ]
 ThreadsOption = Annotated[
     int | None,
@@ -42,5 +44,17 @@ ThreadsOption = Annotated[
     ),
 ]
 DataDirOption = Annotated[
-    Path, typer.Option(envvar="CHATCORE_DATA_DIR", help="The folder for Chatcore's own files.")
+    Path,
+    typer.Option(
+        envvar="CHATCORE_DATA_DIR",
+        callback=lambda path: Path(os.path.expanduser(path)).absolute(),  # noqa: PTH111 (never raises)
+        help="The folder for chats, documents and the disk cache.",
+    ),
+]
+HostMemoryOption = Annotated[
+    int | None,
+    _size_option("CHATCORE_HOST_MEMORY", "The limit of the KV in host memory; 0 turns it off."),
+]
+DiskCacheOption = Annotated[
+    int | None, _size_option("CHATCORE_DISK_CACHE", "The limit of the KV on disk; 0 turns it off.")
 ]

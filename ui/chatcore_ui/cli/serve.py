@@ -2,12 +2,13 @@
 
 import contextlib
 import gc
+import math
 import os
-import signal
+import shutil
 import socket
 import sys
-import tempfile
 import threading
+import time
 import webbrowser
 from pathlib import Path
 from typing import Annotated
@@ -15,9 +16,12 @@ from typing import Annotated
 import typer
 
 from chatcore.errors import ChatcoreError
-from chatcore.settings import DEFAULT_MODEL, Settings
+from chatcore.settings import DEFAULT_IDLE_SECONDS, DEFAULT_MODEL, Settings
 from chatcore_ui.cli import options
-from chatcore_ui.cli.console import console, load_assistant, warn
+from chatcore_ui.cli.console import console, warn
+from chatcore_ui.cli.startup import running
+
+_UPLOAD_SECONDS = 600
 
 
 def serve(
@@ -35,35 +39,48 @@ def serve(
     ] = False,
     weights: options.WeightsOption = "bfloat16",
     kv_memory: options.KvMemoryOption = None,
+    host_memory: options.HostMemoryOption = None,
+    disk_cache: options.DiskCacheOption = None,
+    idle_seconds: Annotated[
+        float,
+        typer.Option(
+            envvar="CHATCORE_IDLE_SECONDS",
+            min=0,
+            max=1e9,
+            help="How long an unused conversation stays in the pool.",
+        ),
+    ] = DEFAULT_IDLE_SECONDS,
     threads: options.ThreadsOption = None,
 ) -> None:
     """Serve the chat page and the OpenAI-compatible routes."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the clean-up below runs
-    with _listen(host, port) as listener, _upload_folder(data_dir) as uploads:
-        os.environ["GRADIO_TEMP_DIR"] = uploads
+    if math.isnan(idle_seconds):
+        raise typer.BadParameter("it is not a number", param_hint="--idle-seconds")
+    settings = Settings(
+        data_dir, model, weights, kv_memory, host_memory, disk_cache, idle_seconds, threads
+    )
+    with _listen(host, port) as listener, running(settings, status_if_terminated=0) as chats:
+        os.umask(0o077)  # For the files that Gradio makes
+        os.environ["GRADIO_TEMP_DIR"] = str(_upload_folder(data_dir))
         os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-        with contextlib.closing(
-            load_assistant(Settings(model, weights, kv_memory, threads))
-        ) as assistant:
-            import uvicorn
+        import uvicorn
 
-            from chatcore_ui.guard import is_loopback
-            from chatcore_ui.server import build_app
+        from chatcore_ui.guard import is_loopback
+        from chatcore_ui.server import build_app
 
-            address, port = listener.getsockname()[:2]
-            if not is_loopback(address):
-                warn("There is no sign-in: anyone who can reach this address can use the model.")
-            app = build_app(assistant, loopback_only=is_loopback(address))
-            # The engine needs the GIL between steps, and a full collection would hold it for long.
-            sys.setswitchinterval(0.001)
-            gc.collect()
-            gc.freeze()
-            url = _url(address, port)
-            console.print(f"Chatcore is ready at {url} (Ctrl-C stops it)")
-            if not no_browser:
-                threading.Thread(target=_open_browser, args=[url], daemon=True).start()
-            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
-            uvicorn.Server(config).run([listener])
+        address, port = listener.getsockname()[:2]
+        if not is_loopback(address):
+            warn("There is no sign-in: anyone who can reach this address can see every chat.")
+        app = build_app(chats, loopback_only=is_loopback(address))
+        # The engine needs the GIL between steps, and a full collection would hold it for long.
+        sys.setswitchinterval(0.001)
+        gc.collect()
+        gc.freeze()
+        url = _url(address, port)
+        console.print(f"Chatcore is ready at {url} (Ctrl-C stops it)")
+        if not no_browser:
+            threading.Thread(target=_open_browser, args=[url], daemon=True).start()
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
+        uvicorn.Server(config).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -71,8 +88,8 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
+    except (OSError, TypeError) as error:  # TypeError: the name cannot be encoded.
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise ChatcoreError(
             f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port."
         ) from error
@@ -81,15 +98,15 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _upload_folder(data_dir: Path) -> tempfile.TemporaryDirectory[str]:
-    folder = data_dir.expanduser().absolute()
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix="uploads-", dir=folder)
-    except OSError as error:
-        raise ChatcoreError(
-            f"Cannot write to the data folder {folder}: {error.strerror}. See --data-dir."
-        ) from error
+def _upload_folder(data_dir: Path) -> Path:
+    """An upload is deleted once it is stored, so an old one is a crash's leftover."""
+    folder = data_dir / "uploads"
+    folder.mkdir(exist_ok=True)
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < time.time() - _UPLOAD_SECONDS:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return folder
 
 
 def _url(address: str, port: int) -> str:

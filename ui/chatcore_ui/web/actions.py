@@ -1,95 +1,150 @@
-"""What the page's controls do. Each acts on a chat, and then follows it until it is at rest."""
+"""What the page's controls do. Each acts, and then follows the tab's chat until it is at rest."""
 
 from __future__ import annotations
 
 import asyncio
-import copy
+import contextlib
+import uuid
 from collections.abc import AsyncIterator, Callable
 from importlib.resources import files
 from pathlib import Path
 
 import gradio as gr
 
-from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.chat.chat import Chat
+from chatcore.chat.assistant import AnswerOptions
+from chatcore.chat.chats import Chats
 from chatcore.documents.document import read_document
 from chatcore.engine.request import Sampling
-from chatcore.errors import ChatcoreError
-from chatcore_ui.web.render import render_messages, render_notice, render_reading
+from chatcore.errors import ChatcoreError, DocumentError
+from chatcore_ui.web.render import render_document, render_messages, render_notice
+from chatcore_ui.web.sidebar import render_sidebar
 
 MAX_ANSWER_TOKENS = 2048
 # Gradio processes the whole history at each update, on the cores that the engine uses.
 _UPDATE_SECONDS = 0.08
+_TYPING_SECONDS = 2
 
-Updates = AsyncIterator[dict[gr.Component, object]]
+Update = dict[gr.Component, object]
+Updates = AsyncIterator[Update]
 
 
 class Actions:
-    def __init__(self, assistant: Assistant, parts: dict[str, gr.Component]) -> None:
-        self._assistant = assistant
+    def __init__(self, chats: Chats, parts: dict[str, gr.Component]) -> None:
+        self._chats = chats
         self._parts = parts
-        self._chats: dict[str, Chat] = {}
+        self._open_chats: dict[str | None, str] = {}  # By tab
+        self._followers: dict[str | None, object] = {}  # Only a tab's newest may update it.
+        self._uploads: dict[Path, str] = {}  # The document that each became
 
-    async def open(self, chat_id: str) -> Updates:
-        async for update in self._follow(self._chat(chat_id)):
+    async def open(self, chat_id: str, tab: gr.Request) -> Updates:
+        self._open_chats[tab.session_hash] = chat_id
+        async for update in self._act(chat_id, tab, lambda: self._chats.bring_back(chat_id)):
             yield update
 
-    async def ask(self, chat_id: str, question: str) -> Updates:
-        def act(chat: Chat) -> None:
+    async def ask(self, chat_id: str, question: str, tab: gr.Request) -> Updates:
+        def act() -> None:
             sampling = Sampling(temperature=0.2, top_p=0.9)
-            chat.ask(question, AnswerOptions(MAX_ANSWER_TOKENS, sampling))
+            self._chats.ask(chat_id, question, AnswerOptions(MAX_ANSWER_TOKENS, sampling))
 
-        async for update in self._act(chat_id, act, question=""):
+        async for update in self._act(chat_id, tab, act, question=""):
             yield update
 
-    async def upload(self, chat_id: str, path: str) -> Updates:
+    async def upload(self, chat_id: str, path: str, tab: gr.Request) -> Updates:
+        def act() -> None:
+            self._chats.attach(chat_id, self._take_upload(Path(path)))
+
         yield self._update(upload=None, notice="")
-        async for update in self._act(chat_id, lambda chat: chat.attach(read_document(Path(path)))):
+        async for update in self._act(chat_id, tab, act):
             yield update
 
-    async def use_sample(self, chat_id: str) -> Updates:
-        async for update in self.upload(chat_id, str(files("chatcore_ui.web") / "sample.md")):
+    async def use_sample(self, chat_id: str, tab: gr.Request) -> Updates:
+        def act() -> None:
+            sample = read_document(Path(str(files("chatcore_ui.web") / "sample.md")))
+            self._chats.attach(chat_id, self._chats.library.add(sample))
+
+        async for update in self._act(chat_id, tab, act):
             yield update
 
-    async def clear(self, chat_id: str) -> Updates:
-        async for update in self._act(chat_id, Chat.clear):
+    async def choose(self, chat_id: str, event: gr.EventData, tab: gr.Request) -> Updates:
+        """A button in the sidebar; see sidebar.js."""
+        target, new_id = str(event.target_id), uuid.uuid4().hex
+        if event.action == "open":
+            yield self._update(chat_id=target)
+            return
+        act, shown = {
+            "rename": (lambda: self._chats.rename(target, str(event.title)), {}),
+            "delete": (lambda: self._chats.delete(target), {}),
+            "open-document": (lambda: self._chats.attach(new_id, target), {"chat_id": new_id}),
+            "delete-document": (lambda: self._chats.library.delete(target), {}),
+        }[event.action]
+        async for update in self._act(chat_id, tab, act, **shown):
             yield update
 
-    async def stop(self, chat_id: str) -> None:
-        self._chat(chat_id).stop()
+    def stop(self, chat_id: str) -> None:
+        with contextlib.suppress(ChatcoreError):
+            self._chats.stop(chat_id)
+
+    async def notice_typing(self, chat_id: str) -> None:
+        with contextlib.suppress(ChatcoreError):
+            await asyncio.to_thread(self._chats.bring_back, chat_id)
+        await asyncio.sleep(_TYPING_SECONDS)  # Until this returns, further keys send nothing.
+
+    def list(self, chat_id: str, words: str) -> str:
+        try:
+            return render_sidebar(self._chats.search(words), chat_id, words)
+        except ChatcoreError as error:
+            return render_notice(str(error))
+
+    def _take_upload(self, path: Path) -> str:
+        """Stores it, and removes Gradio's copy, which deleting the document would miss."""
+        try:
+            self._uploads[path] = self._chats.library.add(read_document(path))
+        except DocumentError:
+            # Two tabs that send the same file get the same path, and the other may have been first.
+            if path.exists() or path not in self._uploads:
+                raise
+        finally:
+            path.unlink(missing_ok=True)
+        return self._uploads[path]
 
     async def _act(
-        self, chat_id: str, act: Callable[[Chat], None], **on_success: object
+        self, chat_id: str, tab: gr.Request, act: Callable[[], None], /, **on_success: object
     ) -> Updates:
-        chat = self._chat(chat_id)
         try:
-            await asyncio.to_thread(act, chat)
+            await asyncio.to_thread(act)
+            yield self._update(notice="", changes=uuid.uuid4().hex, **on_success)
+            if "chat_id" not in on_success:
+                async for update in self._follow(chat_id, tab.session_hash):
+                    yield update
         except ChatcoreError as error:
             yield self._update(notice=render_notice(str(error)))
-            return
-        async for update in self._follow(chat, notice="", **on_success):
-            yield update
 
-    async def _follow(self, chat: Chat, **at_first: object) -> Updates:
-        shown: dict[str, object] = {}
-        while True:
-            is_busy = chat.is_busy
-            view: dict[str, object] = {
-                "messages": render_messages(chat),
-                "document": render_reading(chat.reading),
-                "stop": gr.update(interactive=is_busy),
-            }
-            if view != shown:
-                # Whole views, since Gradio sends only the difference from the last one. It takes
-                # apart the dictionaries that it is given, so it gets a copy.
-                yield self._update(**copy.deepcopy(view), **at_first)
-                shown, at_first = view, {}
-            if not is_busy:
+    async def _follow(self, chat_id: str, tab: str | None) -> Updates:
+        if self._open_chats.setdefault(tab, chat_id) != chat_id:
+            return
+        self._followers[tab] = this = object()
+        view = await asyncio.to_thread(self._chats.view, chat_id)
+        work = [answer for answer in (view.live, view.document and view.document.reading) if answer]
+        shown = None
+        while self._followers[tab] is this and self._open_chats[tab] == chat_id:
+            is_busy = any(not answer.finish_reason for answer in work)
+            # An answer is shown as ended only once it is saved, or cannot be.
+            is_saving = (
+                view.live in self._chats.saver.unsaved.copy().values()
+                and not self._chats.saver.error
+            )
+            state = render_messages(view, is_saving), render_document(view.document), is_busy
+            if state != shown:
+                # All three each time, since Gradio sends only the difference from the last update.
+                messages, document, _ = shown = state
+                yield self._update(
+                    messages=messages, document=document, stop=gr.update(interactive=is_busy)
+                )
+            if not is_busy and not is_saving:
+                if view.live and self._chats.saver.error:
+                    yield self._update(notice=render_notice(self._chats.saver.error))
                 return
             await asyncio.sleep(_UPDATE_SECONDS)
 
-    def _update(self, **values: object) -> dict[gr.Component, object]:
+    def _update(self, **values: object) -> Update:
         return {self._parts[name]: value for name, value in values.items()}
-
-    def _chat(self, chat_id: str) -> Chat:
-        return self._chats.setdefault(chat_id, Chat(self._assistant))

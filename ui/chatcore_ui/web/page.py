@@ -10,22 +10,24 @@ from importlib.resources import files
 import gradio as gr
 from fastapi import FastAPI
 
-from chatcore.chat.assistant import Assistant
+from chatcore.chat.chats import Chats
 from chatcore.documents.document import MAX_FILE_BYTES
 from chatcore_ui.web.actions import Actions
 from chatcore_ui.web.render import render_notice
 
-# A tab keeps its chat over a reload. gr.State would not, and holds a connection for each tab.
-_CHAT_ID = (
-    """() => sessionStorage.chatcoreChat ??= crypto.getRandomValues(new Uint32Array(4)).join("-")"""
-)
+# The address holds the chat's id. gr.State would lose it, and holds a connection for each tab.
+_NEW_ID = """() => [...crypto.getRandomValues(new Uint8Array(16))]
+    .map((byte) => byte.toString(16).padStart(2, "0")).join("")"""
+_ID_IN_ADDRESS = f"() => location.hash.match(/^#([0-9a-f]{{32}})$/)?.[1] ?? ({_NEW_ID})()"
+_PUT_ID_IN_ADDRESS = "(id) => { history.replaceState(null, '', `#${id}`); }"
+_MARK_SECONDS = 3
 _WELCOME = (
     "**Ask anything, or add a document.**\n\nIt is read once, and later answers start at once."
 )
 
 
-def mount_page(app: FastAPI, assistant: Assistant) -> None:
-    page = _lay_out(assistant)
+def mount_page(app: FastAPI, chats: Chats) -> None:
+    page = _lay_out(chats)
     # By default Gradio runs one call for each control at a time, which would hide all batching.
     page.max_threads = 256
     page.queue(default_concurrency_limit=None, max_size=1024, api_open=False)
@@ -43,28 +45,37 @@ def mount_page(app: FastAPI, assistant: Assistant) -> None:
         ssr_mode=False,
         max_file_size=MAX_FILE_BYTES,
         theme=gr.themes.Default(primary_hue="teal", font=["system-ui", "sans-serif"]),
-        css=(files("chatcore_ui.web") / "page.css").read_text("utf-8"),
+        css=_resource("page.css"),
     )
 
 
-def _lay_out(assistant: Assistant) -> gr.Blocks:
+def _lay_out(chats: Chats) -> gr.Blocks:
     page = gr.Blocks(title="Chatcore", analytics_enabled=False, delete_cache=(600, 600))
     with page, gr.Row():
         chat_id = gr.Textbox(visible=False)
-        with gr.Column(scale=1, min_width=240):
+        changes = gr.Textbox(visible=False)  # Set anew by each action, to refresh the sidebar
+        with gr.Column(scale=1, min_width=260):
             gr.HTML(
-                f'<h1>Chatcore</h1><div class="status">{escape(assistant.model_name)}</div>'
-                + render_notice(assistant.warning),
-                padding=False,
+                f'<h1>Chatcore</h1><div class="status">{escape(chats.assistant.model_name)}</div>'
+                + render_notice(chats.assistant.warning)
             )
             upload = gr.File(label="PDF, text or Markdown", height=150, elem_id="upload")
-            sample = gr.Button("Try the sample document")
-            document = gr.HTML(padding=False, elem_id="document")
-            clear = gr.Button("New chat")
-        with gr.Column(scale=3, min_width=320):
+            with gr.Row():
+                new_chat = gr.Button("New chat", size="md", min_width=80)
+                sample = gr.Button("Try the sample", size="md", min_width=80)
+            search = gr.Textbox(
+                label="Search",
+                placeholder="Search chats",
+                show_label=False,
+                container=False,
+                max_lines=1,
+            )
+            sidebar = gr.HTML(js_on_load=_resource("sidebar.js"), elem_id="sidebar")
+        with gr.Column(scale=3, min_width=320, elem_id="chat"):
+            document = gr.HTML(elem_id="document")
             messages = gr.Chatbot(
                 show_label=False,
-                height="calc(100vh - 170px)",
+                height=None,
                 placeholder=_WELCOME,
                 latex_delimiters=[],
                 buttons=[],
@@ -72,7 +83,7 @@ def _lay_out(assistant: Assistant) -> gr.Blocks:
                 allow_tags=False,
                 elem_id="messages",
             )
-            notice = gr.HTML(padding=False, elem_id="notice")
+            notice = gr.HTML(elem_id="notice")
             with gr.Row(equal_height=True):
                 question = gr.Textbox(
                     label="Question",
@@ -82,12 +93,13 @@ def _lay_out(assistant: Assistant) -> gr.Blocks:
                     max_lines=8,
                     autofocus=True,
                     scale=8,
-                    elem_id="question",
                 )
                 send = gr.Button("Send", variant="primary", min_width=70)
                 stop = gr.Button("Stop", interactive=False, min_width=70)
 
         parts: dict[str, gr.Component] = {
+            "chat_id": chat_id,
+            "changes": changes,
             "upload": upload,
             "document": document,
             "messages": messages,
@@ -95,19 +107,23 @@ def _lay_out(assistant: Assistant) -> gr.Blocks:
             "question": question,
             "stop": stop,
         }
-        actions = Actions(assistant, parts)
-        connect = partial(
-            gr.on,
-            outputs=list(parts.values()),
-            show_progress="hidden",
-            trigger_mode="multiple",
-            api_visibility="private",
-        )
-        page.load(None, outputs=chat_id, js=_CHAT_ID)
-        connect(chat_id.change, actions.open, chat_id)
-        connect([question.submit, send.click], actions.ask, [chat_id, question])
-        connect(upload.upload, actions.upload, [chat_id, upload])
-        connect(sample.click, actions.use_sample, chat_id)
-        connect([clear.click, messages.clear], actions.clear, chat_id)
-        connect(stop.click, actions.stop, chat_id, outputs=None)
+        actions = Actions(chats, parts)
+        listen = partial(gr.on, show_progress="hidden", api_visibility="private")
+        act = partial(listen, outputs=list(parts.values()), trigger_mode="multiple")
+        page.load(None, outputs=chat_id, js=_ID_IN_ADDRESS)
+        new_chat.click(None, outputs=chat_id, js=_NEW_ID)
+        chat_id.change(None, chat_id, js=_PUT_ID_IN_ADDRESS)
+        act(chat_id.change, actions.open, chat_id)
+        act([question.submit, send.click], actions.ask, [chat_id, question])
+        act(upload.upload, actions.upload, [chat_id, upload])
+        act(sample.click, actions.use_sample, chat_id)
+        act(sidebar.click, actions.choose, chat_id)
+        listen(stop.click, actions.stop, chat_id, trigger_mode="multiple")
+        listen(question.input, actions.notice_typing, chat_id, trigger_mode="once")
+        refreshes = [changes.change, search.change, gr.Timer(_MARK_SECONDS).tick]
+        listen(refreshes, actions.list, [chat_id, search], sidebar, trigger_mode="always_last")
     return page
+
+
+def _resource(name: str) -> str:
+    return (files("chatcore_ui.web") / name).read_text("utf-8")

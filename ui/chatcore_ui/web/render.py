@@ -7,47 +7,45 @@ from html import escape
 
 from markdown_it import MarkdownIt
 
-from chatcore.chat.answer import Answer
-from chatcore.chat.chat import Chat
-from chatcore.chat.reading import Reading
+from chatcore.chat.answer import Answer, Receipt
+from chatcore.chat.chats import ChatView
+from chatcore.chat.library import DocumentView
+from chatcore.chat.saver import snapshot
+from chatcore.store.chats import SavedAnswer
 
 # No images: showing one would make a request to an address that the model chose.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable("image")
-_ENDINGS = {"cancelled": "Stopped", "length": "Cut off at the length limit"}
+_ENDINGS = {
+    "cancelled": "Stopped",
+    "length": "Cut off at the length limit",
+    "interrupted": "Cut off: Chatcore stopped while it was answering",
+}
 
 
-def render_messages(chat: Chat) -> list[dict[str, str]]:
+def render_messages(view: ChatView, is_saving: bool) -> list[dict[str, str]]:
     messages = []
-    for index, turn in enumerate(chat.turns):
-        is_dropped = index < chat.num_dropped_turns
-        note = _line("dropped", "Dropped to make room: the model no longer sees this turn.")
-        question = _line("question", turn.question) + (note if is_dropped else "")
+    for index, turn in enumerate(view.turns):
+        question = _line("question", turn.question)
+        if index < view.num_dropped_turns:
+            question += _line(
+                "dropped", "Dropped to make room: the model no longer sees this turn."
+            )
+        if not view.live or turn is not view.turns[-1]:
+            answer = _render_ended(turn.answer)
+        elif is_saving or not view.live.finish_reason:
+            answer = _render_live(view.live)
+        else:
+            answer = _render_ended(snapshot(view.live))
         messages.append({"role": "user", "content": _one_block(question)})
-        messages.append({"role": "assistant", "content": _one_block(_render_answer(turn.answer))})
+        messages.append({"role": "assistant", "content": _one_block(answer)})
     return messages
 
 
-def render_reading(reading: Reading | None) -> str:
-    if reading is None:
+def render_document(document: DocumentView | None) -> str:
+    if document is None:
         return ""
-    progress, document = reading.progress, reading.document
-    reason = progress.finish_reason
-    reused, done = progress.progress
-    total = progress.num_prompt_tokens
-    if reason is None:
-        status = f"Reading: {done:,} of {total:,} tokens. You can ask already."
-    elif reason == "length":
-        how = "found in the cache" if reused == total - 1 else "read once"
-        status = f"Ready: {total:,} tokens, {how}."
-    else:
-        status = f"{progress.error or 'Stopped.'} The rest is read with your next question."
-    bar = f'<progress aria-label="Reading" value="{done}" max="{total}"></progress>'
-    parts = (
-        _line("name", document.name),
-        bar,
-        _line("status", status),
-        render_notice(document.warning),
-    )
+    progress = _render_reading(document.reading) if document.reading else ""
+    parts = _line("name", document.name), progress, render_notice(document.warning)
     return f'<div class="document">{"".join(parts)}</div>'
 
 
@@ -55,21 +53,42 @@ def render_notice(text: str | None) -> str:
     return f'<div class="notice" role="alert">{escape(text)}</div>' if text else ""
 
 
-def _render_answer(answer: Answer) -> str:
-    reason = answer.finish_reason
-    html = f'<div class="answer">{_render_markdown(answer.text)}</div>'
+def _render_reading(reading: Answer) -> str:
+    reason, done, total = (
+        reading.finish_reason,
+        reading.progress.num_done_tokens,
+        reading.num_prompt_tokens,
+    )
     if reason is None:
-        done = 100 * answer.progress.num_done_tokens // answer.num_prompt_tokens
-        waiting = f"Reading… {done}%" if 0 < done < 100 else "…"
-        return html if answer.text else _line("status", waiting)
-    ending = f"{_ENDINGS[reason]} · " if reason in _ENDINGS else ""
-    return html + render_notice(answer.error) + _line("receipt", f"{ending}{answer.receipt}")
+        status = f"Reading: {done:,} of {total:,} tokens. You can ask already."
+    elif reason == "length":
+        how = "found in the cache" if reading.receipt.computed_tokens == 1 else "read once"
+        status = f"Ready: {total:,} tokens, {how}."
+    else:
+        status = f"{reading.error or 'Stopped.'} The rest is read with your next question."
+    return f'<progress aria-label="Reading" value="{done}" max="{total}"></progress>' + _line(
+        "status", status
+    )
 
 
-@lru_cache(maxsize=1024)
+def _render_live(answer: Answer) -> str:
+    if answer.text:
+        return _render_markdown(answer.text)
+    done = 100 * answer.progress.num_done_tokens // answer.num_prompt_tokens
+    return _line("status", f"Reading… {done}%" if 0 < done < 100 else "…")
+
+
+def _render_ended(answer: SavedAnswer) -> str:
+    notes = _ENDINGS.get(answer.finish_reason), answer.receipt and str(Receipt(**answer.receipt))
+    receipt = _line("receipt", " · ".join(str(note) for note in notes if note))
+    return _render_ended_markdown(answer.text) + render_notice(answer.error) + receipt
+
+
 def _render_markdown(text: str) -> str:
-    html: str = _MARKDOWN.render(text)
-    return html
+    return f'<div class="answer">{_MARKDOWN.render(text)}</div>'
+
+
+_render_ended_markdown = lru_cache(maxsize=1024)(_render_markdown)
 
 
 def _line(css_class: str, text: str) -> str:

@@ -1,0 +1,69 @@
+"""Starts an engine for a model, with its tiers sized for this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from chatcore import machine
+from chatcore.engine.disk import DISK_ERRORS, FORMAT_VERSION, DiskCache
+from chatcore.engine.engine import Engine
+from chatcore.engine.runner import Runner
+from chatcore.engine.tiers import SwapOptions
+from chatcore.errors import ModelError
+from chatcore.model import files
+from chatcore.model.checkpoint import Checkpoint
+from chatcore.model.config import ModelConfig
+from chatcore.model.decoder import Decoder
+from chatcore.model.fingerprint import hash_files, tokenizer_files
+from chatcore.settings import Settings
+from chatcore_kernels.contract import Backend
+
+_MAX_DEFAULT_DISK_BYTES = 20_000_000_000
+
+
+def start_engine(
+    settings: Settings, folder: Path, config: ModelConfig, backend: Backend, num_blocks: int
+) -> Engine:
+    weights = files.fetch_weights(settings.model, folder)
+    with ThreadPoolExecutor(1) as background:
+        hashing = background.submit(
+            hash_files, [folder / "config.json", *tokenizer_files(folder), *weights]
+        )
+        try:
+            runner = Runner(Decoder(config, Checkpoint(weights), backend), num_blocks)
+        except (ValueError, OSError) as error:
+            raise ModelError(f"The model cannot run here: {error}.") from error
+    pool = runner.pool
+    kind = f"{FORMAT_VERSION} {backend.name} {backend.dtype}".encode()
+    fingerprint = hashlib.sha256(hashing.result() + pool.layout.tobytes() + kind).digest()
+    disk = DiskCache(settings.cache_folder, _disk_capacity(settings), fingerprint, pool.block_bytes)
+    with contextlib.suppress(*DISK_ERRORS):  # A broken cache costs time, and says so when written.
+        disk.tidy()
+    host_bytes = settings.host_memory
+    if host_bytes is None:
+        # On a CPU the pool and the weights come out of the same memory.
+        claimed = (
+            pool.kv.nbytes + config.num_weights * backend.dtype.itemsize if pool.kv.is_cpu else 0
+        )
+        host_bytes = _default_host_memory(claimed)
+    return Engine(runner, disk, SwapOptions(host_bytes // pool.block_bytes, settings.idle_seconds))
+
+
+def _default_host_memory(claimed: int) -> int:
+    total = machine.total_memory()
+    return max(0, min(total // 8, (total - claimed) // 4))
+
+
+def _disk_capacity(settings: Settings) -> int:
+    if settings.disk_cache is not None:
+        return settings.disk_cache
+    with contextlib.suppress(*DISK_ERRORS):
+        own = DiskCache(settings.cache_folder).usage().num_bytes
+        return min(
+            (shutil.disk_usage(settings.cache_folder).free + own) // 4, _MAX_DEFAULT_DISK_BYTES
+        )
+    return _MAX_DEFAULT_DISK_BYTES // 10

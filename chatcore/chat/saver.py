@@ -1,0 +1,68 @@
+"""Saves answers while they are written, whether or not anyone is watching."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from dataclasses import asdict
+
+from chatcore.chat.answer import Answer
+from chatcore.errors import StoreError
+from chatcore.store.chats import ChatStore, SavedAnswer
+
+# A crash loses at most about this much of an answer.
+_SAVE_SECONDS = 1.0
+_log = logging.getLogger(__name__)
+
+
+class Saver:
+    def __init__(self, chats: ChatStore, tokenizer: str) -> None:
+        self.unsaved: dict[int, Answer] = {}  # By message id, until the whole answer is stored
+        self.error = ""
+        self._chats = chats
+        self._tokenizer = tokenizer
+        self._wake = threading.Event()
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._serve, name="saver", daemon=True)
+        self._thread.start()
+
+    def watch(self, answer_id: int, answer: Answer) -> None:
+        answer.on_change = lambda: self._wake.set() if answer.finish_reason else None
+        self.unsaved[answer_id] = answer
+        self._wake.set()
+
+    def close(self) -> None:
+        self._is_closing = True
+        self._wake.set()
+        self._thread.join()
+
+    def _serve(self) -> None:
+        while not self._is_closing:
+            self._wake.wait(_SAVE_SECONDS if self.unsaved else None)
+            self._wake.clear()
+            self._save()
+        self._save()
+
+    def _save(self) -> None:
+        answers = self.unsaved.copy()
+        finished = [answer_id for answer_id, answer in answers.items() if answer.finish_reason]
+        try:
+            self._chats.save_answers(
+                {key: snapshot(a) for key, a in answers.items()}, self._tokenizer
+            )
+        except StoreError as error:
+            if not self.error:
+                _log.warning("%s", error)
+            self.error = f"The answer is not saved yet. {error}"
+            return
+        self.error = ""
+        for answer_id in finished:
+            del self.unsaved[answer_id]
+
+
+def snapshot(answer: Answer) -> SavedAnswer:
+    reason = answer.finish_reason  # Read first: once it is set, the rest is final.
+    tokens = tuple(answer.tokens) if reason else ()
+    return SavedAnswer(
+        answer.text, reason or "interrupted", answer.error, asdict(answer.receipt), tokens
+    )

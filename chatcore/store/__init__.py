@@ -1,0 +1,1 @@
+"""What users have stored: the database, and the files of their documents."""

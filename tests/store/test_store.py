@@ -1,0 +1,167 @@
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import func, select, text
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.schema import CreateTable
+
+from chatcore.errors import RequestError, StoreError
+from chatcore.store import upgrade
+from chatcore.store.chats import ChatStore, SavedAnswer
+from chatcore.store.documents import DocumentStore
+from chatcore.store.store import Store
+from chatcore.store.tables import Base, MessageRow
+
+CHAT = "a" * 32
+
+
+@pytest.fixture
+def store(data_dir):
+    with closing(Store(data_dir)) as store:
+        store.chats.add_turn(CHAT, None, "Première question: 100% _sure_?", 0)
+        yield store
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def test_the_migrations_give_the_declared_schema(store):
+    with store.database.reading() as session:
+        assert (
+            compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
+        )
+        assert session.scalar(text("PRAGMA journal_mode")) == "wal"
+        assert session.scalar(text("PRAGMA foreign_keys")) == 1
+    for table in Base.metadata.sorted_tables:
+        assert table.name in str(CreateTable(table).compile(dialect=postgresql.dialect()))
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("UPDATE alembic_version SET version_num = '9999'", "newer release"),
+        ("DROP TABLE alembic_version", "not a Chatcore database"),
+        (None, "not a database"),
+    ],
+)
+def test_a_database_that_we_do_not_know_is_refused_untouched(store, data_dir, statement, cause):
+    store.close()
+    path = data_dir / "chatcore.db"
+    sql(path, statement) if statement else path.write_bytes(b"Not SQLite. " * 100)
+    before, names = path.read_bytes(), sorted(data_dir.iterdir())
+    with pytest.raises(StoreError, match=cause):
+        Store(data_dir)
+    assert (path.read_bytes(), sorted(data_dir.iterdir())) == (before, names)
+
+
+@pytest.fixture
+def add_migration(tmp_path, monkeypatch):
+    def add(last_line):
+        folder = shutil.copytree(upgrade.MIGRATIONS, tmp_path / "migrations 100%")
+        (folder / "versions" / "0002.py").write_text(
+            "import sqlalchemy as sa\nfrom alembic import op\n"
+            "revision, down_revision = '0002', '0001'\n"
+            "def upgrade():\n"
+            "    with op.batch_alter_table('chats', recreate='always') as table:\n"
+            "        table.add_column(sa.Column('mood', sa.Text))\n"
+            f"    {last_line}\n"
+        )
+        monkeypatch.setattr(upgrade, "MIGRATIONS", folder)
+
+    return add
+
+
+def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migration):
+    add_migration("pass")
+    assert len(Store(data_dir).chats.load(CHAT, "").turns) == 1
+    (backup,) = data_dir.glob("*.backup")
+    assert backup.stat().st_mode & 0o077 == 0
+    assert sql(backup, "SELECT version_num, COUNT(*) FROM alembic_version, messages") == [
+        ("0001", 2)
+    ]
+    assert sql(
+        data_dir / "chatcore.db", "SELECT version_num, mood FROM alembic_version, chats"
+    ) == [("0002", None)]
+
+
+def test_a_failed_migration_changes_nothing(store, data_dir, add_migration):
+    add_migration("op.execute('nonsense')")
+    with pytest.raises(StoreError):
+        Store(data_dir)
+    assert "mood" not in str(sql(data_dir / "chatcore.db", "SELECT sql FROM sqlite_master"))
+
+
+def test_many_writers_at_once_lose_nothing(store, data_dir):
+    def write(writer):
+        with closing(Store(data_dir)) as own:
+            document = own.documents.add("a.txt", b"same", "same", "")
+            for _ in range(10):
+                own.chats.add_turn(f"{writer:032}", None, "Why?", 0)
+            return document.id
+
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(write, range(6)))) == 1
+    with store.database.reading() as session:
+        assert session.scalar(select(func.count(MessageRow.id))) == 2 + 6 * 10 * 2
+
+
+def test_a_branch_leaves_the_other_stored(store):
+    first = store.chats.load(CHAT, "").turns[0].answer_id
+    store.chats.add_turn(CHAT, first, "Abandoned", 0)
+    edited = store.chats.add_turn(CHAT, first, "Edited", 0)
+    store.chats.save_answers({edited: SavedAnswer("Yes", "stop", tokens=(7, 2**31))}, "mine")
+    assert store.chats.load(CHAT, "mine").turns[1:] == [
+        ("Edited", edited, SavedAnswer("Yes", "stop", tokens=(7, 2**31)))
+    ]
+    assert store.chats.search("abandoned", 9)
+
+
+def test_a_very_long_chat_can_be_deleted(store):
+    with store.database.writing() as session:
+        session.add_all(
+            MessageRow(id=n, parent_id=n - 1, chat_id=CHAT, role="user", text="", created_at=0)
+            for n in range(3, 2500)
+        )
+    store.chats.delete(CHAT)
+    with store.database.reading() as session:
+        assert session.scalar(select(func.count(MessageRow.id))) == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "is_found"),
+    [("PREMIÈRE", True), ("100% _s", True), ("1%e", False), ("s_re", False), ("' OR 1 --", False)],
+)
+def test_search_takes_words_as_they_are(store, words, is_found):
+    assert bool(store.chats.search(words, 9)) == is_found
+
+
+def test_another_owner_sees_nothing(store, data_dir):
+    document = store.documents.add("a.txt", b"a", "a", "")
+    chats, documents = (
+        ChatStore(store.database, "other"),
+        DocumentStore(store.database, data_dir / "documents", "other"),
+    )
+    assert chats.search("", 9) == documents.search("", 9) == []
+    for act in (
+        lambda: chats.load(CHAT, ""),
+        lambda: chats.rename(CHAT, "x"),
+        lambda: documents.delete(document.id),
+    ):
+        with pytest.raises(RequestError, match="no such"):
+            act()
+    chats.delete(CHAT)
+    assert store.chats.load(CHAT, "").turns
+
+
+def test_a_file_without_a_row_is_removed_at_start(store, data_dir):
+    kept = store.documents.add("a.txt", b"a", "a", "")
+    (data_dir / "documents" / f"{'0' * 32}.original").touch()
+    Store(data_dir)
+    assert [path.stem for path in (data_dir / "documents").iterdir()] == [kept.id]
