@@ -11,6 +11,7 @@ from pathlib import Path
 from chatcore import machine
 from chatcore.engine.disk import DISK_ERRORS, FORMAT_VERSION, DiskCache
 from chatcore.engine.engine import Engine
+from chatcore.engine.pages import trim_heap
 from chatcore.engine.runner import Runner
 from chatcore.engine.tiers import SwapOptions
 from chatcore.errors import ModelError
@@ -37,6 +38,7 @@ def start_engine(
             runner = Runner(Decoder(config, Checkpoint(weights), backend), num_blocks)
         except (ValueError, OSError) as error:
             raise ModelError(f"The model cannot run here: {error}.") from error
+    trim_heap()
     pool = runner.pool
     kind = f"{FORMAT_VERSION} {backend.name} {backend.dtype}".encode()
     fingerprint = hashlib.sha256(hashing.result() + pool.layout.tobytes() + kind).digest()

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import mmap
-import sys
-
-import numpy as np
 import torch
 
+from chatcore.engine import pages
 from chatcore_kernels.batch import BLOCK_TOKENS
 from chatcore_kernels.contract import Backend, ModelShape
 
@@ -20,18 +17,19 @@ class Pool:
         self.block_bytes = shape.block_elements * backend.dtype.itemsize
         # For each byte of a block's layer, the token that it belongs to.
         self.layout = backend.kv_layout(shape).byte().numpy().repeat(backend.dtype.itemsize)
-        self._pages: mmap.mmap | None = None
-        size = num_blocks * self.block_bytes
-        if backend.device.type == "cpu" and sys.platform == "linux":
-            self._pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-            memory = torch.frombuffer(self._pages, dtype=torch.uint8)
-        else:
-            memory = torch.empty(size, dtype=torch.uint8, device=backend.device)
+        size, device = num_blocks * self.block_bytes, backend.device
+        is_cpu = device.type == "cpu"
+        memory = (
+            pages.allocate(size) if is_cpu else torch.empty(size, dtype=torch.uint8, device=device)
+        )
         self._bytes = memory.view(num_blocks, self.block_bytes)
         self.kv = self._bytes.view(backend.dtype)
 
     def copy_out(self, block: int, num_tokens: int) -> memoryview:
-        host = torch.empty(self.block_bytes, dtype=torch.uint8, pin_memory=self.kv.is_cuda)
+        if self.kv.is_cpu:
+            pages.populate(host := pages.allocate(self.block_bytes))
+        else:
+            host = torch.empty(self.block_bytes, dtype=torch.uint8, pin_memory=True)
         buffer = host.copy_(self._bytes[block]).numpy()
         if num_tokens < BLOCK_TOKENS:
             # The rest is left over from other chats, and must not outlive them on disk.
@@ -40,11 +38,9 @@ class Pool:
         return buffer.data
 
     def copy_in(self, buffer: memoryview, block: int) -> None:
-        self._bytes[block].copy_(torch.from_numpy(np.frombuffer(buffer, np.uint8)))
+        pages.populate(self._bytes[block])
+        self._bytes[block].copy_(torch.frombuffer(buffer, dtype=torch.uint8))
 
     def give_back(self, block: int) -> None:
-        """Returns a free block's whole pages to the system, or swapping would save no memory."""
-        start = -(-block * self.block_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        end = (block + 1) * self.block_bytes // mmap.PAGESIZE * mmap.PAGESIZE
-        if self._pages is not None and start < end:
-            self._pages.madvise(mmap.MADV_DONTNEED, start, end - start)
+        """For a free block, or on a CPU swapping would save no memory."""
+        pages.hand_back(self._bytes[block])
