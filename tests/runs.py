@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 
 import tiny
 from chatcore.engine.request import Finished, Progress, Request, Token
@@ -48,7 +49,6 @@ def swap_out(engine):
             node.last_used -= 10**6
 
     engine._commands.put(age)
-    wait_until(lambda: not engine.tiers.unheld)
     settle(engine)
 
 
@@ -59,6 +59,7 @@ def settle(engine):
             not (
                 tiers.leaving
                 or tiers.mirror.unsaved
+                or (tiers.unheld and next(iter(tiers.unheld)).last_used < time.time() - 10**5)
                 or engine.workers.num_pending
                 or engine.scheduler.wanted
             )

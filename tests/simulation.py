@@ -3,12 +3,14 @@
 As a script it runs many seeds: `python tests/simulation.py 100000`.
 """
 
+import logging
 import multiprocessing
 import random
 import sys
 from collections import Counter
 
 from chatcore.engine.disk import Outcome
+from chatcore.engine.prefix_tree import common_length
 from chatcore.engine.request import Request, Span
 from chatcore.engine.scheduler import Scheduler
 from chatcore.engine.sequence import Sequence
@@ -62,24 +64,27 @@ class FakeDisk:
     def save(self, path, payloads):
         keep = [entry.digest for entry in path]
         gone = [digest for digest in keep if digest not in self.files and digest not in payloads]
-        num_saved = 0
+        num_saved, error = 0, ""
         for entry in path:
             if entry.digest in self.files:
                 stored, data = self.files[entry.digest]
                 self.files[entry.digest] = entry._replace(tags=entry.tags | stored.tags), data
             else:
-                if entry.digest in gone or self.rng.random() < self.failure_rate:
+                if entry.digest in gone:
+                    break
+                if self.rng.random() < self.failure_rate:
+                    error = "the disk failed"
                     break
                 if len(self.files) >= self.capacity:
                     gone += self.remove([digest for digest in self.files if digest not in keep][:1])
                 if len(self.files) >= self.capacity:
                     break
                 assert entry.parent in self.files or entry.parent == self.fingerprint
-                self.files[entry.digest] = entry, payloads[entry.digest]()
+                self.files[entry.digest] = entry, payloads[entry.digest]
             num_saved += 1
         for digest in reversed(keep[:num_saved]):
             self.files[digest] = self.files.pop(digest)
-        return Outcome(num_saved, gone)
+        return Outcome(num_saved, gone, error)
 
     def remove(self, digests):
         doomed = list(digests)
@@ -135,6 +140,9 @@ class Simulation:
         self.options = SwapOptions(rng.choice([0, 1, 5, 1000]), rng.choice([0, 3, 15, 1000]))
         self.histories = {}  # Of each chat: its user, its spans and its tokens
         self.forgotten = set()
+        self.kept = {}  # Of each chat: the tokens that no tier may have lost
+        self.is_disk_trusted = True
+        self.owed = {}  # Of each request: how many of its tokens must therefore be reused
         self.counts = Counter()
         self.boot()
 
@@ -147,7 +155,7 @@ class Simulation:
         entries = sorted(
             (entry for entry, _ in self.disk.files.values()), key=lambda entry: entry.depth
         )
-        self.tiers.mirror.adopt([(entry, 0) for entry in entries])
+        self.tiers.mirror.adopt(entries)
 
     def run(self):
         for _ in range(60):
@@ -185,10 +193,31 @@ class Simulation:
             self.forget(chat, then=lambda: self.forgotten.add(chat))
         elif choice < 0.465:
             self.forget(rng.choice(list(DOCUMENTS)), then=lambda: None)
+            self.excuse_losses()
         elif choice < 0.475:
             self.boot()  # A kill and a restart
+            self.excuse_losses()
         elif choice < 0.485 and self.disk.files:
             self.disk.remove([rng.choice(list(self.disk.files))])  # By another process
+            self.excuse_losses()
+        elif choice > 0.99:
+            self.stop_cleanly()
+            self.boot()
+
+    def excuse_losses(self):
+        self.kept, self.owed, self.is_disk_trusted = {}, {}, False
+
+    def stop_cleanly(self):
+        for sequence in self.active():
+            self.scheduler.remove(sequence)
+        self.tiers.save_all()
+        self.tiers.mirror.write_next()
+        while self.workers.jobs:
+            self.workers.work()
+            self.workers.report()
+            self.tiers.mirror.write_next()
+        if self.disk.capacity < 1000:
+            self.excuse_losses()
 
     def forget(self, tag, then):
         for sequence in self.active():
@@ -210,7 +239,11 @@ class Simulation:
             history = history[: rng.randint(spans[0].end if spans else 0, len(history))]  # An edit
         prompt = history + rng.choices([1, 2], k=rng.randint(0, 5))
         if 0 < len(prompt) <= self.pool.num_blocks * BLOCK:
-            self.scheduler.add(Sequence(Request(prompt, rng.randint(0, 9), user, spans, tag=chat)))
+            sequence = Sequence(Request(prompt, rng.randint(0, 9), user, spans, tag=chat))
+            self.scheduler.add(sequence)
+            self.owed[sequence] = (
+                common_length(prompt[:-1], self.kept.get(chat, [])) // BLOCK * BLOCK
+            )
 
     def step(self):
         self.now += 1
@@ -255,12 +288,16 @@ class Simulation:
             self.scheduler.remove(sequence)
             self.histories[request.tag] = request.scope, request.shared_spans, sequence.tokens
             self.counts.update(sequence.cached_tokens)
+            assert sum(sequence.cached_tokens.values()) >= self.owed.get(sequence, 0), "KV was lost"
+            has_room = 1000 in (self.disk.capacity, self.options.num_host_blocks)
+            if has_room and not self.failure_rate and self.is_disk_trusted:
+                self.kept[request.tag] = sequence.tokens[:-1]
 
     def audit(self):
         tiers, running = self.tiers, self.scheduler.running
         holders = Counter(node for each in running for node in each.path)
         holders.update(each.partial_match[0] for each in running if each.partial_match)
-        resident = [*holders, *tiers.unheld, *tiers.leaving]
+        resident = [*holders, *tiers.unheld, *tiers.leaving, *tiers.parked]
         private = [block for each in running for block in each.block_table[len(each.path) :]]
         blocks = tiers.free_blocks + private + [node.block for node in resident]
         assert sorted(blocks) == list(range(self.pool.num_blocks)), "the accounts do not add up"
@@ -284,6 +321,7 @@ def simulate(seed):
 
 
 if __name__ == "__main__":
+    logging.disable()
     totals = Counter()
     with multiprocessing.Pool() as processes:
         for counts in processes.imap_unordered(simulate, range(int(sys.argv[1])), chunksize=100):

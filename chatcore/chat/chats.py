@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import uuid
 from typing import NamedTuple
 
 from chatcore.chat.answer import Answer
@@ -58,6 +59,16 @@ class Chats:
             chat, live = self._load(chat_id)
         document = self.library.view(chat.document_id) if chat.document_id else None
         return ChatView(document, chat.turns, chat.num_dropped_turns, live)
+
+    def version(self, chat_id: str) -> str:
+        """Changes with each question, and with the chat's document."""
+        return self._store.chats.version(chat_id)
+
+    def start_about(self, document_id: str) -> str:
+        """Returns the id of a chat about it that has no question yet."""
+        chat_id = self._store.chats.find_unused(document_id) or uuid.uuid4().hex
+        self.attach(chat_id, document_id)
+        return chat_id
 
     def bring_back(self, chat_id: str) -> None:
         """For when a chat is opened or typed in, so that its KV is back before it is needed."""

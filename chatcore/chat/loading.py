@@ -63,9 +63,9 @@ def _default_host_memory(claimed: int) -> int:
 def _disk_capacity(settings: Settings) -> int:
     if settings.disk_cache is not None:
         return settings.disk_cache
-    with contextlib.suppress(*DISK_ERRORS):
-        own = DiskCache(settings.cache_folder).usage().num_bytes
-        return min(
-            (shutil.disk_usage(settings.cache_folder).free + own) // 4, _MAX_DEFAULT_DISK_BYTES
-        )
-    return _MAX_DEFAULT_DISK_BYTES // 10
+    own = 0
+    for path in settings.cache_folder.glob("*.kv"):
+        with contextlib.suppress(OSError):  # Another process may be evicting it.
+            own += path.stat().st_size
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return min((shutil.disk_usage(settings.data_dir).free + own) // 4, _MAX_DEFAULT_DISK_BYTES)

@@ -37,7 +37,9 @@ class DocumentPrefix:
             self.tokens = first[: common_length(first, second)]
             assistant.engine.require_room(len(self.tokens), spare=_MIN_SPARE_TOKENS)
         except TooLongError as error:
-            raise TooLongError(f"{name} is too long. {error}") from error
+            raise TooLongError(
+                f"{name} is too long to read whole, so try a part of it. {error}"
+            ) from error
 
     def spans(self, prompt: list[int], scope: str) -> tuple[Span, ...]:
         return (Span(common_length(prompt, self.tokens), scope),)

@@ -84,5 +84,6 @@ def _read_text(data: bytes) -> tuple[str, str]:
 def _clean(text: str) -> str:
     """The same words give the same text, and so the same cache, however the file was saved."""
     text = re.sub(r"\r\n?|\f", "\n", text)
+    text = re.sub(r"\x1b\[[\d;]*[mK]", "", text)  # A terminal's colours, as in saved logs
     text = re.sub(r"[\x00-\x08\x0e-\x1f\x7f\ufeff\ufffe\uffff]", "", text)
     return unicodedata.normalize("NFC", well_formed(text)).rstrip().lstrip("\n")

@@ -7,15 +7,13 @@ short or damaged fails its checksum, and a damaged index is thrown away with all
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
-import logging
 import os
 import secrets
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,18 +25,18 @@ _INDEX_BYTES = 64 << 10
 _ENTRY_BYTES = 1 << 10
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
-PRAGMA synchronous = OFF;
-PRAGMA secure_delete = ON;
+BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS blocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT, digest BLOB UNIQUE, parent BLOB, depth INTEGER,
-    scope TEXT, tokens TEXT, tags TEXT, model BLOB, writer TEXT, size INTEGER, used REAL
+    scope TEXT, tokens TEXT, tags TEXT, used REAL, model BLOB, writer TEXT, size INTEGER
 );
 CREATE INDEX IF NOT EXISTS by_parent ON blocks (parent);
 CREATE INDEX IF NOT EXISTS by_age ON blocks (used, depth DESC, size);
+COMMIT;
 """
-_log = logging.getLogger(__name__)
-
-Payload = Callable[[], memoryview]
+_LOCK_SECONDS = 3.0
+# Any other error means that the index is damaged.
+_OUTSIDE_CAUSES = ("BUSY", "LOCKED", "FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "NOMEM")
 
 
 class Entry(NamedTuple):
@@ -48,11 +46,13 @@ class Entry(NamedTuple):
     scope: str
     tokens: tuple[int, ...]
     tags: frozenset[str]
+    last_used: float
 
 
 class Outcome(NamedTuple):
     num_saved: int  # From the start of the path
     gone: list[bytes]  # Evicted, or found missing
+    error: str = ""  # Empty where only the cap stood in the way
 
 
 class Usage(NamedTuple):
@@ -77,8 +77,9 @@ class DiskCache:
 
     def tidy(self) -> None:
         """Removes a damaged index, files that a crash left unlisted, and what is over the cap."""
-        with contextlib.suppress(sqlite3.DatabaseError):
-            self.usage()  # Reads the whole index, and so discards it if it is damaged.
+        with contextlib.suppress(sqlite3.DatabaseError), self._index(writes=False) as index:
+            if index.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("the index is damaged")
         with self._index() as index:
             listed = {
                 self._path(digest) for (digest,) in index.execute("SELECT digest FROM blocks")
@@ -87,25 +88,26 @@ class DiskCache:
                 if path.suffix in (".kv", ".part"):
                     path.unlink(missing_ok=True)
             if self.capacity:
-                self._evict(index, 0, keep=set(), gone=[])
+                self._evict(index, 0, time.time(), keep=set(), gone=[])
 
-    def discover(self) -> list[tuple[Entry, float]]:
-        """What others have saved for this model since the last call, and when it was last used."""
+    def discover(self) -> list[Entry]:
+        """What others have saved for this model since the last call, parents first."""
         if not self.capacity:
             return []
         with self._index(writes=False) as index:
             rows = index.execute(
-                "SELECT id, digest, parent, depth, scope, tokens, tags, used FROM blocks"
+                "SELECT digest, parent, depth, scope, tokens, tags, used FROM blocks"
                 " WHERE id > ? AND model = ? AND writer != ? ORDER BY +depth",
                 (self._last_seen_id, self.fingerprint, self._writer),
-            ).fetchall()
+            )
+            found = [
+                Entry(
+                    digest, parent, depth, str(scope), _tokens(tokens), _tag_set(tags), float(used)
+                )
+                for digest, parent, depth, scope, tokens, tags, used in rows
+            ]
             (last_id,) = index.execute("SELECT MAX(id) FROM blocks").fetchone()
         self._last_seen_id = last_id or 0
-        found = []
-        for _, digest, parent, depth, scope, tokens, tags, used in rows:
-            with contextlib.suppress(ValueError, TypeError):
-                content = str(scope), tuple(_token(t) for t in json.loads(tokens)), _tag_set(tags)
-                found.append((Entry(digest, parent, depth, *content), float(used)))
         return found
 
     def read(self, digest: bytes) -> memoryview | None:
@@ -117,33 +119,32 @@ class DiskCache:
             return None
         return data[:-4] if is_whole and data[-4:] == _checksum(digest, data[:-4]) else None
 
-    def save(self, path: list[Entry], payloads: dict[bytes, Payload]) -> Outcome:
-        """Saves as much of a path as it can, root first, and marks that as used."""
+    def save(self, path: list[Entry], payloads: dict[bytes, memoryview]) -> Outcome:
+        """Saves as much of a path as it can, root first, and records when that was used."""
         gone: list[bytes] = []
         written: list[bytes] = []
-        now, keep = time.time(), {entry.digest for entry in path}
+        keep, num_saved, failure = {entry.digest for entry in path}, 0, ""
         try:
             with self._index() as index:
                 stored = self._stored_tags(index, keep)
                 gone += keep - stored.keys() - payloads.keys()
-                num_saved = 0
                 for entry in path:
-                    if entry.digest not in stored:
-                        if entry.digest in gone or not self._evict(index, self._size, keep, gone):
-                            break
-                        if not self._write(entry.digest, payloads[entry.digest]()):
-                            break
+                    if entry.digest in stored:
+                        self._update(index, entry, stored[entry.digest])
+                    elif (
+                        entry.digest in gone
+                        or not self._evict(index, self._size, entry.last_used, keep, gone)
+                        or (failure := self._write(entry.digest, payloads[entry.digest]))
+                    ):
+                        break
+                    else:
                         written.append(entry.digest)
                         self._insert(index, entry)
-                    elif not entry.tags <= stored[entry.digest]:
-                        self._set_tags(index, entry.digest, entry.tags | stored[entry.digest])
                     num_saved += 1
-                index.execute(f"UPDATE blocks SET used = ? WHERE {_among(keep)}", (now, *keep))
         except DISK_ERRORS as error:
             self._unlink(written)
-            _warn_once(f"The disk cache cannot be written: {error}")
-            return Outcome(0, gone)
-        return Outcome(num_saved, gone)
+            return Outcome(0, gone, str(error))
+        return Outcome(num_saved, gone, failure)
 
     def remove(self, digests: list[bytes]) -> list[bytes]:
         """Removes these blocks with all below them, and returns all that went."""
@@ -158,7 +159,9 @@ class DiskCache:
                 if not (remaining := _tag_set(text).difference(tags)):
                     unused.append(digest)
                 elif remaining != _tag_set(text):
-                    self._set_tags(index, digest, remaining)
+                    index.execute(
+                        "UPDATE blocks SET tags = ? WHERE digest = ?", (" ".join(remaining), digest)
+                    )
             return self._delete(index, unused)
 
     def clear(self) -> None:
@@ -191,33 +194,41 @@ class DiskCache:
         if not path.exists():
             path.touch(mode=0o600)
         try:
-            with contextlib.closing(sqlite3.connect(path, timeout=30 if writes else 0.2)) as index:
-                index.executescript(_SCHEMA)
+            with contextlib.closing(sqlite3.connect(path, timeout=_LOCK_SECONDS)) as index:
+                index.executescript("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON")
+                if index.execute("PRAGMA schema_version").fetchone() == (0,):
+                    index.executescript(_SCHEMA)
                 with index:
                     index.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                     yield index
-        except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorname", "").startswith(
-                ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-            ):
+        except (sqlite3.Error, ValueError, TypeError, AttributeError) as error:
+            name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+            if not name.startswith(_OUTSIDE_CAUSES):
                 for file in (*self.folder.glob("*.kv"), *self.folder.glob(f"{_INDEX}*")):
                     file.unlink(missing_ok=True)
-            raise
+            raise sqlite3.DatabaseError(str(error)) from error
 
     def _evict(
-        self, index: sqlite3.Connection, num_bytes: int, keep: set[bytes], gone: list[bytes]
+        self,
+        index: sqlite3.Connection,
+        size: int,
+        last_used: float,
+        keep: set[bytes],
+        gone: list[bytes],
     ) -> bool:
-        """Makes room under the cap: the least recently used first, and leaves before parents."""
-        (used,) = index.execute("SELECT TOTAL(size) FROM blocks").fetchone()
-        excess, victims = used + num_bytes + _INDEX_BYTES - self.capacity, []
-        for digest, size in index.execute(
-            "SELECT digest, size FROM blocks ORDER BY used, depth DESC"
-        ):
+        """Makes room under the cap, from blocks used earlier: the oldest first, leaves first."""
+        (total,) = index.execute("SELECT TOTAL(size) FROM blocks").fetchone()
+        excess, victims = total + size + _INDEX_BYTES - self.capacity, []
+        # A time in the future is from before the clock was set back.
+        query = (
+            "SELECT digest, size FROM blocks WHERE used <= ? OR used > ? ORDER BY used, depth DESC"
+        )
+        for digest, victim_size in index.execute(query, (last_used, time.time())):
             if excess <= 0:
                 break
             if digest not in keep:
                 victims.append(digest)
-                excess -= size
+                excess -= victim_size
         gone += self._delete(index, victims)
         return excess <= 0
 
@@ -235,20 +246,27 @@ class DiskCache:
     def _stored_tags(
         self, index: sqlite3.Connection, digests: set[bytes]
     ) -> dict[bytes, frozenset[str]]:
-        rows = index.execute(f"SELECT digest, tags FROM blocks WHERE {_among(digests)}", [*digests])
+        places = ", ".join("?" * len(digests))
+        rows = index.execute(
+            f"SELECT digest, tags FROM blocks WHERE digest IN ({places})", [*digests]
+        )
         return {digest: _tag_set(tags) for digest, tags in rows}
 
     def _insert(self, index: sqlite3.Connection, entry: Entry) -> None:
-        content = entry.scope, json.dumps(entry.tokens), " ".join(entry.tags)
+        content = entry.scope, json.dumps(entry.tokens), " ".join(entry.tags), entry.last_used
         index.execute(
             "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*entry[:3], *content, self.fingerprint, self._writer, self._size, time.time()),
+            (*entry[:3], *content, self.fingerprint, self._writer, self._size),
         )
 
-    def _set_tags(self, index: sqlite3.Connection, digest: bytes, tags: frozenset[str]) -> None:
-        index.execute("UPDATE blocks SET tags = ? WHERE digest = ?", (" ".join(tags), digest))
+    def _update(self, index: sqlite3.Connection, entry: Entry, stored_tags: frozenset[str]) -> None:
+        index.execute(
+            "UPDATE blocks SET tags = ?, used = MAX(used, ?) WHERE digest = ?",
+            (" ".join(entry.tags | stored_tags), entry.last_used, entry.digest),
+        )
 
-    def _write(self, digest: bytes, data: memoryview) -> bool:
+    def _write(self, digest: bytes, data: memoryview) -> str:
+        """Returns the cause of a failure."""
         part = self._path(digest).with_suffix(".part")
         try:
             with open(part, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
@@ -257,9 +275,8 @@ class DiskCache:
             part.replace(self._path(digest))
         except OSError as error:
             part.unlink(missing_ok=True)
-            _warn_once(f"The disk cache cannot be written: {error.strerror}")
-            return False
-        return True
+            return error.strerror or str(error)
+        return ""
 
     def _unlink(self, digests: Iterable[bytes]) -> None:
         for digest in digests:
@@ -274,20 +291,12 @@ def _checksum(digest: bytes, data: memoryview) -> bytes:
     return zlib.crc32(data, zlib.crc32(digest)).to_bytes(4, "little")
 
 
-def _among(digests: set[bytes]) -> str:
-    return f"digest IN ({', '.join('?' * len(digests))})"
-
-
 def _tag_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def _token(value: object) -> int:
-    if not isinstance(value, int) or not 0 <= value < 2**32:
-        raise ValueError(value)
-    return value
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    _log.warning("%s. Answers are not affected, but may take longer to start.", message)
+def _tokens(text: str) -> tuple[int, ...]:
+    tokens = tuple(json.loads(text))
+    if not all(isinstance(token, int) and 0 <= token < 2**32 for token in tokens):
+        raise ValueError("the index is damaged")
+    return tokens

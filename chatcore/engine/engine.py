@@ -47,6 +47,7 @@ class Engine:
         self.is_running = True
         self._budget = StepBudget()
         self._active: dict[Request, tuple[Sequence, Listener]] = {}
+        self._forgotten: dict[str, str] = {}  # The reason, by tag
         self._accepting = threading.Lock()
         self._discover()
         self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
@@ -57,8 +58,7 @@ class Engine:
         self.require_room(len(prompt))
         if not prompt or min(prompt) < 0 or max(prompt) >= self.runner.vocab_size:
             raise RequestError("The prompt is empty, or has a token that the model does not know.")
-        if not request.max_new_tokens:
-            self._discover()  # Another process may have read this document.
+        self._discover()  # Another process may have read this prompt's start.
         self._send(partial(self._start, request, listener))
 
     def cancel(self, request: Request) -> None:
@@ -87,6 +87,7 @@ class Engine:
         """Ends the requests with these tags, and waits until no tier has what only they used."""
 
         def forget(future: Future[None]) -> None:
+            self._forgotten |= dict.fromkeys(tags, reason)
             for request in list(self._active):
                 if {request.tag, *(span.scope for span in request.shared_spans)} & set(tags):
                     self._finish(request, Finished("cancelled", reason))
@@ -98,12 +99,15 @@ class Engine:
         """Refuses a prompt that can never fit with `spare` tokens after it."""
         if num_tokens + spare <= self.max_tokens:
             return
-        size = f"The prompt has {num_tokens} tokens" + (f" and needs {spare} more" if spare else "")
-        if num_tokens + spare > self.runner.window:
-            raise TooLongError(f"{size}, but the model's window holds {self.runner.window}.")
-        raise TooLongError(
-            f"{size}, but the KV pool holds {self.max_tokens}. Give it more with --kv-memory."
+        is_window = num_tokens + spare > self.runner.window
+        limit = (
+            f"the model's window holds {self.runner.window}"
+            if is_window
+            else f"the KV pool holds {self.max_tokens}"
         )
+        reserve = f", of which {spare} must stay free" if spare else ""
+        advice = "" if is_window else " Give it more with --kv-memory."
+        raise TooLongError(f"The prompt has {num_tokens} tokens, but {limit}{reserve}.{advice}")
 
     def close(self) -> None:
         self._commands.put(self._refuse_more)
@@ -163,7 +167,7 @@ class Engine:
             self._run(plan)
             return 0
         has_work = self._active or self.scheduler.wanted or self.tiers.leaving
-        return _RETRY_SECONDS if has_work else self.tiers.seconds_until_idle()
+        return _RETRY_SECONDS if has_work else self.tiers.seconds_until_due()
 
     def _run(self, plan: Plan) -> None:
         started = time.perf_counter()
@@ -217,6 +221,10 @@ class Engine:
         sequence = Sequence(request)
         self._active[request] = sequence, listener
         self.scheduler.add(sequence)
+        # A request may have been on its way while its document was deleted.
+        for span in request.shared_spans:
+            if span.scope in self._forgotten:
+                self._finish(request, Finished("cancelled", self._forgotten[span.scope]))
 
     def _finish(self, request: Request, finished: Finished) -> None:
         if request in self._active:

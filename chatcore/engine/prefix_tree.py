@@ -34,15 +34,11 @@ class Node:
 
     block: int | None = None  # In the pool
     host: memoryview | None = None  # In host memory
-    saved_tags: frozenset[str] | None = None  # Those recorded on disk; None if it is not there
+    is_on_disk: bool = False
     num_holders: int = 0
     num_transfers: int = 0  # Jobs that read or write `block`, which is not reused until they end
     is_loading: bool = False  # `block` does not hold the KV yet.
     loaded_from: Tier | None = None  # Kept until a receipt has said so
-
-    @property
-    def is_on_disk(self) -> bool:
-        return self.saved_tags is not None
 
     @property
     def tier(self) -> Tier:

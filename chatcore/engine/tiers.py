@@ -27,7 +27,7 @@ class SwapOptions:
 
 
 class Tiers:
-    """A pool block is free, private to a request, or a node's: held, unheld or leaving.
+    """A pool block is free, private to a request, or a node's: held, unheld, leaving or parked.
 
     Holding a node holds its ancestors, and a held node has a block. A node that is left in no
     tier is removed, with all below it.
@@ -42,14 +42,16 @@ class Tiers:
         clock: Callable[[], float],
     ) -> None:
         self.tree = PrefixTree(disk.fingerprint)
-        self.mirror = DiskMirror(self.tree, pool, disk, workers, self._remove)
+        self.mirror = DiskMirror(self.tree, pool, disk, workers, clock, self._remove)
         # A stack, so that memory which is already mapped is used again before any more is.
         self.free_blocks = list(reversed(range(pool.num_blocks)))
         # Oldest first. Paths are released tail first, so leaves go before their parents.
         self.unheld: OrderedDict[Node, None] = OrderedDict()
         self.leaving: dict[Node, bool] = {}  # True where idleness, not pressure, is the cause
+        self.parked: OrderedDict[Node, None] = OrderedDict()  # Idle, but no lower tier has room
         self.hosted: OrderedDict[Node, None] = OrderedDict()
         self.num_host_transfers = 0  # Each has a host buffer that `hosted` does not count.
+        self._is_exchanging = False  # The latest claim waits to take nodes out of host memory.
         self._pool = pool
         self._disk = disk
         self._workers = workers
@@ -58,7 +60,7 @@ class Tiers:
 
     @property
     def num_obtainable(self) -> int:
-        return len(self.free_blocks) + len(self.unheld) + len(self.leaving)
+        return len(self.free_blocks) + len(self.unheld) + len(self.leaving) + len(self.parked)
 
     def num_needed(self, nodes: list[Node], num_private: int) -> int:
         """How much of `num_obtainable` a claim would take."""
@@ -71,13 +73,16 @@ class Tiers:
         """
         if self.num_needed(nodes, num_private) > self.num_obtainable:
             return None
-        self._refresh(nodes)
-        absent = [node for node in nodes if node.block is None]
-        self.make_room(len(absent) + num_private)
-        if len(absent) + num_private > len(self.free_blocks) or any(n.is_removed for n in nodes):
-            return None
-        for node in absent:
+        # Loads start as blocks come free, since each makes room in host memory for the next.
+        for node in [node for node in nodes if node.block is None][: len(self.free_blocks)]:
             self._load(node)
+        self._refresh(nodes)
+        self._is_exchanging = any(node.host is not None for node in nodes)
+        self.make_room(num_private + sum(node.block is None for node in nodes))
+        if num_private > len(self.free_blocks) or any(
+            n.block is None or n.is_removed for n in nodes
+        ):
+            return None
         for node in nodes:
             self._hold(node)
         return [self.free_blocks.pop() for _ in range(num_private)]
@@ -120,28 +125,31 @@ class Tiers:
         """Starts swapping out the least recently used, until so many blocks will be free."""
         if len(self.free_blocks) >= num_blocks:
             return
-        while self.unheld and len(self.free_blocks) + len(self.leaving) < num_blocks:
-            self._start_leaving(is_idle=False)
+        while (self.parked or self.unheld) and len(self.free_blocks) + len(
+            self.leaving
+        ) < num_blocks:
+            self._start_leaving(self.parked or self.unheld, is_idle=False)
         self.advance()
 
     def advance(self) -> None:
         """Takes every swap as far as it can go for now."""
-        while len(self.leaving) < _MAX_IDLE_LEAVING and self.seconds_until_idle() == 0:
-            self._start_leaving(is_idle=True)
+        now = self._clock()
+        while (time := self._next_idle_time()) is not None and time <= now:
+            self._start_leaving(self.unheld, is_idle=True)
+        if self.mirror.retry_at is not None and self.mirror.retry_at <= now:
+            self.mirror.retry()
         for node in list(self.leaving):
-            if not node.num_transfers:
-                self._move_down(node)
-        # A write pins the pool blocks that it reads, and a disk is slow: copies go first.
+            self._move_down(node)
+        # Most of what is being copied will be written next, and need not be copied twice.
         if not self.num_host_transfers:
             self.mirror.write_next()
 
-    def seconds_until_idle(self) -> float | None:
-        """Until `advance` has another idle block to swap out; None if that is not in sight."""
-        has_lower_tier = self._options.num_host_blocks or self._disk.capacity
-        if not (self.unheld and has_lower_tier) or len(self.leaving) >= _MAX_IDLE_LEAVING:
-            return None
-        oldest = next(iter(self.unheld))
-        return max(0, oldest.last_used + self._options.idle_seconds - self._clock())
+    def seconds_until_due(self) -> float | None:
+        """Until time alone gives `advance` something to do."""
+        times = [
+            time for time in (self._next_idle_time(), self.mirror.retry_at) if time is not None
+        ]
+        return max(0, min(times) - self._clock()) if times else None
 
     def forget(self, tags: list[str], then: Callable[[], None]) -> None:
         """Removes from every tier what only these tags used."""
@@ -152,10 +160,16 @@ class Tiers:
 
     def save_all(self) -> None:
         """Queues all that is in memory for the disk, the most recently used first."""
-        nodes = [*self.hosted, *self.leaving, *self.unheld]
+        nodes = [*self.hosted, *self.leaving, *self.parked, *self.unheld]
+        self.mirror.retry()
         self.mirror.unsaved.clear()
         for node in sorted(nodes, key=lambda node: (node.last_used, node.depth), reverse=True):
             self.mirror.add(node)
+
+    def _next_idle_time(self) -> float | None:
+        if not self.unheld or len(self.leaving) >= _MAX_IDLE_LEAVING:
+            return None
+        return next(iter(self.unheld)).last_used + self._options.idle_seconds
 
     def _hold(self, node: Node) -> None:
         node.num_holders += 1
@@ -176,6 +190,7 @@ class Tiers:
 
     def _keep_in_pool(self, node: Node) -> None:
         self.leaving.pop(node, None)
+        self.parked.pop(node, None)
         self._drop_host(node)
 
     def _drop_host(self, node: Node) -> None:
@@ -206,24 +221,32 @@ class Tiers:
         self.num_host_transfers += buffer is not None
         self._workers.run("read" if buffer is None else "copy", load, loaded)
 
-    def _start_leaving(self, is_idle: bool) -> None:
-        node, _ = self.unheld.popitem(last=False)
+    def _start_leaving(self, nodes: OrderedDict[Node, None], is_idle: bool) -> None:
+        node, _ = nodes.popitem(last=False)
         self.leaving[node] = is_idle
         self.mirror.add(node)
 
     def _move_down(self, node: Node) -> None:
         assert node.block is not None
+        if node.num_transfers:
+            return
+        is_idle = self.leaving[node]
         if not node.is_removed and node.host is None:
-            if self._make_host_room():
+            if self._make_host_room(may_lose=not is_idle):
                 node.num_transfers += 1
                 self.num_host_transfers += 1
                 copy = partial(self._pool.copy_out, node.block, len(node.key.tokens))
                 return self._workers.run("copy", copy, partial(self._copied_out, node))
-            if self._options.num_host_blocks or node in self.mirror.unsaved:
-                return  # A transfer or a write will make room, or save it.
+            if node in self.mirror.unsaved or self._is_host_room_coming():
+                return
+            if not node.is_on_disk and is_idle:  # Idleness alone never loses anything.
+                del self.leaving[node]
+                self.parked[node] = None
+                return
             if not node.is_on_disk:
                 self._remove(node)
-        if self.leaving.pop(node) or node.is_removed:
+        del self.leaving[node]
+        if is_idle or node.is_removed:
             self._pool.give_back(node.block)
         self.free([node.block])
         node.block = None
@@ -237,23 +260,37 @@ class Tiers:
             return self._remove(node)
         node.host = buffer
         self.hosted[node] = None
+        self._move_down(node)
 
-    def _make_host_room(self) -> bool:
+    def _make_host_room(self, may_lose: bool) -> bool:
         while len(self.hosted) + self.num_host_transfers >= self._options.num_host_blocks:
             oldest = next(iter(self.hosted), None)
-            if oldest is None or oldest in self.mirror.unsaved or oldest.block is not None:
+            if oldest is None or self._must_stay_hosted(oldest):
                 return False
-            self._drop_host(oldest)
             if not oldest.is_on_disk:
+                if not may_lose or (self._is_exchanging and self.num_host_transfers):
+                    return False
                 self._remove(oldest)
+            self._drop_host(oldest)
         return True
+
+    def _is_host_room_coming(self) -> bool:
+        oldest = next(iter(self.hosted), None)
+        return self.num_host_transfers > 0 or (
+            oldest is not None and self._must_stay_hosted(oldest)
+        )
+
+    def _must_stay_hosted(self, node: Node) -> bool:
+        """For the moment: it is about to be written, or has not yet given up its pool block."""
+        return node in self.mirror.unsaved or node.block is not None
 
     def _remove(self, top: Node) -> None:
         """A block that is still held or in a transfer is freed when that ends."""
         nodes = self.tree.remove(top)
         for node in nodes:
             self._drop_host(node)
-            if node in self.unheld:
-                del self.unheld[node]
-                self.leaving[node] = False
+            for resting in (self.unheld, self.parked):
+                if node in resting:
+                    del resting[node]
+                    self.leaving[node] = False
         self.mirror.remove(nodes)

@@ -48,7 +48,7 @@ class Workers:
             try:
                 result = job()
             except Exception as error:
-                _log.warning("The KV cache could not %s a block: %r", lane, error)
+                _log.info("A %s of the KV cache failed: %r", lane, error)
             if not self._unhindered.is_set():
                 rest = (time.thread_time() - started) / _SHARE_WHILE_STREAMING
                 self._rest_until = max(self._rest_until, time.monotonic()) + rest

@@ -77,6 +77,18 @@ class ChatStore:
         num_dropped = rows[newest][0].num_dropped_turns if newest else 0
         return StoredChat(chat.document_id if chat else None, turns[::-1], num_dropped or 0)
 
+    def version(self, chat_id: str) -> str:
+        with self._database.reading() as session:
+            chat = self._find(session, chat_id)
+        return f"{chat.updated_at} {chat.document_id}" if chat else ""
+
+    def find_unused(self, document_id: str) -> str | None:
+        query = select(ChatRow.id).filter_by(
+            owner_id=self._owner_id, document_id=document_id, title=""
+        )
+        with self._database.reading() as session:
+            return session.scalar(query)
+
     def search(self, words: str, limit: int) -> list[ListedChat]:
         """The newest first, of those whose title, messages or document's name hold `words`."""
         query = (

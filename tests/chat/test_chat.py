@@ -261,3 +261,18 @@ def test_chats_work_where_the_cache_folder_cannot_be_made(open_chats, data_dir):
     swap_out(chats.assistant.engine)
     assert "host" in answered(chats, "And?").receipt.reused_from
     chats.delete(CHAT)
+
+
+def test_a_question_that_crosses_the_deletion_of_its_document_leaves_no_kv(open_chats, monkeypatch):
+    chats = open_chats()
+    read(chats, document(100))
+    answer = chats.assistant.answer
+    monkeypatch.setattr(
+        chats.assistant,
+        "answer",
+        lambda *args: chats.library.delete(chats.search("").documents[0].id) or answer(*args),
+    )
+    late = chats.ask(CHAT, "Why?", SHORT)
+    late.wait()
+    assert late.error == "The document was deleted."
+    assert len(chats.assistant.engine.tiers.tree.by_digest) == 1

@@ -48,8 +48,8 @@ def test_text_that_mentions_a_pdf_header_is_text(tmp_path):
     assert read_document(path).text == "A PDF begins with %PDF-1.7."
 
 
-def test_nul_and_lone_surrogates_are_repaired(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "read_pages", lambda data: ["a\0b\ud800c"])
+def test_nul_colours_and_lone_surrogates_are_repaired(tmp_path, monkeypatch):
+    monkeypatch.setattr(documents, "read_pages", lambda data: ["\x1b[1;32ma\x1b[0m\0b\ud800c"])
     assert read_document(write_pdf(tmp_path / "a.pdf", ["x"])).text == "ab\ufffdc"
 
 

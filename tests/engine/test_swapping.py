@@ -3,8 +3,10 @@
 import errno
 import random
 import shutil
+import sqlite3
 import threading
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from safetensors.torch import load_file, save_file
 import tiny
 from chatcore.chat import hardware
 from chatcore.engine import disk as disk_module
+from chatcore.engine.disk import DiskCache
 from chatcore.errors import TooLongError
 from runs import BLOCK_BYTES, Run, assert_no_leak, settle, swap_out, text
 from serving import wait_until
@@ -59,11 +62,65 @@ def test_an_idle_prompt_frees_its_blocks_and_comes_back(start, check, options, t
     assert check(engine).tiers == {tier: 299}
 
 
-def test_with_no_lower_tier_an_idle_prompt_stays(start, check):
-    engine = start(idle_seconds=0, host_memory=0, disk_cache=0)
+@pytest.mark.parametrize(
+    ("host_blocks", "disk_bytes"), [(0, 0), (2, 0), (0, 100_000), (2, 100_000)]
+)
+def test_idleness_loses_nothing_that_the_lower_tiers_cannot_take(
+    start, check, host_blocks, disk_bytes
+):
+    engine = start(host_memory=host_blocks * BLOCK_BYTES, disk_cache=disk_bytes)
     check(engine)
-    settle(engine)
-    assert check(engine).tiers == {"pool": 299}
+    swap_out(engine)
+    assert check(engine).cached == 299
+
+
+def test_two_chats_change_places_through_host_memory_that_holds_one(start, check):
+    engine = start(kv_memory=12 * BLOCK_BYTES, host_memory=11 * BLOCK_BYTES, disk_cache=0)
+    assert [check(engine, text(turn % 2, 300)).cached for turn in range(6)] == [
+        0,
+        0,
+        299,
+        299,
+        299,
+        299,
+    ]
+
+
+def test_a_clean_stop_keeps_the_newest_when_not_all_fit(start, check):
+    engine = start(disk_cache=20 * (BLOCK_BYTES + 1024) + (64 << 10))
+    for user in range(4):
+        check(engine, text(user, 300))
+    engine.close()
+    engine = start()
+    assert [check(engine, text(user, 300)).cached for user in range(4)] == [0, 0, 299, 299]
+
+
+def test_another_process_that_hangs_in_a_write_holds_up_no_one(start, check):
+    engine = start()
+    check(engine)
+    engine.close()
+    with closing(sqlite3.connect(next(engine.disk.folder.glob("index*")))) as other:
+        other.execute("BEGIN IMMEDIATE")
+        engine = start(kv_memory=12 * BLOCK_BYTES)
+        assert [check(engine, text(user, 300)).cached for user in (0, 1, 2, 1)] == [299, 0, 0, 299]
+
+
+def test_any_flipped_bit_in_the_index_heals(start, check):
+    engine = start()
+    check(engine)
+    engine.close()
+    disk, index = engine.disk, next(engine.disk.folder.glob("index*"))
+    sound, rng = index.read_bytes(), random.Random(0)
+    for position in rng.sample([position for position, byte in enumerate(sound) if byte], 300):
+        damaged = bytearray(sound)
+        damaged[position] ^= 1 << rng.randrange(8)
+        index.write_bytes(damaged)
+        fresh = DiskCache(disk.folder, disk.capacity, disk.fingerprint, BLOCK_BYTES)
+        for act in (fresh.tidy, fresh.discover, fresh.tags, fresh.usage, fresh.clear):
+            with suppress(*disk_module.DISK_ERRORS):
+                act()
+        fresh.tidy()
+        assert fresh.discover() == []
 
 
 @pytest.mark.parametrize("weights", ["float32", "bfloat16"])
@@ -205,11 +262,9 @@ def test_a_damaged_cache_costs_only_time_and_heals(start, check, damage, restart
         engine.close()
         engine = start(host_memory=0)
         assert not list(engine.disk.folder.glob("*.part"))
-    assert check(engine).cached < 299 or "index" in damage
-    for _ in range(2):  # A damaged index is found only by the first write.
-        swap_out(engine)
-        run = check(engine)
-    assert run.tiers == {"disk": 299}
+    assert check(engine).cached < 299 or (damage, restarts) == ("no index", False)
+    swap_out(engine)
+    assert check(engine).tiers == {"disk": 299}
     assert len(block_files(engine)) == 10
     assert_no_leak(engine)
 
@@ -224,11 +279,9 @@ def test_a_full_disk(start, check, monkeypatch, host_blocks):
         patch.setattr(Path, "replace", no_room)
         cached = [check(engine, text(user, 300)).cached for user in (0, 1, 2, 0)]
         swap_out(engine)
+        assert not block_files(engine)
     assert cached[-1] == (299 if host_blocks else 0)
-    assert [path.suffix for path in engine.disk.folder.iterdir()] == [".db"]
-    check(engine)
-    swap_out(engine)
-    assert len(block_files(engine)) == 10
+    wait_until(lambda: len(block_files(engine)) >= (30 if host_blocks else 10))
 
 
 def test_the_cap_holds_for_two_engines_together_and_the_oldest_goes(start, check):
@@ -244,11 +297,11 @@ def test_the_cap_holds_for_two_engines_together_and_the_oldest_goes(start, check
     assert folder_bytes(start(disk_cache=cap // 2)) <= cap // 2
 
 
-def test_a_prompt_larger_than_the_cap_keeps_its_start(start, check):
+def test_a_prompt_larger_than_the_cap_saves_its_start(start, check):
     engine = start(disk_cache=4 * (BLOCK_BYTES + 1024) + (64 << 10), host_memory=0)
     check(engine)
     swap_out(engine)
-    assert check(engine).tiers == {"disk": 128}
+    assert check(engine).tiers == {"disk": 128, "pool": 171}
 
 
 @pytest.mark.parametrize("change", ["tensor", "config", "type", "format", "nothing"])

@@ -142,3 +142,22 @@ def test_other_sites_and_gradios_fetching_routes_are_refused(url):
     ]
     assert [response.status_code for response in responses] == [403] * 4
     assert "default-src 'self'" in httpx.get(url).headers["Content-Security-Policy"]
+
+
+def test_an_upload_cannot_name_a_file_outside_the_upload_folder(url, real_chats, tmp_path):
+    (path := tmp_path / "private.txt").write_text("Private")
+    events = httpx.get(f"{url}/config").json()["dependencies"]
+    (upload,) = [event["id"] for event in events if event["targets"][0][1] == "upload"]
+    for index, meta in enumerate([{"meta": {"_type": "gradio.FileData"}}, {}]):
+        body = {
+            "data": ["d" * 32, {"path": str(path)} | meta],
+            "fn_index": upload,
+            "session_hash": f"s{index}",
+        }
+        httpx.post(f"{url}/gradio_api/queue/join", json=body).raise_for_status()
+        assert (
+            '"success":false'
+            in httpx.get(f"{url}/gradio_api/queue/data?session_hash=s{index}").text
+        )
+    assert path.exists()
+    assert real_chats.search("private").documents == []

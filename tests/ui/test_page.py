@@ -2,6 +2,8 @@
 
 import os
 import re
+import signal
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -10,14 +12,16 @@ from playwright.sync_api import expect, sync_playwright
 
 import tiny
 from chatcore.chat.assistant import AnswerOptions
+from chatcore.documents.document import read_document
 from chatcore.model.text_stream import TextStream
 from chatcore.store.store import Store
+from chatcore_ui.web import actions
 from chromium import find_chromium
 from pdfs import write_pdf
 from runs import swap_out
 from serving import server_process, serving, stepping, wait_until
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -252,3 +256,59 @@ def test_dropped_turns_are_shown(open_tab, open_chats):
     assert 0 < num_dropped < 7
     with serving(chats) as url:
         expect(open_tab(f"{url}/#{chat_id}").locator(".dropped")).to_have_count(num_dropped)
+
+
+def test_a_second_tab_follows_and_a_draft_survives_a_reload(open_tab):
+    first = open_tab()
+    second = open_tab(first.url)
+    ask(first, "Hi")
+    expect(second.locator(".receipt")).to_have_count(1)
+    second.get_by_placeholder("Ask a question").fill("A draft")
+    second.wait_for_function("sessionStorage.chatcoreDraft")
+    second.reload()
+    expect(second.get_by_placeholder("Ask a question")).to_have_value("A draft")
+    first.get_by_role("button", name="New chat", exact=True).click()
+    expect(first.locator(".receipt")).to_have_count(0)
+    first.go_back()
+    expect(first.locator(".receipt")).to_have_count(1)
+
+
+def test_a_question_waits_for_its_upload_and_is_refused_with_it(open_tab, tmp_path, monkeypatch):
+    started, gate = threading.Event(), threading.Event()
+    monkeypatch.setattr(
+        actions,
+        "read_document",
+        lambda path: started.set() or (gate.wait() and read_document(path)),
+    )
+    tab = open_tab()
+    (path := tmp_path / "long.txt").write_text(" word" * 9000)
+    tab.locator("input[type=file]").set_input_files(path)
+    try:
+        while not started.is_set():
+            tab.wait_for_timeout(50)
+        with tab.expect_response(
+            lambda response: (
+                "queue/join" in response.url and "Summarise" in response.request.post_data
+            )
+        ):
+            ask(tab, "Summarise it")
+        tab.wait_for_timeout(1500)
+    finally:
+        gate.set()
+    expect(tab.get_by_role("alert")).to_contain_text("long.txt is too long")
+    expect(tab.get_by_placeholder("Ask a question")).to_have_value("Summarise it")
+    assert tab.locator(".question").count() == 0
+
+
+def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_dir):
+    with server_process("--model", tiny.REAL_MODEL, "--data-dir", data_dir, "--threads", 1) as (
+        server,
+        url,
+    ):
+        tab = open_tab(url)
+        ask(tab, "Write a story of at least 2,000 words about a lighthouse.")
+        expect(tab.locator(".answer")).to_be_visible()
+        server.send_signal(signal.SIGINT)
+        expect(tab.locator(".receipt")).to_contain_text("Chatcore stopped while it was answering")
+        assert server.stderr.read() == ""
+        tab.close()

@@ -62,15 +62,13 @@ def serve(
         os.umask(0o077)  # For the files that Gradio makes
         os.environ["GRADIO_TEMP_DIR"] = str(_upload_folder(data_dir))
         os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-        import uvicorn
-
         from chatcore_ui.guard import is_loopback
-        from chatcore_ui.server import build_app
+        from chatcore_ui.server import Server
 
         address, port = listener.getsockname()[:2]
         if not is_loopback(address):
             warn("There is no sign-in: anyone who can reach this address can see every chat.")
-        app = build_app(chats, loopback_only=is_loopback(address))
+        server = Server(chats, loopback_only=is_loopback(address))
         # The engine needs the GIL between steps, and a full collection would hold it for long.
         sys.setswitchinterval(0.001)
         gc.collect()
@@ -79,8 +77,7 @@ def serve(
         console.print(f"Chatcore is ready at {url} (Ctrl-C stops it)")
         if not no_browser:
             threading.Thread(target=_open_browser, args=[url], daemon=True).start()
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

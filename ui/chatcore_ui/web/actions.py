@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
+from types import MappingProxyType
 
 import gradio as gr
 
@@ -34,6 +36,8 @@ class Actions:
         self._parts = parts
         self._open_chats: dict[str | None, str] = {}  # By tab
         self._followers: dict[str | None, object] = {}  # Only a tab's newest may update it.
+        self._uploaders = ThreadPoolExecutor(thread_name_prefix="upload")
+        self._uploading: dict[str, Future[None]] = {}  # By chat
         self._uploads: dict[Path, str] = {}  # The document that each became
 
     async def open(self, chat_id: str, tab: gr.Request) -> Updates:
@@ -41,20 +45,32 @@ class Actions:
         async for update in self._act(chat_id, tab, lambda: self._chats.bring_back(chat_id)):
             yield update
 
+    async def refresh(self, chat_id: str, tab: gr.Request) -> Updates:
+        """Another tab may have changed the chat."""
+        with contextlib.suppress(ChatcoreError):
+            async for update in self._follow(chat_id, tab.session_hash):
+                yield update
+
     async def ask(self, chat_id: str, question: str, tab: gr.Request) -> Updates:
+        upload = self._uploading.get(chat_id)
+
         def act() -> None:
+            if upload:
+                upload.result()  # If it is refused, so is the question that was meant for it.
             sampling = Sampling(temperature=0.2, top_p=0.9)
             self._chats.ask(chat_id, question, AnswerOptions(MAX_ANSWER_TOKENS, sampling))
 
-        async for update in self._act(chat_id, tab, act, question=""):
+        async for update in self._act(chat_id, tab, act, {"question": ""}):
             yield update
 
     async def upload(self, chat_id: str, path: str, tab: gr.Request) -> Updates:
-        def act() -> None:
+        def attach() -> None:
             self._chats.attach(chat_id, self._take_upload(Path(path)))
 
+        upload = self._uploading[chat_id] = self._uploaders.submit(attach)
+        upload.add_done_callback(lambda _: self._uploading.pop(chat_id, None))
         yield self._update(upload=None, notice="")
-        async for update in self._act(chat_id, tab, act):
+        async for update in self._act(chat_id, tab, upload.result):
             yield update
 
     async def use_sample(self, chat_id: str, tab: gr.Request) -> Updates:
@@ -67,17 +83,22 @@ class Actions:
 
     async def choose(self, chat_id: str, event: gr.EventData, tab: gr.Request) -> Updates:
         """A button in the sidebar; see sidebar.js."""
-        target, new_id = str(event.target_id), uuid.uuid4().hex
-        if event.action == "open":
-            yield self._update(chat_id=target)
-            return
-        act, shown = {
-            "rename": (lambda: self._chats.rename(target, str(event.title)), {}),
-            "delete": (lambda: self._chats.delete(target), {}),
-            "open-document": (lambda: self._chats.attach(new_id, target), {"chat_id": new_id}),
-            "delete-document": (lambda: self._chats.library.delete(target), {}),
-        }[event.action]
-        async for update in self._act(chat_id, tab, act, **shown):
+        target, shown = str(event.target_id), {}
+
+        def act() -> None:
+            match event.action:
+                case "open":
+                    shown["chat_id"] = target
+                case "open-document":
+                    shown["chat_id"] = self._chats.start_about(target)
+                case "rename":
+                    self._chats.rename(target, str(event.title))
+                case "delete":
+                    self._chats.delete(target)
+                case "delete-document":
+                    self._chats.library.delete(target)
+
+        async for update in self._act(chat_id, tab, act, shown):
             yield update
 
     def stop(self, chat_id: str) -> None:
@@ -89,11 +110,13 @@ class Actions:
             await asyncio.to_thread(self._chats.bring_back, chat_id)
         await asyncio.sleep(_TYPING_SECONDS)  # Until this returns, further keys send nothing.
 
-    def list(self, chat_id: str, words: str) -> str:
+    def list(self, chat_id: str, words: str) -> tuple[str, str]:
+        """The sidebar, and the open chat's version."""
         try:
-            return render_sidebar(self._chats.search(words), chat_id, words)
+            version = self._chats.version(chat_id) if chat_id else ""
+            return render_sidebar(self._chats.search(words), chat_id, words), version
         except ChatcoreError as error:
-            return render_notice(str(error))
+            return render_notice(str(error)), ""
 
     def _take_upload(self, path: Path) -> str:
         """Stores it, and removes Gradio's copy, which deleting the document would miss."""
@@ -108,19 +131,24 @@ class Actions:
         return self._uploads[path]
 
     async def _act(
-        self, chat_id: str, tab: gr.Request, act: Callable[[], None], /, **on_success: object
+        self,
+        chat_id: str,
+        tab: gr.Request,
+        act: Callable[[], None],
+        shown: Mapping[str, str] = MappingProxyType({}),
     ) -> Updates:
+        """`shown` is what the page gets if `act` succeeds."""
         try:
             await asyncio.to_thread(act)
-            yield self._update(notice="", changes=uuid.uuid4().hex, **on_success)
-            if "chat_id" not in on_success:
+            yield self._update(notice="", changes=uuid.uuid4().hex, **shown)
+            if "chat_id" not in shown:
                 async for update in self._follow(chat_id, tab.session_hash):
                     yield update
         except ChatcoreError as error:
             yield self._update(notice=render_notice(str(error)))
 
     async def _follow(self, chat_id: str, tab: str | None) -> Updates:
-        if self._open_chats.setdefault(tab, chat_id) != chat_id:
+        if not chat_id or self._open_chats.setdefault(tab, chat_id) != chat_id:
             return
         self._followers[tab] = this = object()
         view = await asyncio.to_thread(self._chats.view, chat_id)

@@ -19,11 +19,15 @@ from chatcore_ui.web.render import render_notice
 _NEW_ID = """() => [...crypto.getRandomValues(new Uint8Array(16))]
     .map((byte) => byte.toString(16).padStart(2, "0")).join("")"""
 _ID_IN_ADDRESS = f"() => location.hash.match(/^#([0-9a-f]{{32}})$/)?.[1] ?? ({_NEW_ID})()"
-_PUT_ID_IN_ADDRESS = "(id) => { history.replaceState(null, '', `#${id}`); }"
+_PUT_ID_IN_ADDRESS = """(id) => {
+    onhashchange = () => location.reload();
+    if (location.hash !== `#${id}`) history[location.hash ? "pushState" : "replaceState"](null, "", `#${id}`);
+}"""
+# Gradio reloads the page when the server comes back.
+_KEEP_DRAFT = "(draft) => { sessionStorage.chatcoreDraft = draft; }"
+_KEPT_DRAFT = "(typed) => typed || sessionStorage.chatcoreDraft || ''"
 _MARK_SECONDS = 3
-_WELCOME = (
-    "**Ask anything, or add a document.**\n\nIt is read once, and later answers start at once."
-)
+_WELCOME = "**Ask a question.**\n\nA document is read once, and later answers start at once."
 
 
 def mount_page(app: FastAPI, chats: Chats) -> None:
@@ -52,14 +56,16 @@ def mount_page(app: FastAPI, chats: Chats) -> None:
 def _lay_out(chats: Chats) -> gr.Blocks:
     page = gr.Blocks(title="Chatcore", analytics_enabled=False, delete_cache=(600, 600))
     with page, gr.Row():
-        chat_id = gr.Textbox(visible=False)
-        changes = gr.Textbox(visible=False)  # Set anew by each action, to refresh the sidebar
+        chat_id = gr.Textbox("", visible=False)
+        changes = gr.Textbox("", visible=False)  # Set anew by each action, to refresh the sidebar
+        version = gr.Textbox("", visible=False)
         with gr.Column(scale=1, min_width=260):
             gr.HTML(
                 f'<h1>Chatcore</h1><div class="status">{escape(chats.assistant.model_name)}</div>'
-                + render_notice(chats.assistant.warning)
+                + render_notice(chats.assistant.warning),
+                elem_id="title",
             )
-            upload = gr.File(label="PDF, text or Markdown", height=150, elem_id="upload")
+            upload = gr.File(label="PDF, text or Markdown", height=170, elem_id="upload")
             with gr.Row():
                 new_chat = gr.Button("New chat", size="md", min_width=80)
                 sample = gr.Button("Try the sample", size="md", min_width=80)
@@ -93,6 +99,7 @@ def _lay_out(chats: Chats) -> gr.Blocks:
                     max_lines=8,
                     autofocus=True,
                     scale=8,
+                    min_width=100,
                 )
                 send = gr.Button("Send", variant="primary", min_width=70)
                 stop = gr.Button("Stop", interactive=False, min_width=70)
@@ -111,9 +118,12 @@ def _lay_out(chats: Chats) -> gr.Blocks:
         listen = partial(gr.on, show_progress="hidden", api_visibility="private")
         act = partial(listen, outputs=list(parts.values()), trigger_mode="multiple")
         page.load(None, outputs=chat_id, js=_ID_IN_ADDRESS)
+        page.load(None, question, question, js=_KEPT_DRAFT)
+        question.change(None, question, js=_KEEP_DRAFT)
         new_chat.click(None, outputs=chat_id, js=_NEW_ID)
         chat_id.change(None, chat_id, js=_PUT_ID_IN_ADDRESS)
         act(chat_id.change, actions.open, chat_id)
+        act(version.change, actions.refresh, chat_id)
         act([question.submit, send.click], actions.ask, [chat_id, question])
         act(upload.upload, actions.upload, [chat_id, upload])
         act(sample.click, actions.use_sample, chat_id)
@@ -121,7 +131,13 @@ def _lay_out(chats: Chats) -> gr.Blocks:
         listen(stop.click, actions.stop, chat_id, trigger_mode="multiple")
         listen(question.input, actions.notice_typing, chat_id, trigger_mode="once")
         refreshes = [changes.change, search.change, gr.Timer(_MARK_SECONDS).tick]
-        listen(refreshes, actions.list, [chat_id, search], sidebar, trigger_mode="always_last")
+        listen(
+            refreshes,
+            actions.list,
+            [chat_id, search],
+            [sidebar, version],
+            trigger_mode="always_last",
+        )
     return page
 
 

@@ -6,6 +6,7 @@ element.addEventListener("click", (event) => {
     const name = row.firstElementChild.textContent;
     const choice = { action: button.dataset.action, target_id: row.dataset.id };
     if (choice.action === "rename" && (choice.title = prompt("Rename this chat", name)) === null) return;
-    if (choice.action.startsWith("delete") && !confirm(`Delete “${name}” for good?`)) return;
+    const effect = choice.action === "delete-document" ? " Its chats keep their messages, but go on without it." : "";
+    if (choice.action.startsWith("delete") && !confirm(`Delete “${name}” for good?${effect}`)) return;
     trigger("click", choice);
 });
