@@ -212,7 +212,7 @@ class Simulation:
             self.scheduler.remove(sequence)
         self.tiers.save_all()
         self.tiers.mirror.write_next()
-        while self.workers.jobs:
+        while self.workers.jobs or self.workers.reports:
             self.workers.work()
             self.workers.report()
             self.tiers.mirror.write_next()

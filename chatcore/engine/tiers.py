@@ -79,9 +79,8 @@ class Tiers:
         self._refresh(nodes)
         self._is_exchanging = any(node.host is not None for node in nodes)
         self.make_room(num_private + sum(node.block is None for node in nodes))
-        if num_private > len(self.free_blocks) or any(
-            n.block is None or n.is_removed for n in nodes
-        ):
+        is_whole = all(node.block is not None and not node.is_removed for node in nodes)
+        if not is_whole or num_private > len(self.free_blocks):
             return None
         for node in nodes:
             self._hold(node)
@@ -125,9 +124,8 @@ class Tiers:
         """Starts swapping out the least recently used, until so many blocks will be free."""
         if len(self.free_blocks) >= num_blocks:
             return
-        while (self.parked or self.unheld) and len(self.free_blocks) + len(
-            self.leaving
-        ) < num_blocks:
+        missing = num_blocks - len(self.free_blocks) - len(self.leaving)
+        for _ in range(min(missing, len(self.parked) + len(self.unheld))):
             self._start_leaving(self.parked or self.unheld, is_idle=False)
         self.advance()
 

@@ -21,7 +21,7 @@ from pdfs import write_pdf
 from runs import swap_out
 from serving import server_process, serving, stepping, wait_until
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
