@@ -25,6 +25,7 @@ MAX_ANSWER_TOKENS = 2048
 # Gradio processes the whole history at each update, on the cores that the engine uses.
 _UPDATE_SECONDS = 0.08
 _TYPING_SECONDS = 2
+_HANDOVER_SECONDS = 2
 
 Update = dict[gr.Component, object]
 Updates = AsyncIterator[Update]
@@ -35,7 +36,8 @@ class Actions:
         self._chats = chats
         self._parts = parts
         self._open_chats: dict[str | None, str] = {}  # By tab
-        self._followers: dict[str | None, object] = {}  # Only a tab's newest may update it.
+        # Only a tab's newest follower may update it. Each sets its event when it has ended.
+        self._followers: dict[str | None, asyncio.Event] = {}
         self._uploaders = ThreadPoolExecutor(thread_name_prefix="upload")
         self._uploading: dict[str, Future[None]] = {}  # By chat
         self._uploads: dict[Path, str] = {}  # The document that each became
@@ -50,6 +52,7 @@ class Actions:
         with contextlib.suppress(ChatcoreError):
             async for update in self._follow(chat_id, tab.session_hash):
                 yield update
+        yield self._no_change()
 
     async def ask(self, chat_id: str, question: str, tab: gr.Request) -> Updates:
         upload = self._uploading.get(chat_id)
@@ -146,15 +149,30 @@ class Actions:
                     yield update
         except ChatcoreError as error:
             yield self._update(notice=render_notice(str(error)))
+        yield self._no_change()
 
     async def _follow(self, chat_id: str, tab: str | None) -> Updates:
         if not chat_id or self._open_chats.setdefault(tab, chat_id) != chat_id:
             return
-        self._followers[tab] = this = object()
+        previous = self._followers.get(tab)
+        self._followers[tab] = this = asyncio.Event()
+        try:
+            if previous:
+                # Its last update must not arrive after ours. One whose client left never ends.
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(previous.wait(), _HANDOVER_SECONDS)
+            async for update in self._views(
+                chat_id, lambda: self._followers[tab] is this and self._open_chats[tab] == chat_id
+            ):
+                yield update
+        finally:
+            this.set()
+
+    async def _views(self, chat_id: str, is_wanted: Callable[[], bool]) -> Updates:
         view = await asyncio.to_thread(self._chats.view, chat_id)
         work = [answer for answer in (view.live, view.document and view.document.reading) if answer]
         shown = None
-        while self._followers[tab] is this and self._open_chats[tab] == chat_id:
+        while is_wanted():
             is_busy = any(not answer.finish_reason for answer in work)
             # An answer is shown as ended only once it is saved, or cannot be.
             is_saving = (
@@ -173,6 +191,10 @@ class Actions:
                     yield self._update(notice=render_notice(self._chats.saver.error))
                 return
             await asyncio.sleep(_UPDATE_SECONDS)
+
+    def _no_change(self) -> Update:
+        """Gradio sends a generator's last update again at its end, when it may be out of date."""
+        return self._update(notice=gr.skip())
 
     def _update(self, **values: object) -> Update:
         return {self._parts[name]: value for name, value in values.items()}
