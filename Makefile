@@ -6,9 +6,9 @@ KERNEL_SOURCES := kernels/CMakeLists.txt $(wildcard kernels/native/*)
 .PHONY: setup run test lint
 
 setup: .venv/installed
-	@$(if $(findstring --model,$(ARGS)),,$(BIN)/python -m chatcore_ui.cli.download)
+	@$(BIN)/python -m chatcore_ui.cli.download
 
-run: setup
+run: .venv/installed
 	$(BIN)/python app.py $(ARGS)
 
 test: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct

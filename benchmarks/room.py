@@ -15,10 +15,12 @@ from typing import Any
 
 import psutil
 
+from chatcore.chat.hardware import choose_backend, weight_bytes
 from chatcore.model import files
 from chatcore.model.config import read_config
-from chatcore.settings import DEFAULT_MODEL
+from chatcore.settings import SMALL_MODEL, Settings
 from chatcore_kernels.batch import BLOCK_TOKENS
+from chatcore_kernels.contract import block_bytes
 
 USERS = 8
 
@@ -34,7 +36,7 @@ def ask(url: str, document: str, user: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("document", type=Path, help="a UTF-8 text file")
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     args = parser.parse_args()
     document, config = args.document.read_text("utf-8"), read_config(files.locate(args.model))
     with tempfile.TemporaryDirectory() as folder:
@@ -63,7 +65,11 @@ def main() -> None:
         f"computed {computed} tokens: {computed / max(cached):.2f} times the document's {max(cached)}"
     )
     kv_tokens = computed + sum(usage["completion_tokens"] for usage in usages)
-    needed = 2 * (config.num_weights + kv_tokens * config.shape.block_elements / BLOCK_TOKENS)
+    backend = choose_backend(Settings(Path(folder)))
+    needed = (
+        weight_bytes(config, backend)
+        + kv_tokens * block_bytes(backend, config.shape) / BLOCK_TOKENS
+    )
     for moment, size in (("after the answers", resident), ("after swapping out", swapped)):
         print(
             f"resident {moment}: {size / 1e9:.2f} GB, {(size - needed) / 1e9:.2f} GB over weights and KV"

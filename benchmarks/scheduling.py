@@ -17,6 +17,7 @@ from chatcore.engine.pool import Pool
 from chatcore.engine.request import Request
 from chatcore.engine.scheduler import Scheduler
 from chatcore.engine.sequence import Sequence
+from chatcore.engine.step_budget import Budget
 from chatcore.engine.tiers import SwapOptions, Tiers
 from chatcore.engine.workers import Workers
 from chatcore_kernels.batch import BLOCK_TOKENS
@@ -53,7 +54,7 @@ def time_steps(num_cached: int, folder: Path) -> list[float]:
             reports.get()()
         for request in arrivals:
             scheduler.add(Sequence(request))
-        plan = scheduler.plan(48, 512)
+        plan = scheduler.plan(Budget(48, 512, 0.1))
         scheduler.commit(plan)
         for sequence in plan.chunks:
             if not sequence.num_missing_tokens:

@@ -1,4 +1,4 @@
-"""Time single steps of the model on the CPU kernels, with the GB/s and GFLOP/s that they reach."""
+"""Time single steps of the model, beside the machine's read bandwidth and peak arithmetic."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import argparse
 import random
 import statistics
 import time
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -14,23 +16,18 @@ from chatcore.model import files
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig, read_config
 from chatcore.model.decoder import Decoder
-from chatcore.settings import DEFAULT_MODEL
+from chatcore.settings import SMALL_MODEL
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment
-from chatcore_kernels.contract import Backend
+from chatcore_kernels.contract import Backend, block_bytes, block_elements
+from chatcore_kernels.cpu import limits
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import installed_library
+from chatcore_kernels.cpu.selection import fastest_instruction_set
 from chatcore_kernels.reference import TorchBackend
 
 # (sequences, new tokens of each, tokens of context that they share)
-CASES = [
-    (1, 1, 64),
-    (8, 1, 64),
-    (1, 1, 3200),
-    (8, 1, 3200),
-    (1, 20, 3200),
-    (1, 192, 0),
-    (1, 192, 3200),
-]
+CASES = [(1, rows, 0) for rows in (1, 2, 4, 8, 16, 48, 192)]
+CASES += [(1, 1, 3200), (8, 1, 3200), (1, 20, 3200), (1, 192, 3200)]
 NUM_BLOCKS = 128
 
 
@@ -39,56 +36,65 @@ def make_segments(num_sequences: int, num_tokens: int, context: int) -> list[Seg
     shared = [blocks.pop() for _ in range(context // BLOCK_TOKENS)]
     own_blocks = -(-num_tokens // BLOCK_TOKENS)
     tables = [shared + [blocks.pop() for _ in range(own_blocks)] for _ in range(num_sequences)]
-    return [Segment(list(range(num_tokens)), context, table, True) for table in tables]
+    return [Segment(list(range(num_tokens)), context, table, 1) for table in tables]
 
 
-def count_flop(config: ModelConfig, segments: list[Segment]) -> float:
+def count_operations(config: ModelConfig, segments: list[Segment]) -> float:
     """As done, so the last layer's MLP and the head count for the sampled rows alone."""
-    shape, hidden = config.shape, config.hidden_size
-    queries, keys = shape.num_heads * shape.head_dim, shape.num_kv_heads * shape.head_dim
-    qkv, rest = hidden * (queries + 2 * keys), hidden * (queries + 3 * config.intermediate_size)
-    rows = sum(len(segment.tokens) for segment in segments)
-    pairs = sum(sum(range(segment.start + 1, segment.end + 1)) for segment in segments)
-    per_row = shape.num_layers * (qkv + rest) - rest
-    per_sample = rest + hidden * shape.vocab_size
-    return 2 * (
-        rows * per_row + len(segments) * per_sample + 2 * pairs * queries * shape.num_layers
-    )
+    shape = config.shape
+    last_mlp = shape.num_heads * shape.head_dim + 3 * config.intermediate_size
+    skipped, head = 2 * config.hidden_size * last_mlp, 2 * config.hidden_size * shape.vocab_size
+    positions = [position for each in segments for position in range(each.start, each.end)]
+    per_row = sum(config.operations(position + 1) - skipped for position in positions)
+    return per_row + len(segments) * (skipped + head)
 
 
-def make_backend(name: str | None) -> Backend:
+def make_backend(name: str | None, dtype: torch.dtype) -> Backend:
     library = installed_library()
     if name == "torch" or library is None:
-        return TorchBackend(torch.bfloat16, torch.device("cpu"))
+        return TorchBackend(dtype, torch.device("cpu"))
     torch.set_num_threads(1)
-    return CpuBackend(
-        library, name or library.instruction_sets()[0], torch.bfloat16, allowed_cores()
-    )
+    name = name or fastest_instruction_set(library, dtype)
+    print(f"instruction set: {name}")
+    return CpuBackend(library, name, dtype, allowed_cores())
+
+
+def median_seconds(work: Callable[[], object], at_least: float = 1.5) -> float:
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < at_least:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
+    parser.add_argument("--weights", default="bfloat16", choices=["float32", "bfloat16", "int8"])
     parser.add_argument("--backend", help="torch, or an instruction set; by default the fastest")
     args = parser.parse_args()
     folder = files.locate(args.model)
-    config, backend = read_config(folder), make_backend(args.backend)
+    config, backend = read_config(folder), make_backend(args.backend, getattr(torch, args.weights))
     decoder = Decoder(config, Checkpoint(files.fetch_weights(args.model, folder)), backend)
-    kv = torch.randn(NUM_BLOCKS, config.shape.block_elements, dtype=backend.dtype)
+    kv = torch.zeros(NUM_BLOCKS, block_elements(backend, config.shape), dtype=backend.kv_dtype)
     program = backend.compile(decoder.forward, config.shape, kv)
+    program([Segment(list(range(100, 100 + BLOCK_TOKENS)), 0, [0], 0)])
+    kv[1:] = kv[0]
 
-    print("sequences  tokens  context       ms     GB/s  GFLOP/s")
+    print("sequences  tokens  context       ms     GB/s    GOP/s  of reading  of peak")
     for case in CASES:
         segments = make_segments(*case)
-        times: list[float] = []
-        while len(times) < 3 or sum(times) < 1.5:
-            started = time.perf_counter()
-            program(segments)
-            times.append(time.perf_counter() - started)
-        seconds = statistics.median(times)
-        num_bytes = 2 * (config.num_weights + config.shape.block_elements * case[2] / BLOCK_TOKENS)
-        rates = num_bytes / seconds / 1e9, count_flop(config, segments) / seconds / 1e9
-        print("{:9}{:8}{:9}{:9.1f}{:9.1f}{:9.0f}".format(*case, seconds * 1000, *rates))
+        seconds = median_seconds(partial(program, segments))
+        num_bytes = config.num_weights * backend.weights_dtype.itemsize
+        num_bytes += block_bytes(backend, config.shape) * case[2] // BLOCK_TOKENS
+        read, multiplied = num_bytes / seconds, count_operations(config, segments) / seconds
+        row = "{:9}{:8}{:9}".format(*case)
+        row += f"{seconds * 1000:9.1f}{read / 1e9:9.1f}{multiplied / 1e9:9.0f}"
+        if isinstance(backend, CpuBackend):  # Measured beside each case, since machines drift
+            row += f"{read / limits.read_bytes_per_second(backend.kernels):12.0%}"
+            row += f"{multiplied / limits.operations_per_second(backend.kernels):9.0%}"
+        print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -19,10 +19,12 @@ from pathlib import Path
 
 from chatcore.chat.answer import Answer
 from chatcore.chat.assistant import AnswerOptions, Assistant
+from chatcore.chat.hardware import choose_backend
 from chatcore.model import files
 from chatcore.model.config import read_config
-from chatcore.settings import DEFAULT_MODEL, Settings
+from chatcore.settings import SMALL_MODEL, Settings
 from chatcore_kernels.batch import BLOCK_TOKENS
+from chatcore_kernels.contract import block_bytes
 
 CHAT_TOKENS = 4000
 QUESTION_TOKENS = 16
@@ -150,8 +152,8 @@ def measure_resuming(settings: Settings) -> None:
 
 def measure_turns(settings: Settings) -> None:
     final_tokens, turn_tokens = 640, 2 * QUESTION_TOKENS
-    block_bytes = 2 * read_config(files.locate(settings.model)).shape.block_elements
-    pool_bytes = 3 * final_tokens // BLOCK_TOKENS * block_bytes
+    shape = read_config(files.locate(str(settings.model))).shape
+    pool_bytes = 3 * final_tokens // BLOCK_TOKENS * block_bytes(choose_backend(settings), shape)
     with closing(Assistant(replace(settings, kv_memory=pool_bytes))) as assistant:
         chats = [words(final_tokens - ROUNDS * turn_tokens) for _ in range(8)]
         shares = []
@@ -167,7 +169,7 @@ def measure_turns(settings: Settings) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--folder", type=Path, default=Path.home())
     args = parser.parse_args()
     for measure in (measure_resuming, measure_turns):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_IDLE_SECONDS = 60.0
-Weights = Literal["float32", "bfloat16"]
+Weights = Literal["float32", "bfloat16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -14,14 +14,19 @@ class Settings:
     """Sizes are in bytes. None leaves the choice to the machine."""
 
     data_dir: Path
-    model: str = DEFAULT_MODEL
-    weights: Weights = "bfloat16"
+    model: str | None = None
+    weights: Weights | None = None
     kv_memory: int | None = None
     host_memory: int | None = None
     disk_cache: int | None = None
     idle_seconds: float = DEFAULT_IDLE_SECONDS
     threads: int | None = None
+    users: int = 1  # How many are expected, for the choice of model
 
     @property
     def cache_folder(self) -> Path:
         return self.data_dir / "kv-cache"
+
+    @property
+    def model_choice_file(self) -> Path:
+        return self.data_dir / "model-choice.json"

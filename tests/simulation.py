@@ -14,6 +14,7 @@ from chatcore.engine.prefix_tree import common_length
 from chatcore.engine.request import Request, Span
 from chatcore.engine.scheduler import Scheduler
 from chatcore.engine.sequence import Sequence
+from chatcore.engine.step_budget import Budget
 from chatcore.engine.tiers import SwapOptions, Tiers
 
 BLOCK = 4
@@ -21,11 +22,11 @@ GARBAGE = "garbage"
 DOCUMENTS = {"document:a": [1, 2, 1, 2, 1, 1, 2, 2, 1], "document:b": [1, 2, 1, 2, 2, 1]}
 
 
-def cells_of(sequence):
+def cells_of(sequence, draft=()):
     """A cell depends on the scopes of its prefix too, so reuse across scopes is a wrong read."""
     cells, state = [], 0
     spans = sequence.request.shared_spans
-    for position, token in enumerate(sequence.tokens):
+    for position, token in enumerate([*sequence.tokens, *draft]):
         scope = (
             10 + len(DOCUMENTS[spans[0].scope])
             if spans and position < spans[0].end
@@ -248,7 +249,9 @@ class Simulation:
     def step(self):
         self.now += 1
         self.workers.report()
-        plan = self.scheduler.plan(self.rng.randint(1, 6), self.rng.randint(6, 14))
+        plan = self.scheduler.plan(
+            Budget(self.rng.randint(1, 6), self.rng.randint(6, 14), self.rng.choice([0, 0.1, 1]))
+        )
         self.workers.work()  # Beside the step, so between its plan and its reads
         if plan.chunks and self.rng.random() < self.failure_rate / 10:
             self.scheduler.abandon(plan)
@@ -258,7 +261,7 @@ class Simulation:
             self.compute(plan)
             self.scheduler.commit(plan)
             for sequence in plan.chunks:
-                self.advance(sequence)
+                self.advance(sequence, plan.drafts.get(sequence, []))
         else:
             assert not plan.copies
         self.audit()
@@ -270,19 +273,29 @@ class Simulation:
         for sequence, count in plan.chunks.items():
             assert 0 < count <= sequence.num_missing_tokens
             start = sequence.num_computed_tokens
-            for position, cell in enumerate(cells_of(sequence)[: start + count]):
+            draft = plan.drafts.get(sequence, [])
+            for position, cell in enumerate(
+                cells_of(sequence, draft)[: start + count + len(draft)]
+            ):
                 block = blocks[sequence.block_table[position // BLOCK]]
                 if position >= start:
                     assert position // BLOCK >= len(sequence.path), "a published block was written"
                     block[position % BLOCK] = cell
                 assert block[position % BLOCK] == cell, "a wrong cell was read"
 
-    def advance(self, sequence):
+    def advance(self, sequence, draft):
         request = sequence.request
         if sequence.num_missing_tokens:
             return
         if request.max_new_tokens:
             sequence.tokens.append(1 + cells_of(sequence)[-1] % 2)
+        for guess in draft:
+            if sequence.tokens[-1] != guess:
+                break
+            self.scheduler.count_computed(sequence, 1)
+            sequence.tokens.append(1 + cells_of(sequence)[-1] % 2)
+            self.counts["accepted drafts"] += 1
+        assert sequence.num_new_tokens <= request.max_new_tokens
         is_full = len(sequence.tokens) > self.pool.num_blocks * BLOCK
         if is_full or sequence.num_new_tokens >= request.max_new_tokens:
             self.scheduler.remove(sequence)

@@ -93,7 +93,7 @@ class Answer:
         match event:
             case Progress():
                 self.progress = event
-            case Token(token):
+            case Token(token) if not self._stream.is_stopped:  # One step can bring several.
                 self._token_times.append(time.perf_counter())
                 if token not in self._request.end_tokens:
                     self.tokens.append(token)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from chatcore.chat.answer import Answer
-from chatcore.chat.hardware import choose_backend, size_pool, slow_backend_warning
+from chatcore.chat.hardware import choose_backend, slow_backend_warning
 from chatcore.chat.loading import start_engine
 from chatcore.engine.request import UNTAGGED, Request, Sampling, Span
 from chatcore.model import files
 from chatcore.model.config import read_config
 from chatcore.model.text_stream import TextStream
 from chatcore.model.tokenizer import Tokenizer
-from chatcore.settings import Settings
+from chatcore.settings import SMALL_MODEL, Settings
 from chatcore.store.store import LOCAL_OWNER
 
 
@@ -26,15 +26,14 @@ class AnswerOptions:
 
 class Assistant:
     def __init__(self, settings: Settings) -> None:
-        folder = files.locate(settings.model)
-        config = read_config(folder)
-        backend = choose_backend(settings)
-        num_blocks = size_pool(settings, config, backend)
-        self.model_name = settings.model
-        self.warning = slow_backend_warning(backend)
+        self.model_name = settings.model or SMALL_MODEL
+        folder = files.locate(self.model_name)
+        self.config = config = read_config(folder)
+        self.backend = choose_backend(settings)
+        self.warning = slow_backend_warning(self.backend)
         self.tokenizer = Tokenizer(folder, config.window)
         self._end_tokens = config.end_tokens | self.tokenizer.end_tokens
-        self.engine = start_engine(settings, folder, config, backend, num_blocks)
+        self.engine = start_engine(settings, self.model_name, folder, config, self.backend)
 
     def answer(
         self,

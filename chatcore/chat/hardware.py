@@ -2,33 +2,65 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from chatcore import machine
+from chatcore.chat.model_choice import Capacity
 from chatcore.errors import ModelError
 from chatcore.model.config import ModelConfig
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
 from chatcore_kernels.batch import BLOCK_TOKENS
-from chatcore_kernels.contract import Backend
+from chatcore_kernels.contract import Backend, block_bytes
+from chatcore_kernels.cpu import limits
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import installed_library
+from chatcore_kernels.cpu.selection import fastest_instruction_set
 from chatcore_kernels.reference import TorchBackend
 
 _WORKING_BYTES = 500_000_000  # Activations, the tokenizer and the page
 
 
 def choose_backend(settings: Settings) -> Backend:
-    dtype = getattr(torch, settings.weights)
-    if torch.cuda.is_available():
-        return TorchBackend(dtype, torch.device("cuda"))
+    dtype = getattr(torch, settings.weights or "bfloat16")
     library = installed_library()
+    has_gpu = torch.cuda.is_available()
+    if dtype == torch.int8 and (has_gpu or library is None):
+        cause = "this machine uses its GPU" if has_gpu else "they are not installed"
+        raise ModelError(f"--weights int8 needs the CPU kernels, but {cause}. Use bfloat16.")
+    if has_gpu:
+        return TorchBackend(dtype, torch.device("cuda"))
     if library is None:
         torch.set_num_threads(num_threads(settings))
         return TorchBackend(dtype, torch.device("cpu"))
     # Two pools that spin on the same cores ruin each other.
     torch.set_num_threads(1)
-    return CpuBackend(library, library.instruction_sets()[0], dtype, num_threads(settings))
+    try:
+        instruction_set = fastest_instruction_set(library, dtype)
+        return CpuBackend(library, instruction_set, dtype, num_threads(settings))
+    except (ValueError, OSError) as error:
+        raise ModelError(f"The model cannot run here: {error}.") from error
+
+
+def measure_capacity(settings: Settings) -> Capacity:
+    backend = choose_backend(settings)
+    if isinstance(backend, CpuBackend):
+        return Capacity(
+            machine.total_memory(),
+            limits.read_bytes_per_second(backend.kernels),
+            limits.operations_per_second(backend.kernels),
+            has_int8=True,
+        )
+    if backend.device.type == "cuda":
+        memory = torch.cuda.mem_get_info(backend.device)[1]
+        return Capacity(memory, math.inf, math.inf, has_int8=False)
+    return Capacity(machine.total_memory(), 1, 1, has_int8=False)  # Slow with any model
+
+
+def weight_bytes(config: ModelConfig, backend: Backend) -> int:
+    return config.num_weights * backend.weights_dtype.itemsize
 
 
 def num_threads(settings: Settings) -> int:
@@ -47,29 +79,29 @@ def slow_backend_warning(backend: Backend) -> str | None:
 
 def size_pool(settings: Settings, config: ModelConfig, backend: Backend) -> int:
     """The number of KV blocks. Refuses a model or a pool that does not fit."""
-    block_bytes = config.shape.block_elements * backend.dtype.itemsize
-    weight_bytes = config.num_weights * backend.dtype.itemsize
+    block, weights = block_bytes(backend, config.shape), weight_bytes(config, backend)
     if backend.device.type == "cuda":
         available, total = torch.cuda.mem_get_info(backend.device)
     else:
         available, total = machine.available_memory(), machine.total_memory()
-    spare = available - weight_bytes - _WORKING_BYTES
-    if spare < 2 * block_bytes:
-        advice = "--weights bfloat16 or a" if settings.weights == "float32" else "a"
+    spare = available - weights - _WORKING_BYTES
+    if spare < 2 * block:
+        kind = settings.weights or "bfloat16"
+        advice = {"float32": "--weights bfloat16 or a", "bfloat16": "--weights int8 or a"}.get(
+            kind, "a"
+        )
         raise ModelError(
-            f"The model is too big for this machine: its weights take {format_size(weight_bytes)} "
-            f"in {settings.weights}, and {format_size(available)} of memory is available. "
+            f"The model is too big for this machine: its weights take {format_size(weights)} "
+            f"in {kind}, and {format_size(available)} of memory is available. "
             f"Try {advice} smaller model, or close other programs."
         )
     if settings.kv_memory is None:
-        window_bytes = -(-config.window // BLOCK_TOKENS) * block_bytes
-        return (
-            min(max(spare // 2, min(window_bytes, spare * 9 // 10)), total // 4) // block_bytes or 1
-        )
-    if not block_bytes <= settings.kv_memory <= total - weight_bytes:
+        window_bytes = -(-config.window // BLOCK_TOKENS) * block
+        return min(max(spare // 2, min(window_bytes, spare * 9 // 10)), total // 4) // block or 1
+    if not block <= settings.kv_memory <= total - weights:
         raise ModelError(
             f"--kv-memory is {format_size(settings.kv_memory)}, but must lie between one block "
-            f"({format_size(block_bytes)}) and the memory that the weights leave "
-            f"({format_size(total - weight_bytes)})."
+            f"({format_size(block)}) and the memory that the weights leave "
+            f"({format_size(total - weights)})."
         )
-    return settings.kv_memory // block_bytes
+    return settings.kv_memory // block

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from chatcore import machine
+from chatcore.chat.hardware import size_pool, weight_bytes
 from chatcore.engine.disk import DISK_ERRORS, FORMAT_VERSION, DiskCache
 from chatcore.engine.engine import Engine
 from chatcore.engine.pages import trim_heap
@@ -27,9 +28,10 @@ _MAX_DEFAULT_DISK_BYTES = 20_000_000_000
 
 
 def start_engine(
-    settings: Settings, folder: Path, config: ModelConfig, backend: Backend, num_blocks: int
+    settings: Settings, model: str, folder: Path, config: ModelConfig, backend: Backend
 ) -> Engine:
-    weights = files.fetch_weights(settings.model, folder)
+    num_blocks = size_pool(settings, config, backend)
+    weights = files.fetch_weights(model, folder)
     with ThreadPoolExecutor(1) as background:
         hashing = background.submit(
             hash_files, [folder / "config.json", *tokenizer_files(folder), *weights]
@@ -40,7 +42,7 @@ def start_engine(
             raise ModelError(f"The model cannot run here: {error}.") from error
     trim_heap()
     pool = runner.pool
-    kind = f"{FORMAT_VERSION} {backend.name} {backend.dtype}".encode()
+    kind = f"{FORMAT_VERSION} {backend.name} {backend.number_format}".encode()
     fingerprint = hashlib.sha256(hashing.result() + pool.layout.tobytes() + kind).digest()
     disk = DiskCache(settings.cache_folder, _disk_capacity(settings), fingerprint, pool.block_bytes)
     with contextlib.suppress(*DISK_ERRORS):  # A broken cache costs time, and says so when written.
@@ -48,9 +50,7 @@ def start_engine(
     host_bytes = settings.host_memory
     if host_bytes is None:
         # On a CPU the pool and the weights come out of the same memory.
-        claimed = (
-            pool.kv.nbytes + config.num_weights * backend.dtype.itemsize if pool.kv.is_cpu else 0
-        )
+        claimed = pool.kv.nbytes + weight_bytes(config, backend) if pool.kv.is_cpu else 0
         host_bytes = _default_host_memory(claimed)
     return Engine(runner, disk, SwapOptions(host_bytes // pool.block_bytes, settings.idle_seconds))
 

@@ -17,7 +17,7 @@ from chatcore.engine.request import TIERS, Event, Finished, Progress, Request, T
 from chatcore.engine.runner import Runner
 from chatcore.engine.scheduler import Plan, Scheduler
 from chatcore.engine.sequence import Sequence
-from chatcore.engine.step_budget import StepBudget
+from chatcore.engine.step_budget import StepTimes
 from chatcore.engine.tiers import SwapOptions, Tiers
 from chatcore.engine.workers import Workers
 from chatcore.errors import EngineError, RequestError, TooLongError
@@ -43,9 +43,10 @@ class Engine:
         self.tiers = Tiers(runner.pool, disk, self.workers, options, time.time)
         self.scheduler = Scheduler(self.tiers, BLOCK_TOKENS)
         self.max_tokens = min(runner.window, runner.pool.num_blocks * BLOCK_TOKENS)
-        self.num_computed_tokens = 0
+        self.num_computed_tokens = 0  # Without drafts
+        self.num_accepted_drafts = 0
         self.is_running = True
-        self._budget = StepBudget()
+        self._times = StepTimes(runner.may_draft)
         self._active: dict[Request, tuple[Sequence, Listener]] = {}
         self._forgotten: dict[str, str] = {}  # The reason, by tag
         self._accepting = threading.Lock()
@@ -161,7 +162,7 @@ class Engine:
 
     def _step(self) -> float | None:
         """Returns how long the engine may then sleep, if no command comes."""
-        plan = self.scheduler.plan(self._budget.streaming, self._budget.idle)
+        plan = self.scheduler.plan(self._times.budget())
         self.workers.set_streaming(any(sequence.is_decoding for sequence in plan.chunks))
         if plan.chunks:
             self._run(plan)
@@ -179,31 +180,31 @@ class Engine:
             for sequence in plan.chunks:
                 self._finish(sequence.request, Finished("error", f"The model failed: {error}"))
             return
-        num_tokens = sum(plan.chunks.values())
-        self._budget.record(num_tokens, time.perf_counter() - started)
-        self.num_computed_tokens += num_tokens
+        self._times.record(plan.num_tokens, time.perf_counter() - started)
+        self.num_computed_tokens += sum(plan.chunks.values())
         self.scheduler.commit(plan)
         for sequence in plan.chunks:
-            self._advance(sequence, new_tokens.get(sequence))
+            self._advance(sequence, new_tokens.get(sequence, []))
 
-    def _advance(self, sequence: Sequence, token: int | None) -> None:
+    def _advance(self, sequence: Sequence, tokens: list[int]) -> None:
         request = sequence.request
         if not sequence.num_new_tokens:
             self._tell(
                 request, Progress(sequence.cached_tokens or {}, sequence.num_computed_tokens)
             )
-        if token is not None:
+        if not tokens and not sequence.num_missing_tokens:
+            self._finish(request, Finished("length"))
+        for index, token in enumerate(tokens):
+            if index:
+                self.scheduler.count_computed(sequence, 1)
+                self.num_accepted_drafts += 1
             sequence.tokens.append(token)
             self._tell(request, Token(token))
-        elif sequence.num_missing_tokens:
-            return
-        if token in request.end_tokens:
-            self._finish(request, Finished("stop"))
-        elif (
-            sequence.num_new_tokens >= request.max_new_tokens
-            or len(sequence.tokens) > self.max_tokens
-        ):
-            self._finish(request, Finished("length"))
+            if token in request.end_tokens:
+                return self._finish(request, Finished("stop"))
+            is_full = len(sequence.tokens) > self.max_tokens
+            if is_full or sequence.num_new_tokens >= request.max_new_tokens:
+                return self._finish(request, Finished("length"))
 
     def _wind_down(self) -> None:
         for request in list(self._active):

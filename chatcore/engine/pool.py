@@ -6,7 +6,7 @@ import torch
 
 from chatcore.engine import pages
 from chatcore_kernels.batch import BLOCK_TOKENS
-from chatcore_kernels.contract import Backend, ModelShape
+from chatcore_kernels.contract import Backend, ModelShape, block_bytes
 
 
 class Pool:
@@ -14,16 +14,16 @@ class Pool:
 
     def __init__(self, backend: Backend, shape: ModelShape, num_blocks: int) -> None:
         self.num_blocks = num_blocks
-        self.block_bytes = shape.block_elements * backend.dtype.itemsize
+        self.block_bytes = block_bytes(backend, shape)
         # For each byte of a block's layer, the token that it belongs to.
-        self.layout = backend.kv_layout(shape).byte().numpy().repeat(backend.dtype.itemsize)
+        self.layout = backend.kv_layout(shape).byte().numpy().repeat(backend.kv_dtype.itemsize)
         size, device = num_blocks * self.block_bytes, backend.device
         is_cpu = device.type == "cpu"
         memory = (
             pages.allocate(size) if is_cpu else torch.empty(size, dtype=torch.uint8, device=device)
         )
         self._bytes = memory.view(num_blocks, self.block_bytes)
-        self.kv = self._bytes.view(backend.dtype)
+        self.kv = self._bytes.view(backend.kv_dtype)
 
     def copy_out(self, block: int, num_tokens: int) -> memoryview:
         if self.kv.is_cpu:

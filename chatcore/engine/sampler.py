@@ -13,10 +13,23 @@ from chatcore.engine.sequence import Sequence
 Floats = NDArray[np.floating]
 
 
-def sample(logits: Floats, sequence: Sequence) -> int:
-    """`logits` [vocabulary] may be overwritten. Filters apply in transformers' order."""
+def sample_along(logits: Floats, sequence: Sequence, draft: list[int]) -> list[int]:
+    """Goes on while the samples equal the draft, so it gives what single steps would have given.
+
+    `logits` [1 + draft, vocabulary] may be overwritten.
+    """
+    accepted: list[int] = []
+    for row, guess in zip(logits, [*draft, None], strict=True):
+        accepted.append(sample(row, sequence, accepted))
+        if accepted[-1] != guess:
+            break
+    return accepted
+
+
+def sample(logits: Floats, sequence: Sequence, accepted: list[int]) -> int:
+    """The token after the sequence and `accepted`. Filters apply in transformers' order."""
     options = sequence.request.sampling
-    _penalise(logits, sequence)
+    _penalise(logits, sequence, accepted)
     best = int(logits.argmax())
     if not np.isfinite(logits[best]):
         raise FloatingPointError("the model's output is not a number")
@@ -27,17 +40,18 @@ def sample(logits: Floats, sequence: Sequence) -> int:
     candidates = _candidates(weights, options)
     cumulative = weights[candidates].cumsum()
     # Keyed by seed and position, so that batching and preemption cannot change the draw.
-    draw = random.Random(f"{options.seed}:{len(sequence.tokens)}").random()
+    draw = random.Random(f"{options.seed}:{len(sequence.tokens) + len(accepted)}").random()
     return int(candidates[cumulative.searchsorted(draw * cumulative[-1])])
 
 
-def _penalise(logits: Floats, sequence: Sequence) -> None:
+def _penalise(logits: Floats, sequence: Sequence, accepted: list[int]) -> None:
     options = sequence.request.sampling
     if (penalty := options.repetition_penalty) != 1:
-        seen = np.unique(sequence.tokens)
+        seen = np.unique(sequence.tokens + accepted)
         logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
-    if (options.presence_penalty or options.frequency_penalty) and sequence.num_new_tokens:
-        written, counts = np.unique(sequence.tokens[-sequence.num_new_tokens :], return_counts=True)
+    if options.presence_penalty or options.frequency_penalty:
+        answer = sequence.tokens[len(sequence.request.prompt) :] + accepted
+        written, counts = np.unique(np.array(answer, dtype=int), return_counts=True)
         logits[written] -= options.presence_penalty + options.frequency_penalty * counts
 
 

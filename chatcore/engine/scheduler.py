@@ -10,8 +10,9 @@ from operator import attrgetter
 from chatcore.engine.prefix_tree import Node
 from chatcore.engine.request import Tier
 from chatcore.engine.sequence import Sequence
+from chatcore.engine.step_budget import Budget
 from chatcore.engine.tiers import Tiers
-from chatcore_kernels.batch import MAX_STEP_SEGMENTS, MAX_STEP_TOKENS
+from chatcore_kernels.batch import MAX_STEP_LOGITS, MAX_STEP_SEGMENTS, MAX_STEP_TOKENS
 
 _by_arrival = attrgetter("arrival")
 
@@ -20,7 +21,12 @@ _by_arrival = attrgetter("arrival")
 class Plan:
     copies: list[tuple[int, int]] = field(default_factory=list)  # (source, target) blocks
     chunks: dict[Sequence, int] = field(default_factory=dict)  # Tokens to compute for each
+    drafts: dict[Sequence, list[int]] = field(default_factory=dict)  # Guesses to compute after them
     sources: list[Node] = field(default_factory=list)  # Held until the copies are made
+
+    @property
+    def num_tokens(self) -> int:
+        return sum(self.chunks.values()) + sum(map(len, self.drafts.values()))
 
 
 class Scheduler:
@@ -35,11 +41,8 @@ class Scheduler:
     def add(self, sequence: Sequence) -> None:
         insort(self.waiting, sequence, key=_by_arrival)
 
-    def plan(self, streaming_budget: int, idle_budget: int) -> Plan:
-        """The budgets are prompt tokens: with and without someone waiting on this very step.
-
-        The plan is empty while everyone waits for a swap.
-        """
+    def plan(self, budget: Budget) -> Plan:
+        """The plan is empty while everyone waits for a swap."""
         for sequence in [each for each in self.running if each.awaited]:
             self._check_loads(sequence)
         if self._grow_running() and self._admit_waiting():
@@ -52,16 +55,22 @@ class Scheduler:
             self._start(sequence, plan)
         plan.chunks = {sequence: 1 for sequence in ready if sequence.is_decoding}
         if prefills := [sequence for sequence in ready if not sequence.is_decoding]:
-            _share_budget(plan.chunks, prefills, streaming_budget, idle_budget)
+            _share_budget(plan.chunks, prefills, budget.streaming, budget.idle)
+        if budget.draft_cost < 1:
+            self._add_drafts(plan, budget)
         return plan
 
     def commit(self, plan: Plan) -> None:
         """Records that the plan's KV is written, and publishes the blocks now full."""
         self.tiers.release(plan.sources)
         for sequence, num_tokens in plan.chunks.items():
-            sequence.num_computed_tokens += num_tokens
-            while len(sequence.path) < sequence.num_computed_tokens // self._block_tokens:
-                self._publish_next_block(sequence)
+            self.count_computed(sequence, num_tokens)
+
+    def count_computed(self, sequence: Sequence, num_tokens: int) -> None:
+        """A drafted token counts only once it has been sampled too."""
+        sequence.num_computed_tokens += num_tokens
+        while len(sequence.path) < sequence.num_computed_tokens // self._block_tokens:
+            self._publish_next_block(sequence)
 
     def abandon(self, plan: Plan) -> None:
         """After a failed step. Those that only had a copy in it start over."""
@@ -119,6 +128,32 @@ class Scheduler:
             if not self._follows_another(sequence, path) and not self._admit(sequence, path):
                 return False
         return True
+
+    def _add_drafts(self, plan: Plan, budget: Budget) -> None:
+        decoding = [sequence for sequence in plan.chunks if sequence.is_decoding]
+        num_prompt_tokens = plan.num_tokens - len(decoding)
+        room = min(
+            budget.streaming - num_prompt_tokens,
+            MAX_STEP_LOGITS - len(plan.chunks),
+            MAX_STEP_TOKENS - plan.num_tokens,
+        )
+        # A right guess saves one sequence its share of a step, which shrinks as the step fills.
+        cost = budget.draft_cost
+        least_chance = cost * len(decoding) / (1 + cost * (len(decoding) - 1))
+        for sequence in decoding:
+            limit = min(room, sequence.request.max_new_tokens - sequence.num_new_tokens - 1)
+            draft = sequence.drafter.guess(sequence.tokens, least_chance, limit)
+            if len(draft) > self._spare_slots(sequence) and self._has_block_to_spare():
+                sequence.block_table.append(self.tiers.free_blocks.pop())
+            if draft := draft[: self._spare_slots(sequence)]:
+                plan.drafts[sequence] = draft
+                room -= len(draft)
+
+    def _has_block_to_spare(self) -> bool:
+        return not self.waiting and len(self.tiers.free_blocks) > len(self.running)
+
+    def _spare_slots(self, sequence: Sequence) -> int:
+        return len(sequence.block_table) * self._block_tokens - len(sequence.tokens)
 
     def _bring_back_wanted(self) -> None:
         path = [node for node in self.wanted if not node.is_removed]
@@ -212,7 +247,7 @@ class Scheduler:
         sequence.path.append(node)
 
     def _lacks_block(self, sequence: Sequence) -> bool:
-        return len(sequence.block_table) * self._block_tokens < len(sequence.tokens)
+        return self._spare_slots(sequence) < 0
 
     def _tail(self, path: list[Node]) -> Node:
         return path[-1] if path else self.tiers.tree.root

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import count
 
+from chatcore.engine.drafts import Drafter
 from chatcore.engine.prefix_tree import BlockKey, Node
 from chatcore.engine.request import Request, Tier
 
@@ -16,6 +17,7 @@ class Sequence:
         self.arrival = next(_arrivals)
         self.tokens = list(request.prompt)
         self.num_computed_tokens = 0
+        self.drafter = Drafter()
         self.cached_tokens: dict[Tier, int] | None = None  # As found when it first ran
         self.path: list[Node] = []  # The published start of the block table; the rest is private.
         self.block_table: list[int] = []

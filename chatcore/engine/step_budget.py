@@ -1,30 +1,50 @@
-"""How many prompt tokens a step may take, from how long steps have been taking."""
+"""What a step may take on beside its decoding, from how long steps have been taking."""
+
+from typing import NamedTuple
 
 from chatcore_kernels.batch import MAX_STEP_TOKENS
 
-_STREAMING_SECONDS = 0.2
+# While someone waits on a step, it may last as long as this many that only decode.
+_STREAMING_STEPS = 3
+_STREAMING_SECONDS = (0.05, 0.25)
 _IDLE_SECONDS = 0.8
 # With fewer tokens a step is bound by reading the weights, and says little about their cost.
 _MIN_TOKENS = 16
+_MAX_SHORT_TOKENS = 2
 # From here on the matrix kernels run near their peak.
 _MIN_IDLE_TOKENS = 48
 
 
-class StepBudget:
-    def __init__(self) -> None:
+class Budget(NamedTuple):
+    streaming: int  # Prompt and draft tokens, while someone waits on this very step
+    idle: int  # Prompt tokens otherwise
+    draft_cost: float  # Of one more token, as a share of a one-token step. 1 rules drafts out.
+
+
+class StepTimes:
+    def __init__(self, may_draft: bool) -> None:
+        self._may_draft = may_draft
         self._seconds_per_token = _IDLE_SECONDS / _MIN_IDLE_TOKENS
+        self._has_timed_tokens = False
+        self._short_step_seconds = 0.0
 
-    @property
-    def streaming(self) -> int:
-        return self._tokens_in(_STREAMING_SECONDS, at_least=_MIN_TOKENS)
-
-    @property
-    def idle(self) -> int:
-        return self._tokens_in(_IDLE_SECONDS, at_least=_MIN_IDLE_TOKENS)
+    def budget(self) -> Budget:
+        short, (least, most) = self._short_step_seconds, _STREAMING_SECONDS
+        draft_cost = self._seconds_per_token / short if short and self._has_timed_tokens else 0.15
+        return Budget(
+            self._tokens_in(min(max(_STREAMING_STEPS * short, least), most), _MIN_TOKENS),
+            self._tokens_in(_IDLE_SECONDS, _MIN_IDLE_TOKENS),
+            min(max(draft_cost, 0.05), 0.3) if self._may_draft else 1,
+        )
 
     def record(self, num_tokens: int, seconds: float) -> None:
         if num_tokens >= _MIN_TOKENS:
-            self._seconds_per_token += 0.6 * (seconds / num_tokens - self._seconds_per_token)
+            weight = 0.6 if self._has_timed_tokens else 1
+            self._seconds_per_token += weight * (seconds / num_tokens - self._seconds_per_token)
+            self._has_timed_tokens = True
+        elif num_tokens <= _MAX_SHORT_TOKENS:
+            weight = 0.1 if self._short_step_seconds else 1
+            self._short_step_seconds += weight * (seconds - self._short_step_seconds)
 
     def _tokens_in(self, seconds: float, at_least: int) -> int:
         return max(at_least, int(min(MAX_STEP_TOKENS, seconds / self._seconds_per_token)))

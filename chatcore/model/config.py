@@ -30,11 +30,20 @@ class ModelConfig:
 
     @property
     def num_weights(self) -> int:
+        tables = 1 if self.ties_embeddings else 2
+        return self._num_layer_weights + tables * self.shape.vocab_size * self.hidden_size
+
+    def operations(self, context: int) -> int:
+        """In the layers, for a token that attends to `context` tokens. A multiply-add is two."""
+        shape = self.shape
+        attention = 2 * context * shape.num_layers * shape.num_heads * shape.head_dim
+        return 2 * (self._num_layer_weights + attention)
+
+    @property
+    def _num_layer_weights(self) -> int:
         shape = self.shape
         attention = 2 * (shape.num_heads + shape.num_kv_heads) * shape.head_dim
-        layers = shape.num_layers * (attention + 3 * self.intermediate_size)
-        embeddings = shape.vocab_size * (1 if self.ties_embeddings else 2)
-        return self.hidden_size * (layers + embeddings)
+        return shape.num_layers * self.hidden_size * (attention + 3 * self.intermediate_size)
 
 
 def read_config(folder: Path) -> ModelConfig:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 BLOCK_TOKENS = 32
 MAX_STEP_TOKENS = 512
 MAX_STEP_SEGMENTS = 64
+MAX_STEP_LOGITS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +17,7 @@ class Segment:
     tokens: list[int]
     start: int
     block_table: list[int]
-    wants_logits: bool
+    num_logits: int  # For that many of its last tokens
 
     @property
     def end(self) -> int:
@@ -40,6 +41,8 @@ def flatten(segments: list[Segment]) -> FlatBatch:
     for segment in segments:
         if segment.start < 0 or not segment.tokens:
             raise ValueError("a segment is empty, or starts before its sequence")
+        if not 0 <= segment.num_logits <= len(segment.tokens):
+            raise ValueError("a segment wants logits for tokens that it does not have")
         positions = range(segment.start, segment.end)
         table = segment.block_table
         batch.tokens += segment.tokens
@@ -47,6 +50,5 @@ def flatten(segments: list[Segment]) -> FlatBatch:
         batch.slots += [
             table[p // BLOCK_TOKENS] * BLOCK_TOKENS + p % BLOCK_TOKENS for p in positions
         ]
-        if segment.wants_logits:
-            batch.sampled_rows.append(len(batch.tokens) - 1)
+        batch.sampled_rows += range(len(batch.tokens) - segment.num_logits, len(batch.tokens))
     return batch

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, device, dtype
 
-from chatcore_kernels.batch import BLOCK_TOKENS, Segment
+from chatcore_kernels.batch import Segment
 
 # Each back end has its own forms of these, which the decoder only passes along.
 Matrix = Any
@@ -25,10 +25,6 @@ class ModelShape:
     vocab_size: int
     norm_epsilon: float
     rope_frequencies: Tensor  # [head_dim / 2]
-
-    @property
-    def block_elements(self) -> int:
-        return 2 * self.num_layers * self.num_kv_heads * BLOCK_TOKENS * self.head_dim
 
 
 class Operations(Protocol):
@@ -49,7 +45,7 @@ class Operations(Protocol):
         """Head norms (unless None), RoPE, the KV write, then causal attention."""
 
     def keep_sampled(self, rows: Rows) -> Rows:
-        """The last row of each segment that wants logits."""
+        """The rows whose logits are wanted."""
 
 
 Forward = Callable[[Operations], Rows]
@@ -59,7 +55,9 @@ Program = Callable[[list[Segment]], Tensor]
 class Backend(Protocol):
     name: str
     device: device
-    dtype: dtype
+    weights_dtype: dtype
+    kv_dtype: dtype  # A back end may keep other numbers of that size in the pool.
+    number_format: str  # Tells apart those whose KV differs by more than the order of sums
 
     def matrix(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
         """Take in `weight` [outputs, inputs] and `bias` [outputs], keeping no reference to them."""
@@ -74,9 +72,17 @@ class Backend(Protocol):
         """For each element of one layer of a block, the offset of the token that it belongs to."""
 
     def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
-        """Bind a forward pass to the pool `kv` [blocks, shape.block_elements].
+        """Bind a forward pass to the pool `kv` [blocks, block_elements].
 
         A block holds its layers in order, and what was never written may be NaN.
-        The program returns float32 logits [sampled segments, vocabulary], valid until its next
+        The program returns float32 logits [sampled rows, vocabulary], valid until its next
         call, and is for one thread at a time.
         """
+
+
+def block_elements(backend: Backend, shape: ModelShape) -> int:
+    return shape.num_layers * len(backend.kv_layout(shape))
+
+
+def block_bytes(backend: Backend, shape: ModelShape) -> int:
+    return block_elements(backend, shape) * backend.kv_dtype.itemsize

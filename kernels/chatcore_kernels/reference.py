@@ -37,7 +37,8 @@ class TorchBackend:
     name = "torch"
 
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
-        self.dtype = dtype
+        self.weights_dtype = self.kv_dtype = dtype
+        self.number_format = str(dtype)
         self.device = device
 
     def matrix(self, weight: Tensor, bias: Tensor | None = None) -> _Matrix:
@@ -64,7 +65,7 @@ class TorchBackend:
         return run
 
     def _take_matrix(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> _Matrix:
-        weight = weight.to(self.device, self.dtype, copy=True)
+        weight = weight.to(self.device, self.weights_dtype, copy=True)
         return _Matrix(weight, None if bias is None else self.vector(bias), is_gated)
 
 

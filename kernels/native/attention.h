@@ -9,6 +9,7 @@ namespace {
 // The keys that all of an item's rows pass over while those are in the cache.
 constexpr int kChunkBlocks = 8;
 constexpr int kChunkTokens = kChunkBlocks * kBlockTokens;
+static_assert(kChunkTokens <= kMaxValuesInSum);
 // Finite, so that a row that has seen no key yet never computes infinity minus infinity.
 constexpr float kLowestScore = -1e30f;
 
@@ -61,7 +62,12 @@ private:
         const int start = tiles_.start(tile), height = tiles_.height(tile), row = start + row_in_tile;
         const int step_row = step_.query_rows[query_of(row)];
         const float* query = operation.input + size_t(step_row) * padded(operation.input_width) + head_of(row) * head_dim_;
-        const float scale = kLog2E / __builtin_sqrtf(head_dim_);
+        float scale = kLog2E / __builtin_sqrtf(head_dim_);
+        if constexpr (F::kIsFixed) {
+            const float step = slab_scale(sum_of_squares(query, head_dim_));
+            query_scales_[row] = scale * step;
+            scale = 1.0f / step;
+        }
         Slab* slabs = queries_ + start * stride_;
         int index = 0;
         for (; index + kLanes <= head_dim_; index += kLanes)
@@ -83,6 +89,7 @@ private:
         num_keys = lesser(num_keys, kChunkTokens);
         const int num_blocks = divide_up(num_keys, kBlockTokens);
         score<Rows>(first_row, first_block, num_blocks);
+        if constexpr (F::kIsFixed) gather_value_scales(first_block, num_keys);
         soften(Rows, first_row, skipped, num_blocks);
         weigh_values<Rows>(first_row, first_block, num_keys);
     }
@@ -93,6 +100,7 @@ private:
         const Slab* queries = queries_ + first_row * stride_;
         for (int block = 0; block < num_blocks; ++block) {
             const Stored* keys = cache_.keys(blocks_[first_block + block], kv_head_);
+            const float* key_scales = cache_.key_scales(blocks_[first_block + block], kv_head_);
             Lookahead lookahead = lookahead_at(cache_.values(blocks_[first_block + block], kv_head_));
             for (int key = 0; key < kBlockTokens; key += kPanelColumns) {
                 Tile<F, Rows> tile;
@@ -100,12 +108,26 @@ private:
                     tile.accumulate(queries + depth * Rows, keys + depth * kBlockTokens + key * F::kPerWord,
                                     kBlockTokens * F::kPerWord, 0, lesser(kSlabDepth, head_dim - depth) & ~1, lookahead);
                 float* scores = scores_ + block * Rows * kSlabDepth + key;
-                UNROLLED for (int row = 0; row < Rows; ++row) {
-                    store(scores + row * kSlabDepth, tile.sums[row][0]);
-                    store(scores + row * kSlabDepth + kLanes, tile.sums[row][1]);
-                }
+                UNROLLED for (int row = 0; row < Rows; ++row)
+                    UNROLLED for (int vector = 0; vector < 2; ++vector) {
+                        Floats sum = to_floats(tile.sums[row][vector]);
+                        if constexpr (F::kIsFixed) sum *= load(key_scales + key + vector * kLanes) * query_scales_[first_row + row];
+                        store(scores + row * kSlabDepth + vector * kLanes, sum);
+                    }
             }
         }
+    }
+
+    // Those past the last key may be NaN.
+    void gather_value_scales(int first_block, int num_keys) {
+        const int num_blocks = divide_up(num_keys, kBlockTokens);
+        for (int index = 0, block = first_block; index < num_blocks; ++index, ++block) {
+            __builtin_memcpy(value_scales_ + index * kBlockTokens, cache_.value_scales(blocks_[block], kv_head_), kBlockTokens * sizeof(float));
+            const float* upcoming = cache_.key_scales(upcoming_block(block), kv_head_);
+            UNROLLED for (int scale = 0; scale < 2 * kBlockTokens; scale += kCacheLine / sizeof(float))
+                __builtin_prefetch(upcoming + scale, 0, 2);
+        }
+        for (int key = num_keys; key < num_blocks * kBlockTokens; ++key) value_scales_[key] = 0;
     }
 
     // Turns scores into probabilities, relative to each row's greatest score so far.
@@ -128,13 +150,32 @@ private:
         for (int row = 0; row < height; ++row) {
             const Floats maximum = broadcast(maxima_[first_row + row]);
             Floats sum = sums_[first_row + row] * corrections_[row];
-            for (int offset = row * kSlabDepth; offset < end; offset += block_stride)
+            Floats squares = broadcast(kLeastSquares);
+            const float* value_scales = value_scales_;
+            for (int offset = row * kSlabDepth; offset < end; offset += block_stride, value_scales += kBlockTokens)
                 UNROLLED for (int key = 0; key < kSlabDepth; key += kLanes) {
                     const Floats probabilities = power_of_two(load(scores_ + offset + key) - maximum);
-                    store(probabilities_ + offset + key, probabilities);
                     sum += probabilities;
+                    if constexpr (F::kIsFixed) {
+                        const Floats weights = probabilities * load(value_scales + key);
+                        squares = multiply_add(weights, weights, squares);
+                        store(scores_ + offset + key, weights);
+                    } else {
+                        store(probabilities_ + offset + key, probabilities);
+                    }
                 }
             sums_[first_row + row] = sum;
+            if constexpr (F::kIsFixed) probability_scales_[row] = slab_scale(sum_of_lanes(squares));
+        }
+        if constexpr (F::kIsFixed) round_probabilities(height, num_blocks);
+    }
+
+    ALWAYS_INLINE void round_probabilities(int height, int num_blocks) {
+        for (int row = 0; row < height; ++row) {
+            const float factor = 1.0f / probability_scales_[row];
+            for (int offset = row * kSlabDepth; offset < num_blocks * height * kSlabDepth; offset += height * kSlabDepth)
+                UNROLLED for (int key = 0; key < kSlabDepth; key += kLanes)
+                    store(probabilities_ + offset + key, load(scores_ + offset + key) * factor);
         }
     }
 
@@ -144,22 +185,25 @@ private:
         for (int column = 0; column < head_dim; column += kPanelColumns) {
             Tile<F, Rows> tile;
             for (int key = 0, block = first_block; key < num_keys; key += kBlockTokens, ++block) {
-                const int upcoming = blocks_[lesser(block + kChunkBlocks, item_.num_blocks - 1)];
-                Lookahead lookahead = lookahead_at(cache_.keys(upcoming, kv_head_) + column * kBlockTokens);
+                Lookahead lookahead = lookahead_at(cache_.keys(upcoming_block(block), kv_head_) + column * kBlockTokens);
                 tile.accumulate(probabilities_ + key * Rows, cache_.values(blocks_[block], kv_head_) + column * F::kPerWord,
                                 head_dim * F::kPerWord, 0, lesser(kBlockTokens, num_keys - key), lookahead);
             }
             UNROLLED for (int row = 0; row < Rows; ++row)
                 UNROLLED for (int vector = 0; vector < 2; ++vector) {
                     float* output = outputs_ + (first_row + row) * stride_ + column + vector * kLanes;
-                    store(output, multiply_add(load(output), corrections_[row], tile.sums[row][vector]));
+                    Floats sum = to_floats(tile.sums[row][vector]);
+                    if constexpr (F::kIsFixed) sum *= probability_scales_[row];
+                    store(output, multiply_add(load(output), corrections_[row], sum));
                 }
         }
     }
 
+    int upcoming_block(int block) const { return blocks_[lesser(block + kChunkBlocks, item_.num_blocks - 1)]; }
+
     // Blocks are scattered, so the processor cannot guess the next one.
     static Lookahead lookahead_at(const Stored* address) {
-        return {reinterpret_cast<uintptr_t>(address), kLookaheadStride};
+        return {reinterpret_cast<uintptr_t>(address), kLookaheadStride<F>};
     }
 
     const Model& model_;
@@ -176,6 +220,10 @@ private:
     float maxima_[kMaxItemRows];
     Floats sums_[kMaxItemRows];
     Floats corrections_[kTileRows];
+    // In fixed point. A probability is multiplied by its value's scale before it is rounded.
+    float query_scales_[kMaxItemRows];
+    float probability_scales_[kTileRows];
+    alignas(kCacheLine) float value_scales_[kChunkTokens];
     alignas(kCacheLine) float scores_[kTileRows * kChunkTokens];
     alignas(kCacheLine) Slab probabilities_[kTileRows * kChunkTokens];
     alignas(kCacheLine) Slab queries_[kMaxItemRows * kMaxHeadDim];

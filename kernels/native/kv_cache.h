@@ -7,9 +7,14 @@
 namespace chatcore {
 namespace {
 
+// A column of this many values then has at most kStoredLength.
+constexpr int kMaxValuesInSum = 256;
+constexpr float kGreatestValue = kStoredLength / 16;
+
 // One layer of the pool. Keys and values are each stored as a tile's right side: keys are summed
 // over the head's dimension, and values over tokens. Values come first because a tile reads whole
-// panels: past a narrow head's last value it finds keys, not the end of the pool.
+// panels: past a narrow head's last value it finds keys, not the end of the pool. In fixed
+// point, a scale for each token's key and one for its value follow.
 template <class F>
 class KvLayer {
     using Stored = typename F::Stored;
@@ -18,26 +23,35 @@ public:
     KvLayer(const Model& model, int layer)
         : head_dim_(model.head_dim),
           part_size_(size_t(kBlockTokens) * model.head_dim),
-          block_size_(2 * part_size_ * model.num_kv_heads * model.num_layers),
-          base_(static_cast<Stored*>(model.kv) + 2 * part_size_ * model.num_kv_heads * layer) {}
+          head_size_(2 * part_size_ + (F::kIsFixed ? 2 * kBlockTokens * sizeof(float) / sizeof(Stored) : 0)),
+          block_size_(head_size_ * model.num_kv_heads * model.num_layers),
+          base_(static_cast<Stored*>(model.kv) + head_size_ * model.num_kv_heads * layer) {}
 
-    Stored* values(int block, int head) const { return base_ + block * block_size_ + 2 * head * part_size_; }
+    Stored* values(int block, int head) const { return base_ + block * block_size_ + head * head_size_; }
     Stored* keys(int block, int head) const { return values(block, head) + part_size_; }
+    float* key_scales(int block, int head) const { return reinterpret_cast<float*>(keys(block, head) + part_size_); }
+    float* value_scales(int block, int head) const { return key_scales(block, head) + kBlockTokens; }
 
     void write(int slot, int head, const float* key, const float* value) const {
         constexpr int kPerWord = F::kPerWord;
         const int block = slot / kBlockTokens, token = slot % kBlockTokens;
         Stored* key_column = keys(block, head) + token * kPerWord;
         Stored* value_row = values(block, head) + token / kPerWord * head_dim_ * kPerWord + token % kPerWord;
+        float key_factor = 1.0f, value_factor = 1.0f;
+        if constexpr (F::kIsFixed) {
+            key_factor /= key_scales(block, head)[token] = slab_scale(sum_of_squares(key, head_dim_));
+            value_factor /= value_scales(block, head)[token] = greatest_magnitude(value, head_dim_) / kGreatestValue;
+        }
         for (int index = 0; index < head_dim_; ++index) {
-            store(key_column + index / kPerWord * kBlockTokens * kPerWord + index % kPerWord, key[index]);
-            store(value_row + index * kPerWord, value[index]);
+            store(key_column + index / kPerWord * kBlockTokens * kPerWord + index % kPerWord, key[index] * key_factor);
+            store(value_row + index * kPerWord, value[index] * value_factor);
         }
     }
 
 private:
     const int head_dim_;
     const size_t part_size_;
+    const size_t head_size_;
     const size_t block_size_;
     Stored* const base_;
 };

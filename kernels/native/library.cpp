@@ -1,4 +1,5 @@
 // The library's C interface, and the choice of instruction set.
+#include <atomic>
 #include <cstring>
 #include <exception>
 
@@ -9,7 +10,8 @@
 
 namespace chatcore {
 
-extern const InstructionSet portable, avx2, avx512, avx512_bf16;
+extern const InstructionSet portable, portable_int16, avx2, avx2_int16, avx_vnni, avx512, avx512_vnni,
+    avx512_bf16;
 
 namespace {
 
@@ -17,7 +19,12 @@ namespace {
 const InstructionSet* find(const char* name) {
     const auto is = [name](const char* other) { return std::strcmp(name, other) == 0; };
 #if defined(CHATCORE_HAS_avx2)
-    if (is("avx2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &avx2;
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (is("avx2") && has_avx2) return &avx2;
+    if (is("avx2_int16") && has_avx2) return &avx2_int16;
+#endif
+#if defined(CHATCORE_HAS_avx_vnni)
+    if (is("avx_vnni") && has_avx2 && __builtin_cpu_supports("avxvnni")) return &avx_vnni;
 #endif
 #if defined(CHATCORE_HAS_avx512)
     const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
@@ -27,7 +34,16 @@ const InstructionSet* find(const char* name) {
 #if defined(CHATCORE_HAS_avx512_bf16)
     if (is("avx512_bf16") && has_avx512 && __builtin_cpu_supports("avx512bf16")) return &avx512_bf16;
 #endif
-    return is("portable") ? &portable : nullptr;
+#if defined(CHATCORE_HAS_avx512_vnni)
+    if (is("avx512_vnni") && has_avx512 && __builtin_cpu_supports("avx512vnni")) return &avx512_vnni;
+#endif
+#if defined(CHATCORE_HAS_portable_int16)
+    if (is("portable_int16")) return &portable_int16;
+#endif
+#if defined(CHATCORE_HAS_portable)
+    if (is("portable")) return &portable;
+#endif
+    return nullptr;
 }
 
 }  // namespace
@@ -36,15 +52,6 @@ const InstructionSet* find(const char* name) {
 EXPORT int32_t chatcore_lanes(const char* instruction_set) {
     const InstructionSet* found = find(instruction_set);
     return found ? found->lanes : 0;
-}
-
-// Intel's processors have the BF16 dot product, but do more with float32 multiply-adds.
-EXPORT int32_t chatcore_has_fast_bf16_dot() {
-#if defined(CHATCORE_HAS_avx512_bf16)
-    return !__builtin_cpu_is("intel");
-#else
-    return false;
-#endif
 }
 
 EXPORT ThreadPool* chatcore_start_threads(int32_t count) {
@@ -56,6 +63,27 @@ EXPORT ThreadPool* chatcore_start_threads(int32_t count) {
 }
 
 EXPORT void chatcore_stop_threads(ThreadPool* pool) { delete pool; }
+
+EXPORT int64_t chatcore_panel_bytes(const char* instruction_set, WeightType weights, int32_t num_inputs) {
+    return find(instruction_set)->panel_bytes(weights, num_inputs);
+}
+
+EXPORT void chatcore_pack(const char* instruction_set, ThreadPool* pool, const Packing* packing) {
+    find(instruction_set)->pack(*pool, *packing);
+}
+
+EXPORT int64_t chatcore_exercise(const char* instruction_set, ThreadPool* pool, int32_t num_tasks, int32_t turns) {
+    std::atomic<int64_t> operations{0};
+    pool->for_each(num_tasks, [&](int) { operations += find(instruction_set)->exercise(turns); });
+    return operations;
+}
+
+EXPORT uint32_t chatcore_read(const char* instruction_set, ThreadPool* pool, int32_t num_tasks,
+                              const char* memory, int64_t task_bytes) {
+    std::atomic<uint32_t> checksum{0};
+    pool->for_each(num_tasks, [&](int task) { checksum ^= find(instruction_set)->read(memory + task * task_bytes, task_bytes); });
+    return checksum;
+}
 
 EXPORT void chatcore_run(const char* instruction_set, ThreadPool* pool, const Model* model,
                          const Operation* operations, int32_t count, const Step* step) {

@@ -1,19 +1,18 @@
 // Products with packed matrices, fused with the norm before and the activation or residual after.
 //
-// A matrix is [panel][depth / kPerWord][kPanelColumns][kPerWord]. In a gated one, each panel holds
-// kLanes columns of the gate and then the same columns of the up projection.
+// In a gated matrix, each panel holds kLanes columns of the gate and then the same columns of the
+// up projection.
 #pragma once
 
-#include "thread_pool.h"
-#include "tile.h"
+#include "panels.h"
 
 namespace chatcore {
 namespace {
 
 constexpr int kPanelsPerTask = 2;
 // The input rows that pass over each panel before the next are to stay in the L2 cache.
-constexpr int kRowGroupBytes = 256 << 10;
-constexpr int kMinRowGroup = 96;
+constexpr int kBandBytes = 256 << 10;
+constexpr int kMinBandRows = 96;
 
 template <class F>
 class Projection {
@@ -27,19 +26,21 @@ public:
           slabs_(static_cast<Slab*>(model.slabs)),
           depth_(padded(operation.input_width)),
           width_(padded(operation.output_width)),
-          panel_size_(size_t(depth_) * kPanelColumns),
+          panel_size_(PanelLayout<F>{depth_}.size()),
+          num_groups_(divide_up(depth_, F::kGroupDepth)),
+          scales_(reinterpret_cast<float*>(slabs_ + size_t(num_rows) * depth_)),
           epsilon_(model.norm_epsilon) {}
 
     void run(ThreadPool& pool) const {
         pool.for_each(tiles_.count, [this](int tile) { pack_input(tile); });
         const int num_columns = operation_.kind == kProjectGated ? 2 * width_ : width_;
         const int num_tasks = num_columns / (kPanelsPerTask * kPanelColumns);
-        const int group_rows = greater<int>(kMinRowGroup, kRowGroupBytes / (depth_ * sizeof(Slab)));
-        const int num_groups = divide_up(tiles_.num_rows, group_rows);
-        pool.for_each(num_groups * num_tasks, [&](int task) {
-            const int group = task / num_tasks;
-            multiply(task % num_tasks * kPanelsPerTask, group * tiles_.count / num_groups,
-                     (group + 1) * tiles_.count / num_groups);
+        const int band_rows = greater<int>(kMinBandRows, kBandBytes / (depth_ * sizeof(Slab)));
+        const int num_bands = divide_up(tiles_.num_rows, band_rows);
+        pool.for_each(num_bands * num_tasks, [&](int task) {
+            const int band = task / num_tasks;
+            multiply(task % num_tasks * kPanelsPerTask, band * tiles_.count / num_bands,
+                     (band + 1) * tiles_.count / num_bands);
         });
     }
 
@@ -51,10 +52,20 @@ private:
         for (int row = 0; row < height; ++row) {
             const float* input = operation_.input + size_t(start + row) * depth_;
             const float scale = norm ? inverse_rms(input, operation_.input_width, epsilon_) : 1.0f;
-            for (int index = 0; index < depth_; index += kLanes) {
-                const Floats values = load(input + index);
-                store(slabs + slab_offset(height, row, index),
-                      norm ? values * scale * load(norm + index) : values);
+            const auto normalised = [&](int index) {
+                return norm ? load(input + index) * scale * load(norm + index) : load(input + index);
+            };
+            for (int first = 0, group = 0; first < depth_; first += F::kGroupDepth, ++group) {
+                const int end = lesser(first + F::kGroupDepth, depth_);
+                float factor = 1.0f;
+                if constexpr (F::kIsFixed) {
+                    Floats squares = broadcast(kLeastSquares);
+                    for (int index = first; index < end; index += kLanes)
+                        squares = multiply_add(normalised(index), normalised(index), squares);
+                    factor /= scales_[(start + row) * num_groups_ + group] = slab_scale(sum_of_lanes(squares));
+                }
+                for (int index = first; index < end; index += kLanes)
+                    store(slabs + slab_offset(height, row, index), normalised(index) * factor);
             }
         }
     }
@@ -63,7 +74,7 @@ private:
     void multiply(int first_panel, int first_tile, int end_tile) const {
         const Stored* next = panel(first_panel + kPanelsPerTask);
         Lookahead lookahead{reinterpret_cast<uintptr_t>(next),
-                            size_t(divide_up(kLookaheadStride, end_tile - first_tile))};
+                            size_t(divide_up(kLookaheadStride<F>, end_tile - first_tile))};
         for (int index = first_panel; index < first_panel + kPanelsPerTask; ++index)
             for (int tile = first_tile; tile < end_tile; ++tile)
                 with_constant_rows(tiles_.height(tile), [&](auto rows) {
@@ -77,20 +88,43 @@ private:
 
     template <int Rows, int Panels>
     __attribute__((noinline)) void multiply_tile(int first_panel, int first_row, Lookahead& shared) const {
-        Tile<F, Rows, Panels> tile;
         Lookahead lookahead = shared;
         const Slab* slab = slabs_ + size_t(first_row) * depth_;
         const Stored* weights = panel(first_panel);
         const size_t panel_size = panel_size_;
-        for (const Stored* end = weights + panel_size; weights != end;) {
-            tile.accumulate(slab, weights, kPanelColumns * F::kPerWord, panel_size, kSlabDepth, lookahead);
-            slab += Rows * kSlabDepth;
-            weights += kSlabDepth * kPanelColumns;
-        }
+        const float* row_scales = scales_ + first_row * num_groups_;
+        const int num_groups = num_groups_, depth = depth_, group_depth = F::kIsFixed ? F::kGroupDepth : depth;
+        Floats totals[Rows][2 * Panels];
+        int group = 0;
+        do {
+            Tile<F, Rows, Panels> tile;
+            for (const Stored* end = weights + lesser(group_depth, depth - group * group_depth) * kPanelColumns; weights != end;) {
+                tile.accumulate(slab, weights, kPanelColumns * F::kPerWord, panel_size, kSlabDepth, lookahead);
+                slab += Rows * kSlabDepth;
+                weights += kSlabDepth * kPanelColumns;
+            }
+            UNROLLED for (int row = 0; row < Rows; ++row)
+                UNROLLED for (int vector = 0; vector < 2 * Panels; ++vector) {
+                    Floats sum = to_floats(tile.sums[row][vector]);
+                    if constexpr (F::kIsFixed) {
+                        const float* scales = reinterpret_cast<const float*>(weights + vector / 2 * panel_size);
+                        Floats total = group ? totals[row][vector] : Floats{};
+                        add_product(total, sum, load(scales + vector % 2 * kLanes) * row_scales[row * num_groups + group]);
+                        sum = total;
+                    }
+                    totals[row][vector] = sum;
+                }
+            if constexpr (F::kIsFixed) {
+                UNROLLED for (size_t line = 0; line < Panels * 2 * sizeof(Floats) / kLookaheadStride<F>; ++line) lookahead.advance();
+                weights += PanelLayout<F>::kScalesSize;
+                // The totals are to stay in memory, since the tile needs every register.
+                asm volatile("" : : "r"(totals) : "memory");
+            }
+        } while (++group * group_depth < depth);
         shared = lookahead;
         UNROLLED for (int row = 0; row < Rows; ++row)
             UNROLLED for (int index = 0; index < Panels; ++index)
-                finish(first_row + row, first_panel + index, tile.sums[row][2 * index], tile.sums[row][2 * index + 1]);
+                finish(first_row + row, first_panel + index, totals[row][2 * index], totals[row][2 * index + 1]);
     }
 
     ALWAYS_INLINE void finish(int row, int panel_index, Floats first, Floats second) const {
@@ -119,23 +153,10 @@ private:
     const int depth_;
     const int width_;
     const size_t panel_size_;
+    const int num_groups_;
+    float* const scales_;  // In fixed point, [row][group]. Such slabs leave half their scratch free.
     const float epsilon_;
 };
-
-// Reads embeddings out of a packed matrix, so that a tied output head needs no second copy.
-template <class F>
-void embed(ThreadPool& pool, const Operation& operation, const Step& step) {
-    const int width = padded(operation.output_width);
-    pool.for_each(step.num_rows, [&](int row) {
-        const int token = step.tokens[row];
-        const auto* column = static_cast<const typename F::Stored*>(operation.matrix) +
-                             size_t(token / kPanelColumns) * width * kPanelColumns +
-                             token % kPanelColumns * F::kPerWord;
-        float* output = operation.output + size_t(row) * width;
-        for (int index = 0; index < width; ++index)
-            output[index] = widen(column[index / F::kPerWord * kPanelColumns * F::kPerWord + index % F::kPerWord]);
-    });
-}
 
 }  // namespace
 }  // namespace chatcore

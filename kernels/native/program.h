@@ -12,6 +12,9 @@ constexpr int kMaxItemRows = 96;
 // Activations and matrices are padded with zeros to this many columns, so no tile has an edge.
 constexpr int kWidthMultiple = 64;
 
+
+enum WeightType : int32_t { kFloat32, kBFloat16, kInt8 };
+
 enum OperationKind : int32_t { kEmbed, kProject, kProjectGated, kProjectAdd, kAttend, kKeepSampled };
 
 struct Operation {
@@ -30,14 +33,14 @@ struct Operation {
 };
 
 struct Model {
-    int32_t is_bfloat16;
+    WeightType weights;
     int32_t num_layers;
     int32_t num_heads;
     int32_t num_kv_heads;
     int32_t head_dim;
     float norm_epsilon;
     const float* rope_frequencies;  // [head_dim / 2]
-    void* kv;                       // [block][layer][KV head][values, keys]
+    void* kv;                       // [block][layer][KV head][values, keys, scales if in fixed point]
     float* rotations;               // Scratch: [row][cosines, sines]
     void* slabs;                    // Scratch: one product's input, repacked
 };
@@ -67,10 +70,25 @@ struct Step {
     float* partials;                // Scratch: [query][head][weighted values, maximum, sum]
 };
 
+// A checkpoint's matrix, [output][input], and where its panels go.
+struct Packing {
+    WeightType weights;
+    WeightType source_type;  // kFloat32 or kBFloat16
+    int32_t num_inputs;
+    int32_t num_columns;
+    const int32_t* source_rows;  // [column], or -1 for padding
+    const void* source;
+    void* panels;
+};
+
 class ThreadPool;
 
 struct InstructionSet {
     int32_t lanes;
+    int64_t (*panel_bytes)(WeightType, int32_t num_inputs);
+    void (*pack)(ThreadPool&, const Packing&);
+    int64_t (*exercise)(int32_t turns);
+    uint32_t (*read)(const void* memory, int64_t num_bytes);
     void (*run)(ThreadPool&, const Model&, const Operation*, int32_t count, const Step&);
 };
 

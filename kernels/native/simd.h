@@ -19,6 +19,8 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Integers = int32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));
+using Bytes = int8_t __attribute__((vector_size(2 * kLanes)));
 using BFloat16 = uint16_t;
 
 template <class T>
@@ -49,7 +51,39 @@ ALWAYS_INLINE void store(BFloat16* target, Floats value) {
     __builtin_memcpy(target, &halves, sizeof halves);
 }
 
+// Adding 1.5 * 2^23 leaves a small number's nearest integer in the low bits.
+constexpr float kRounder = 12582912.0f;
+
+ALWAYS_INLINE void store(int16_t* target, float value) {
+    value += kRounder;
+    *target = int16_t(load<uint32_t>(&value));
+}
+ALWAYS_INLINE void store(int16_t* target, Floats value) {
+    const Halves halves = __builtin_convertvector((Words)(value + kRounder), Halves);
+    __builtin_memcpy(target, &halves, sizeof halves);
+}
+ALWAYS_INLINE void store(int8_t* target, float value) {
+    value += kRounder;
+    *target = int8_t(load<uint32_t>(&value));
+}
+
+// 2 * kLanes int8s, as int16s.
+ALWAYS_INLINE Words load_widened(const int8_t* source) {
+#if (defined(__AVX512BW__) && CHATCORE_LANES == 16) || (defined(__AVX2__) && CHATCORE_LANES == 8)
+    Words result;  // GCC 12 would widen each half, and join them.
+    asm("vpmovsxbw %1, %0" : "=v"(result) : "m"(*reinterpret_cast<const int8_t(*)[2 * kLanes]>(source)));
+    return result;
+#else
+    return (Words)__builtin_convertvector(load<Bytes>(source), Shorts);
+#endif
+}
+
+ALWAYS_INLINE Floats to_floats(Floats vector) { return vector; }
+ALWAYS_INLINE Floats to_floats(Integers vector) { return __builtin_convertvector(vector, Floats); }
+
 ALWAYS_INLINE float widen(float value) { return value; }
+ALWAYS_INLINE float widen(int16_t value) { return value; }
+ALWAYS_INLINE float widen(int8_t value) { return value; }
 ALWAYS_INLINE float widen(BFloat16 value) {
     const uint32_t bits = uint32_t{value} << 16;
     return load<float>(&bits);
@@ -71,7 +105,7 @@ ALWAYS_INLINE Floats second_of_pairs(Words pairs) {
 ALWAYS_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return a * b + sum; }
 
 // A tile's sums fill nearly every register. Left to itself GCC moves them about and spills some,
-// at a third of the speed, so these two update a sum where it is.
+// at a third of the speed, so these update a sum where it is.
 ALWAYS_INLINE void add_product(Floats& sum, Floats a, Floats b) {
 #if (defined(__AVX512F__) && CHATCORE_LANES == 16) || (defined(__FMA__) && CHATCORE_LANES == 8)
     Floats result = sum;
@@ -93,6 +127,42 @@ ALWAYS_INLINE void add_dot_of_pairs(Floats& sum, Words a, Words b) {
 #endif
 }
 
+// The same for pairs of int16s.
+ALWAYS_INLINE void add_dot_of_pairs(Integers& sum, Words a, Words b) {
+    Integers result = sum;
+#if defined(__AVX512VNNI__) && CHATCORE_LANES == 16
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(result) : "v"(a), "v"(b));
+#elif defined(__AVXVNNI__) && CHATCORE_LANES == 8
+    asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(result) : "x"(a), "x"(b));
+#elif defined(__SSE2__) && CHATCORE_LANES == 4
+    asm volatile("pmaddwd %2, %1\n\tpaddd %1, %0" : "+x"(result), "+&x"(b) : "x"(a));
+#else
+    result += ((Integers)(a << 16) >> 16) * ((Integers)(b << 16) >> 16) + ((Integers)a >> 16) * ((Integers)b >> 16);
+#endif
+    sum = result;
+}
+
+// One pair, at `left`, times two vectors of pairs.
+template <class Sum>
+ALWAYS_INLINE void add_dots_of_pair(Sum* sums, const void* left, const Words* columns) {
+#if defined(__AVX2__) && !defined(__AVXVNNI__) && CHATCORE_LANES == 8
+    // In one piece, since this takes the last two registers.
+    Sum first = sums[0], second = sums[1];
+    Words pairs, products;
+    asm volatile(
+        "vpbroadcastd %4, %2\n\tvpmaddwd %5, %2, %3\n\tvpmaddwd %6, %2, %2\n\t"
+        "vpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
+        : "+x"(first), "+x"(second), "=&x"(pairs), "=&x"(products)
+        : "m"(*static_cast<const char(*)[4]>(left)), "x"(columns[0]), "x"(columns[1]));
+    sums[0] = first;
+    sums[1] = second;
+#else
+    const Words pairs = Words{} + load<uint32_t>(left);
+    add_dot_of_pairs(sums[0], pairs, columns[0]);
+    add_dot_of_pairs(sums[1], pairs, columns[1]);
+#endif
+}
+
 ALWAYS_INLINE float sum_of_lanes(Floats vector) {
     UNROLLED for (int half = kLanes / 2; half > 0; half /= 2)
         UNROLLED for (int lane = 0; lane < half; ++lane) vector[lane] += vector[lane + half];
@@ -110,7 +180,6 @@ constexpr float kLog2E = 1.44269504088896341f;
 
 // 2^x for x up to 126, to float precision. Far below zero it is exactly 0: denormals are slow.
 ALWAYS_INLINE Floats power_of_two(Floats x) {
-    constexpr float kRounder = 12582912.0f;  // Adding 1.5 * 2^23 leaves round(x) in the low bits.
     constexpr float kTaylor[] = {1.33335581e-3f, 9.61812911e-3f, 5.55041087e-2f,
                                  2.40226507e-1f, 6.93147181e-1f, 1.0f};
     const Floats shifted = x + kRounder;
@@ -125,15 +194,19 @@ ALWAYS_INLINE Floats silu(Floats x) {
     return x / (1.0f + power_of_two(lesser(x * -kLog2E, broadcast(80.0f))));
 }
 
-// The factor by which RMSNorm scales `values`.
-inline float inverse_rms(const float* values, int count, float epsilon) {
+inline float sum_of_squares(const float* values, int count) {
     Floats squares{};
     int index = 0;
     for (; index + kLanes <= count; index += kLanes)
         squares = multiply_add(load(values + index), load(values + index), squares);
     float sum = sum_of_lanes(squares);
     for (; index < count; ++index) sum += values[index] * values[index];
-    return 1.0f / __builtin_sqrtf(sum / count + epsilon);
+    return sum;
+}
+
+// The factor by which RMSNorm scales `values`.
+inline float inverse_rms(const float* values, int count, float epsilon) {
+    return 1.0f / __builtin_sqrtf(sum_of_squares(values, count) / count + epsilon);
 }
 
 }  // namespace

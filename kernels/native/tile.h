@@ -4,8 +4,7 @@
 // stored as [depth / kPerWord][column][kPerWord], so one vector load spans kLanes columns.
 #pragma once
 
-#include "program.h"
-#include "simd.h"
+#include "formats.h"
 
 namespace chatcore {
 namespace {
@@ -15,16 +14,13 @@ constexpr int kPanelColumns = 2 * kLanes;
 // Two vectors of sums a row, and the operands, fill the 16 or 32 vector registers.
 constexpr int kTileRows = kLanes == 16 ? 12 : 6;
 constexpr int kCacheLine = 64;
-// A lookahead with this stride advances as fast as its tile reads.
-constexpr int kLookaheadStride = 2 * sizeof(Floats) < kCacheLine ? 2 * sizeof(Floats) : kCacheLine;
 
-template <class StoredType, class SlabType>
-struct Format {
-    using Stored = StoredType;  // Weights, keys and values
-    using Slab = SlabType;      // Activations, queries and probabilities
-    static constexpr int kPerWord = 4 / sizeof(Stored);
-    static constexpr bool kUsesDot = sizeof(Slab) == 2;
-};
+// The bytes of a panel that one turn of a tile's loop reads.
+template <class F>
+constexpr int kTurnBytes = kPanelColumns * F::kPerWord * sizeof(typename F::Stored);
+// A lookahead with this stride advances as fast as its tile reads.
+template <class F>
+constexpr int kLookaheadStride = kTurnBytes<F> < kCacheLine ? kTurnBytes<F> : kCacheLine;
 
 // Memory that a later tile will need, requested a little at each turn of this one's loop.
 struct Lookahead {
@@ -42,31 +38,42 @@ struct Tile {
     using Slab = typename F::Slab;
     using Stored = typename F::Stored;
     static constexpr int kVectors = 2 * Panels;
-    static constexpr int kLinesPerWord = kVectors * sizeof(Floats) / kLookaheadStride;
+    static constexpr int kLinesPerWord = Panels * kTurnBytes<F> / kLookaheadStride<F>;
 
-    Floats sums[Rows][kVectors];
+    typename F::Sum sums[Rows][kVectors];
 
     ALWAYS_INLINE Tile() {
         UNROLLED for (int row = 0; row < Rows; ++row)
-            UNROLLED for (int vector = 0; vector < kVectors; ++vector) sums[row][vector] = Floats{};
+            UNROLLED for (int vector = 0; vector < kVectors; ++vector) sums[row][vector] = typename F::Sum{};
     }
 
     // Adds slab[:, :depth] x right[:depth, :]. Nothing past `depth` reaches the sums, not even a
-    // NaN. Each sum grows in the order of depth, so a row's result is the same in any batch.
+    // NaN, except that in fixed point the slab must be 0 there. Each sum grows in the order of depth, so a row's result is the same in any batch.
     ALWAYS_INLINE void accumulate(const Slab* slab, const Stored* right, size_t word_stride,
                                   size_t panel_stride, int depth, Lookahead& lookahead) {
-        const Slab* const end = slab + depth / F::kPerWord * F::kPerWord;
-        _Pragma("GCC unroll 1") for (; slab != end; slab += F::kPerWord, right += word_stride) {
-            UNROLLED for (int line = 0; line < kLinesPerWord; ++line) lookahead.advance();
-            add_word<true>(slab, right, panel_stride);
+        // With two instructions to a product, the loop's own would slow the tile down.
+        if (F::kIsFixed && depth == kSlabDepth) {
+            UNROLLED for (int index = 0; index < kSlabDepth; index += F::kPerWord, right += word_stride)
+                add_word<true>(slab + index, right, panel_stride, lookahead);
+            return;
         }
-        if (depth % F::kPerWord) add_word<false>(slab, right, panel_stride);
+        const Slab* const end = slab + depth / F::kPerWord * F::kPerWord;
+        _Pragma("GCC unroll 1") for (; slab != end; slab += F::kPerWord, right += word_stride)
+            add_word<true>(slab, right, panel_stride, lookahead);
+        if (depth % F::kPerWord) add_word<false>(slab, right, panel_stride, lookahead);
     }
 
 private:
     template <bool Whole>
-    ALWAYS_INLINE void add_word(const Slab* slab, const Stored* right, size_t panel_stride) {
-        if constexpr (F::kUsesDot) {
+    ALWAYS_INLINE void add_word(const Slab* slab, const Stored* right, size_t panel_stride, Lookahead& lookahead) {
+        UNROLLED for (int line = 0; line < kLinesPerWord; ++line) lookahead.advance();
+        if constexpr (F::kIsFixed) {
+            Words columns[kVectors];
+            UNROLLED for (int vector = 0; vector < kVectors; ++vector) columns[vector] = load_words(right, panel_stride, vector);
+            UNROLLED for (int row = 0; row < Rows; ++row)
+                UNROLLED for (int vector = 0; vector < kVectors; vector += 2)
+                    add_dots_of_pair(sums[row] + vector, slab + row * kSlabDepth, columns + vector);
+        } else if constexpr (F::kUsesDot) {
             constexpr uint32_t kMask = Whole ? 0xffffffffu : 0xffffu;
             Words columns[kVectors];
             UNROLLED for (int vector = 0; vector < kVectors; ++vector)
@@ -97,7 +104,9 @@ private:
     }
 
     static ALWAYS_INLINE Words load_words(const Stored* right, size_t panel_stride, int vector) {
-        return load<Words>(right + vector / 2 * panel_stride + vector % 2 * kLanes * F::kPerWord);
+        const Stored* source = right + vector / 2 * panel_stride + vector % 2 * kLanes * F::kPerWord;
+        if constexpr (sizeof(Stored) == 1) return load_widened(source);
+        else return load<Words>(source);
     }
 };
 

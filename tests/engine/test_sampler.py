@@ -22,7 +22,7 @@ PROMPT = [int(LOGITS.argmax()), int(LOGITS.argmin())]
 def draw(logits=LOGITS, written=(), **options):
     sequence = Sequence(Request(PROMPT, 9, "user", sampling=Sampling(**options)))
     sequence.tokens += written
-    return sample(np.array(logits.tolist(), dtype=np.float32), sequence)
+    return sample(np.array(logits.tolist(), dtype=np.float32), sequence, [])
 
 
 @pytest.mark.parametrize(

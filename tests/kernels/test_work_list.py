@@ -31,7 +31,7 @@ def test_each_row_meets_each_of_its_blocks_once(seed):
         prefixes.append(prefix)
         table = prefix + [next(fresh) for _ in range(3)]
         start = len(prefix) * BLOCK_TOKENS + rng.randrange(BLOCK_TOKENS)
-        segments.append(Segment([0] * rng.choice([1, 1, 40]), start, table, True))
+        segments.append(Segment([0] * rng.choice([1, 1, 40]), start, table, 1))
     work = plan_attention(segments, max_queries=16)
     assert max(item.num_queries for item in work.items) <= 16
     for row, segment in enumerate(each for each in segments for _ in each.tokens):
@@ -40,5 +40,5 @@ def test_each_row_meets_each_of_its_blocks_once(seed):
 
 def test_a_document_is_read_once_for_all_its_readers():
     document = list(range(100))
-    segments = [Segment([0], 3200, [*document, 100 + user], True) for user in range(8)]
+    segments = [Segment([0], 3200, [*document, 100 + user], 1) for user in range(8)]
     assert sum(item.num_blocks for item in plan_attention(segments, 32).items) == 100 + 8

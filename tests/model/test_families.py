@@ -9,8 +9,10 @@ from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import read_config
 from chatcore.model.decoder import Decoder
 from chatcore_kernels.batch import Segment
+from chatcore_kernels.contract import block_elements
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import installed_library
+from chatcore_kernels.cpu.selection import fastest_instruction_set
 from chatcore_kernels.reference import TorchBackend
 
 LLAMA3_ROPE = {
@@ -37,11 +39,19 @@ def make_backend(name, dtype):
     library = installed_library()
     if name == "torch":
         return TorchBackend(dtype, torch.device("cpu"))
-    return CpuBackend(library, library.instruction_sets()[0], dtype, 2)
+    return CpuBackend(library, fastest_instruction_set(library, dtype), dtype, 2)
 
 
-@pytest.mark.parametrize("backend_name", ["native", "torch"])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 5e-2)])
+@pytest.mark.parametrize(
+    ("backend_name", "dtype", "tolerance"),
+    [
+        ("native", torch.float32, 1e-5),
+        ("torch", torch.float32, 1e-5),
+        ("native", torch.bfloat16, 5e-2),
+        ("torch", torch.bfloat16, 5e-2),
+        ("native", torch.int8, 1e-1),
+    ],
+)
 @pytest.mark.parametrize("name", MODELS)
 def test_logits_equal_those_of_transformers(tmp_path, name, dtype, tolerance, backend_name):
     oracle = tiny.save_model(tmp_path, name.partition("-")[0], **MODELS[name])
@@ -53,11 +63,14 @@ def test_logits_equal_those_of_transformers(tmp_path, name, dtype, tolerance, ba
     paths = files.fetch_weights(str(tmp_path), tmp_path)
     assert (len(paths) > 1) == ("shard_size" in MODELS[name])
     decoder = Decoder(config, Checkpoint(paths), backend)
-    kv = torch.full((8, config.shape.block_elements), float("nan"), dtype=dtype)
+    kv = torch.full(
+        (8, block_elements(backend, config.shape)), float("nan"), dtype=backend.kv_dtype
+    )
     program = backend.compile(decoder.forward, config.shape, kv)
     for start, end in [(0, 1), (1, 45), (45, 46), (46, 149), (149, 150)]:
-        logits = program([Segment(tokens[start:end], start, [6, 2, 7, 0, 3], True)])[0]
-        assert (logits - expected[end - 1]).abs().max() < tolerance * expected.abs().max()
+        count = min(3, end - start)
+        logits = program([Segment(tokens[start:end], start, [6, 2, 7, 0, 3], count)])
+        assert (logits - expected[end - count : end]).abs().max() < tolerance * expected.abs().max()
 
     matrices = [parameter for parameter in oracle.parameters() if parameter.dim() == 2]
     assert config.num_weights == sum(matrix.numel() for matrix in matrices)

@@ -7,6 +7,7 @@ import sys
 
 import httpx
 import pytest
+import torch
 
 import tiny
 from chatcore.engine.disk import DiskCache
@@ -48,7 +49,19 @@ def test_info_reads_the_environment(chatcore, monkeypatch, tmp_path):
         "3",
         str(tmp_path),
     )
-    assert facts["instruction set"] == installed_library().instruction_sets()[0]
+    assert facts["instruction set"] in installed_library().instruction_sets(torch.bfloat16)
+
+
+def test_bench_gives_each_figure_and_stores_nothing(chatcore, tiny_model, data_dir):
+    code, out, _ = chatcore(
+        "bench", "--model", tiny_model[0], "--data-dir", data_dir, "--weights", "int8"
+    )
+    assert (code, len(re.findall(r"\d (?:tokens/)?s\b", out)), out.count("of the limit")) == (
+        0,
+        5,
+        3,
+    )
+    assert "GB/s" in out and not data_dir.exists()
 
 
 def test_ask_prints_json_in_order(chatcore, tmp_path):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
 from array import array
-from ctypes import byref
 from itertools import chain
 
 import torch
@@ -12,15 +10,18 @@ from torch import Tensor
 
 from chatcore_kernels.batch import (
     BLOCK_TOKENS,
-    MAX_STEP_SEGMENTS,
+    MAX_STEP_LOGITS,
     MAX_STEP_TOKENS,
     Segment,
     flatten,
 )
-from chatcore_kernels.contract import Forward, ModelShape, Program
+from chatcore_kernels.contract import Forward, ModelShape, Program, block_elements
 from chatcore_kernels.cpu.library import (
+    INSTRUCTION_SETS,
     MAX_HEAD_DIM,
     MAX_ITEM_ROWS,
+    WEIGHT_TYPES,
+    Kernels,
     Library,
     Model,
     Operation,
@@ -39,13 +40,15 @@ class CpuBackend:
     def __init__(
         self, library: Library, instruction_set: str, dtype: torch.dtype, num_threads: int
     ) -> None:
-        if instruction_set not in library.instruction_sets():
-            raise ValueError(f"this processor cannot run the {instruction_set} kernels")
-        self.library = library
+        if instruction_set not in library.instruction_sets(dtype):
+            raise ValueError(f"this processor has no {instruction_set} kernels for {dtype}")
         self.instruction_set = instruction_set
-        self.dtype = dtype
-        self.num_threads = num_threads
-        self._packer = Packer(dtype, library.lanes(instruction_set))
+        self.kernels = Kernels(library, instruction_set, num_threads)
+        self.weights_dtype = dtype
+        self.kv_dtype = torch.bfloat16 if dtype == torch.int8 else dtype
+        self.is_fixed_point = INSTRUCTION_SETS[instruction_set] == torch.int16
+        self.number_format = f"{dtype} by {INSTRUCTION_SETS[instruction_set]}"
+        self._packer = Packer(self.kernels, dtype)
 
     def matrix(self, weight: Tensor, bias: Tensor | None = None) -> PackedMatrix:
         return self._packer.pack(weight, bias, is_gated=False)
@@ -58,10 +61,11 @@ class CpuBackend:
 
     def kv_layout(self, shape: ModelShape) -> Tensor:
         """As native/kv_cache.h writes it."""
-        per_word, tokens = 4 // self.dtype.itemsize, torch.arange(BLOCK_TOKENS)
+        per_word, tokens = 4 // self.kv_dtype.itemsize, torch.arange(BLOCK_TOKENS)
         values = tokens.view(-1, per_word).repeat(1, shape.head_dim).flatten()
         keys = tokens.repeat_interleave(per_word).repeat(shape.head_dim // per_word)
-        return torch.cat([values, keys]).repeat(shape.num_kv_heads)
+        scales = [tokens.repeat_interleave(per_word)] * (2 if self.is_fixed_point else 0)
+        return torch.cat([values, keys, *scales]).repeat(shape.num_kv_heads)
 
     def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
         return _NativeProgram(self, forward, shape, kv)
@@ -77,13 +81,12 @@ class _NativeProgram:
         if shape.head_dim > MAX_HEAD_DIM or shape.head_dim % 2 or not self._max_queries:
             raise ValueError("the CPU kernels do not support these attention heads")
         if (
-            kv.shape[1] != shape.block_elements
-            or kv.dtype != backend.dtype
+            kv.shape[1] != block_elements(backend, shape)
+            or kv.dtype != backend.kv_dtype
             or not kv.is_contiguous()
         ):
             raise ValueError("the KV pool does not match the model")
-        self._library = backend.library
-        self._instruction_set = backend.instruction_set.encode()
+        self._kernels = backend.kernels
         self._shape = shape
         self._num_blocks = len(kv)
 
@@ -101,7 +104,7 @@ class _NativeProgram:
             "slabs": torch.empty(MAX_STEP_TOKENS, widest_input),
         }
         self._model = Model(
-            is_bfloat16=kv.dtype == torch.bfloat16,
+            weights=WEIGHT_TYPES[backend.weights_dtype],
             num_layers=shape.num_layers,
             num_heads=shape.num_heads,
             num_kv_heads=shape.num_kv_heads,
@@ -109,15 +112,10 @@ class _NativeProgram:
             norm_epsilon=shape.norm_epsilon,
             **{name: tensor.data_ptr() for name, tensor in self._tensors.items()},
         )
-        self._threads = self._library.start_threads(backend.num_threads)
-        if not self._threads:
-            raise OSError(f"could not start {backend.num_threads} threads")
-        # Not at exit, when the engine's thread may still be inside a step.
-        weakref.finalize(self, self._library.stop_threads, self._threads).atexit = False
 
     def __call__(self, segments: list[Segment]) -> Tensor:
         batch = flatten(segments)
-        if len(batch.tokens) > MAX_STEP_TOKENS or len(segments) > MAX_STEP_SEGMENTS:
+        if len(batch.tokens) > MAX_STEP_TOKENS or len(batch.sampled_rows) > MAX_STEP_LOGITS:
             raise ValueError("the batch is too large for one step")
         work = plan_attention(segments, self._max_queries)
         _require_below(batch.tokens, self._shape.vocab_size, "token")
@@ -144,14 +142,7 @@ class _NativeProgram:
             partials=self._partials.data_ptr(),
             **{name: values.buffer_info()[0] for name, values in arrays.items()},
         )
-        self._library.run(
-            self._instruction_set,
-            self._threads,
-            byref(self._model),
-            self._operations,
-            len(self._operations),
-            byref(step),
-        )
+        self._kernels.run(self._model, self._operations, step)
         return self._result[: len(batch.sampled_rows)]
 
 

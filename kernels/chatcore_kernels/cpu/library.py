@@ -4,14 +4,31 @@ from __future__ import annotations
 
 import ctypes
 import logging
-from ctypes import c_char_p, c_float, c_int32, c_void_p
+import weakref
+from ctypes import byref, c_char_p, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum
 from functools import cache
 from importlib.resources import files
 
+import torch
+
 MAX_HEAD_DIM = 256
 MAX_ITEM_ROWS = 96
 WIDTH_MULTIPLE = 64
+WEIGHT_TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.int8: 2}
+# With the type that each multiplies in. Of two that are about as fast, the earlier is taken.
+INSTRUCTION_SETS = {
+    "avx512_vnni": torch.int16,
+    "avx512_bf16": torch.bfloat16,
+    "avx512": torch.float32,
+    "avx_vnni": torch.int16,
+    "avx2_int16": torch.int16,
+    "avx2": torch.float32,
+    "portable": torch.float32,
+    "portable_int16": torch.int16,
+}
+# Every instruction set runs bfloat16 weights. Other weights need their own kind of product.
+_PRODUCT_FOR = {torch.float32: torch.float32, torch.int8: torch.int16}
 
 
 def padded(width: int) -> int:
@@ -40,7 +57,7 @@ class Operation(ctypes.Structure):
 
 class Model(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int32, "is_bfloat16 num_layers num_heads num_kv_heads head_dim"),
+        *_fields(c_int32, "weights num_layers num_heads num_kv_heads head_dim"),
         *_fields(c_float, "norm_epsilon"),
         *_fields(c_void_p, "rope_frequencies kv rotations slabs"),
     )
@@ -54,27 +71,80 @@ class Step(ctypes.Structure):
     )
 
 
+class Packing(ctypes.Structure):
+    _fields_ = (
+        *_fields(c_int32, "weights source_type num_inputs num_columns"),
+        *_fields(c_void_p, "source_rows source panels"),
+    )
+
+
+_SIGNATURES = {
+    "lanes": (c_int32, [c_char_p]),
+    "start_threads": (c_void_p, [c_int32]),
+    "stop_threads": (None, [c_void_p]),
+    "panel_bytes": (c_int64, [c_char_p, c_int32, c_int32]),
+    "pack": (None, [c_char_p, c_void_p, c_void_p]),
+    "exercise": (c_int64, [c_char_p, c_void_p, c_int32, c_int32]),
+    "read": (c_int32, [c_char_p, c_void_p, c_int32, c_void_p, c_int64]),
+    "run": (None, [c_char_p, c_void_p, c_void_p, c_void_p, c_int32, c_void_p]),
+}
+
+
 class Library:
     """The C interface. ctypes releases the GIL for the length of each call."""
 
     def __init__(self, path: str) -> None:
-        library = ctypes.CDLL(path)
-        self._has_fast_bf16_dot = bool(library.chatcore_has_fast_bf16_dot())
-        self._lanes = library.chatcore_lanes
-        self.start_threads = library.chatcore_start_threads
-        self.start_threads.restype = c_void_p
-        self.stop_threads = library.chatcore_stop_threads
-        self.stop_threads.argtypes = [c_void_p]
-        self.run = library.chatcore_run
-        self.run.argtypes = [c_char_p, c_void_p, c_void_p, c_void_p, c_int32, c_void_p]
+        self.functions = ctypes.CDLL(path)
+        for name, signature in _SIGNATURES.items():
+            function = getattr(self.functions, f"chatcore_{name}")
+            function.restype, function.argtypes = signature
 
     def lanes(self, instruction_set: str) -> int:
-        return int(self._lanes(instruction_set.encode()))
+        return int(self.functions.chatcore_lanes(instruction_set.encode()))
 
-    def instruction_sets(self) -> list[str]:
-        """Those that this processor can run, fastest first."""
-        widest = ["avx512_bf16", "avx512"] if self._has_fast_bf16_dot else ["avx512", "avx512_bf16"]
-        return [name for name in (*widest, "avx2", "portable") if self.lanes(name)]
+    def instruction_sets(self, weights: torch.dtype) -> list[str]:
+        """Those that run such weights on this processor."""
+        return [
+            name
+            for name, product in INSTRUCTION_SETS.items()
+            if _PRODUCT_FOR.get(weights, product) == product and self.lanes(name)
+        ]
+
+
+class Kernels:
+    """One instruction set and its threads, for one caller at a time."""
+
+    def __init__(self, library: Library, instruction_set: str, num_threads: int) -> None:
+        self.lanes = library.lanes(instruction_set)
+        self.num_threads = num_threads
+        self._functions, self._name = library.functions, instruction_set.encode()
+        self._threads = self._functions.chatcore_start_threads(num_threads)
+        if not self._threads:
+            raise OSError(f"could not start {num_threads} threads")
+        # Not at exit, when the engine's thread may still be inside a step.
+        weakref.finalize(self, self._functions.chatcore_stop_threads, self._threads).atexit = False
+
+    def panel_bytes(self, weights: torch.dtype, num_inputs: int) -> int:
+        return self._functions.chatcore_panel_bytes(self._name, WEIGHT_TYPES[weights], num_inputs)
+
+    def pack(self, packing: Packing) -> None:
+        self._functions.chatcore_pack(self._name, self._threads, byref(packing))
+
+    def run(self, model: Model, operations: ctypes.Array[Operation], step: Step) -> None:
+        self._functions.chatcore_run(
+            self._name, self._threads, byref(model), operations, len(operations), byref(step)
+        )
+
+    def exercise(self, turns: int) -> int:
+        """Only multiplies, on every thread. Returns the number of operations."""
+        return self._functions.chatcore_exercise(self._name, self._threads, self.num_threads, turns)
+
+    def read(self, memory: torch.Tensor) -> None:
+        """Only reads, on every thread."""
+        share = memory.nbytes // self.num_threads
+        self._functions.chatcore_read(
+            self._name, self._threads, self.num_threads, memory.data_ptr(), share
+        )
 
 
 @cache
@@ -83,6 +153,6 @@ def installed_library() -> Library | None:
     path = files("chatcore_kernels.cpu") / "libchatcore.so"
     try:
         return Library(str(path)) if path.is_file() else None
-    except OSError as error:
+    except (OSError, AttributeError) as error:
         logging.getLogger(__name__).warning("The CPU kernels cannot be loaded: %s", error)
         return None

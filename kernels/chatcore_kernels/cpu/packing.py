@@ -1,4 +1,4 @@
-"""Lays weights out in panels, as native/linear.h reads them."""
+"""Lays weights out in panels, as native/panels.h reads them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from chatcore_kernels.cpu.library import padded
+from chatcore_kernels.cpu.library import WEIGHT_TYPES, Kernels, Packing, padded
 
 _ARENA_BYTES = 256 << 20
 
@@ -26,48 +26,55 @@ class PackedMatrix:
 
 
 class Packer:
-    def __init__(self, dtype: torch.dtype, lanes: int) -> None:
+    def __init__(self, kernels: Kernels, dtype: torch.dtype) -> None:
+        self._kernels = kernels
         self._dtype = dtype
-        self._lanes = lanes
-        self._spare = torch.empty(0, dtype=torch.int32)
+        self._spare = torch.empty(0, dtype=torch.uint8)
 
     def pack(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> PackedMatrix:
-        columns = self._order_columns(_pad(weight.to(self._dtype), dim=1), is_gated)
-        words = columns.contiguous().view(torch.int32).unflatten(0, (-1, 2 * self._lanes)).mT
-        panels = self._allocate(words.numel()).view(words.shape).copy_(words)
+        source = (weight if weight.dtype == torch.bfloat16 else weight.float()).contiguous()
+        num_outputs, num_inputs = len(weight) // (2 if is_gated else 1), weight.shape[1]
+        rows = self._source_rows(num_outputs, is_gated)
+        panel_bytes = self._kernels.panel_bytes(self._dtype, num_inputs)
+        panels = self._allocate(len(rows) // (2 * self._kernels.lanes) * panel_bytes)
+        self._kernels.pack(
+            Packing(
+                weights=WEIGHT_TYPES[self._dtype],
+                source_type=WEIGHT_TYPES[source.dtype],
+                num_inputs=num_inputs,
+                num_columns=len(rows),
+                source_rows=rows.data_ptr(),
+                source=source.data_ptr(),
+                panels=panels.data_ptr(),
+            )
+        )
         if bias is not None:
-            bias = self._order_columns(bias.float()[:, None], is_gated).flatten().clone()
-        num_outputs = len(weight) // 2 if is_gated else len(weight)
-        return PackedMatrix(panels, bias, weight.shape[1], num_outputs, is_gated)
+            bias = torch.where(rows < 0, 0, bias.float()[rows])
+        return PackedMatrix(panels, bias, num_inputs, num_outputs, is_gated)
 
-    def _order_columns(self, weight: Tensor, is_gated: bool) -> Tensor:
-        if not is_gated:
-            return _pad(weight, dim=0)
-        halves = _pad(weight.unflatten(0, (2, -1)), dim=1)
-        return halves.unflatten(1, (-1, self._lanes)).transpose(0, 1).flatten(0, 2)
+    def _source_rows(self, num_outputs: int, is_gated: bool) -> Tensor:
+        """For each column of the panels, its row of the weight, or -1 for padding."""
+        rows = torch.arange(num_outputs * (2 if is_gated else 1), dtype=torch.int32)
+        padding = (0, padded(num_outputs) - num_outputs)
+        halves = functional.pad(rows.view(-1, num_outputs), padding, value=-1)
+        return halves.unflatten(1, (-1, self._kernels.lanes)).transpose(0, 1).flatten()
 
-    def _allocate(self, num_words: int) -> Tensor:
-        if num_words > len(self._spare):
-            self._spare = _huge_pages(max(4 * num_words, _ARENA_BYTES))
-        words, self._spare = self._spare[:num_words], self._spare[num_words:]
-        return words
+    def _allocate(self, num_bytes: int) -> Tensor:
+        if num_bytes > len(self._spare):
+            self._spare = huge_pages(max(num_bytes, _ARENA_BYTES))
+        memory, self._spare = self._spare[:num_bytes], self._spare[num_bytes:]
+        return memory
 
 
 def pack_vector(weight: Tensor) -> Tensor:
-    return _pad(weight.float(), dim=0).clone()
+    return functional.pad(weight.float(), (0, padded(len(weight)) - len(weight))).clone()
 
 
-def _pad(tensor: Tensor, dim: int) -> Tensor:
-    missing = padded(tensor.shape[dim]) - tensor.shape[dim]
-    later_dims = (0, 0) * (tensor.dim() - 1 - dim)
-    return functional.pad(tensor, (*later_dims, 0, missing)) if missing else tensor
-
-
-def _huge_pages(num_bytes: int) -> Tensor:
+def huge_pages(num_bytes: int) -> Tensor:
     """Every step reads all the weights, and small pages would cost a TLB miss each 4 KiB."""
     if sys.platform != "linux":
-        return torch.empty(num_bytes // 4, dtype=torch.int32)
+        return torch.empty(num_bytes, dtype=torch.uint8)
     memory = mmap.mmap(-1, num_bytes, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(memory, dtype=torch.int32)
+    return torch.frombuffer(memory, dtype=torch.uint8)

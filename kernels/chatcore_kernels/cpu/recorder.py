@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from chatcore_kernels.batch import MAX_STEP_SEGMENTS, MAX_STEP_TOKENS
+from chatcore_kernels.batch import MAX_STEP_LOGITS, MAX_STEP_TOKENS
 from chatcore_kernels.contract import ModelShape
 from chatcore_kernels.cpu.library import Kind, Operation, padded
 from chatcore_kernels.cpu.packing import PackedMatrix
@@ -23,7 +23,7 @@ class Value:
 
     @property
     def buffer_shape(self) -> tuple[int, int]:
-        return MAX_STEP_SEGMENTS if self.sampled_only else MAX_STEP_TOKENS, padded(self.width)
+        return MAX_STEP_LOGITS if self.sampled_only else MAX_STEP_TOKENS, padded(self.width)
 
 
 @dataclass(frozen=True)

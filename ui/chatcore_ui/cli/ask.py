@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from chatcore.documents.document import read_document
 from chatcore.errors import EngineError, RequestError
-from chatcore.settings import DEFAULT_MODEL, Settings
+from chatcore.settings import Settings
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console, warn
 from chatcore_ui.cli.startup import running
@@ -35,9 +35,9 @@ def ask(
     max_tokens: Annotated[
         int, typer.Option(envvar="CHATCORE_MAX_TOKENS", min=1, help="The longest answer.")
     ] = 512,
-    model: options.ModelOption = DEFAULT_MODEL,
+    model: options.ModelOption = None,
     data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
-    weights: options.WeightsOption = "bfloat16",
+    weights: options.WeightsOption = None,
     kv_memory: options.KvMemoryOption = None,
     host_memory: options.HostMemoryOption = None,
     disk_cache: options.DiskCacheOption = None,

@@ -2,14 +2,18 @@
 
 import os
 import sys
+from pathlib import Path
 
 from chatcore.errors import ChatcoreError
 from chatcore.model import files
-from chatcore.settings import DEFAULT_MODEL
+from chatcore.settings import Settings
+from chatcore_ui.cli.options import DEFAULT_DATA_DIR
+from chatcore_ui.cli.startup import with_model
 
 if __name__ == "__main__":
-    name = os.environ.get("CHATCORE_MODEL") or DEFAULT_MODEL
+    data_dir = Path(os.environ.get("CHATCORE_DATA_DIR") or DEFAULT_DATA_DIR).expanduser()
     try:
+        name = str(with_model(Settings(data_dir, os.environ.get("CHATCORE_MODEL"))).model)
         folder = files.locate(name)
         if not files.has_weights(folder):
             from chatcore.model.config import read_config  # Slow to import

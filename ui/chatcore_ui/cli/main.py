@@ -8,6 +8,7 @@ import typer
 
 from chatcore.errors import ChatcoreError
 from chatcore_ui.cli.ask import ask
+from chatcore_ui.cli.bench import bench
 from chatcore_ui.cli.cache import cache
 from chatcore_ui.cli.console import console
 from chatcore_ui.cli.info import info
@@ -19,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, ask, cache, info):
+for command in (serve, ask, bench, cache, info):
     app.command()(command)
 
 

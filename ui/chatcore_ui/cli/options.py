@@ -28,11 +28,20 @@ def _size_option(envvar: str, text: str) -> object:
 
 
 ModelOption = Annotated[
-    str, typer.Option(envvar="CHATCORE_MODEL", help="A Hugging Face name, or a folder.")
+    str | None,
+    typer.Option(
+        envvar="CHATCORE_MODEL",
+        help="A Hugging Face name, or a folder.",
+        show_default="the best that this machine runs at reading speed",
+    ),
 ]
 WeightsOption = Annotated[
-    Weights,
-    typer.Option(envvar="CHATCORE_WEIGHTS", help="The type of the weights and the KV cache."),
+    Weights | None,
+    typer.Option(
+        envvar="CHATCORE_WEIGHTS",
+        help="The type of the weights. int8 halves their memory, and writes nearly twice as fast.",
+        show_default="bfloat16, or chosen with the model",
+    ),
 ]
 KvMemoryOption = Annotated[
     int | None, _size_option("CHATCORE_KV_MEMORY", "The KV pool's limit, such as 512MB.")

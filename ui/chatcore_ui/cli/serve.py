@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 from chatcore.errors import ChatcoreError
-from chatcore.settings import DEFAULT_IDLE_SECONDS, DEFAULT_MODEL, Settings
+from chatcore.settings import DEFAULT_IDLE_SECONDS, Settings
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console, warn
 from chatcore_ui.cli.startup import running
@@ -25,7 +25,7 @@ _UPLOAD_SECONDS = 600
 
 
 def serve(
-    model: options.ModelOption = DEFAULT_MODEL,
+    model: options.ModelOption = None,
     data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
     host: Annotated[
         str, typer.Option(envvar="CHATCORE_HOST", help="The address to listen on.")
@@ -37,7 +37,7 @@ def serve(
         bool,
         typer.Option("--no-browser", envvar="CHATCORE_NO_BROWSER", help="Do not open the page."),
     ] = False,
-    weights: options.WeightsOption = "bfloat16",
+    weights: options.WeightsOption = None,
     kv_memory: options.KvMemoryOption = None,
     host_memory: options.HostMemoryOption = None,
     disk_cache: options.DiskCacheOption = None,
@@ -51,12 +51,21 @@ def serve(
         ),
     ] = DEFAULT_IDLE_SECONDS,
     threads: options.ThreadsOption = None,
+    users: Annotated[
+        int,
+        typer.Option(
+            envvar="CHATCORE_USERS",
+            min=1,
+            max=10_000,
+            help="How many people to allow for when choosing the model.",
+        ),
+    ] = 1,
 ) -> None:
     """Serve the chat page and the OpenAI-compatible routes."""
     if math.isnan(idle_seconds):
         raise typer.BadParameter("it is not a number", param_hint="--idle-seconds")
     settings = Settings(
-        data_dir, model, weights, kv_memory, host_memory, disk_cache, idle_seconds, threads
+        data_dir, model, weights, kv_memory, host_memory, disk_cache, idle_seconds, threads, users
     )
     with _listen(host, port) as listener, running(settings, status_if_terminated=0) as chats:
         os.umask(0o077)  # For the files that Gradio makes

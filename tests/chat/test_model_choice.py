@@ -1,0 +1,59 @@
+from dataclasses import replace
+
+import pytest
+
+from chatcore.chat import hardware
+from chatcore.chat.model_choice import Capacity, best_for
+from chatcore.errors import ModelError
+from chatcore.settings import Settings
+from chatcore_ui.cli.startup import with_model
+
+LAPTOP = Capacity(16 * 10**9, 30e9, 400e9, has_int8=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "weights", "users", "expected"),
+    [
+        ({}, None, 1, ("1.7B", "int8")),
+        ({"read_bytes_per_second": 15e9}, None, 1, ("360M", "bfloat16")),
+        ({"read_bytes_per_second": 50e9}, None, 1, ("3B", "int8")),
+        ({"read_bytes_per_second": 100e9}, None, 1, ("3B", "bfloat16")),
+        ({"read_bytes_per_second": 100e9, "memory": 4 * 10**9}, None, 1, ("360M", "bfloat16")),
+        ({"operations_per_second": 30e9}, None, 1, ("360M", "bfloat16")),
+        ({"has_int8": False}, None, 1, ("360M", "bfloat16")),
+        ({}, None, 20, ("360M", "bfloat16")),
+        ({}, "bfloat16", 1, ("360M", "bfloat16")),
+        ({"memory": 10**9}, "int8", 1, ("360M", "int8")),
+    ],
+)
+def test_the_choice_follows_speed_memory_and_users(changes, weights, users, expected):
+    choice = best_for(replace(LAPTOP, **changes), weights, users)
+    assert (choice.model.split("-")[1], choice.weights) == expected
+
+
+def test_the_choice_is_told_and_remembered(data_dir, monkeypatch, capsys):
+    settings = Settings(data_dir)
+    monkeypatch.setattr(hardware, "measure_capacity", lambda _: LAPTOP)
+    first = with_model(settings)
+    told = capsys.readouterr().err
+    assert all(part in told for part in ("SmolLM2-1.7B-Instruct in int8", "3.4 GB", "--model"))
+
+    monkeypatch.setattr(hardware, "measure_capacity", lambda _: replace(LAPTOP, memory=0))
+    assert "360M" in with_model(replace(settings, users=5)).model
+    assert with_model(settings) == first
+    assert with_model(replace(settings, model="mine")) == replace(settings, model="mine")
+    for damage in (
+        "",
+        "[1]",
+        '{"users=1 weights=any": ["other", "int8"]}',
+        '{"users=1 weights=any": 1}',
+    ):
+        settings.model_choice_file.write_text(damage)
+        assert "360M" in with_model(settings).model
+
+
+def test_int8_without_the_kernels_is_refused_by_name(data_dir, monkeypatch):
+    monkeypatch.setattr(hardware, "installed_library", lambda: None)
+    with pytest.raises(ModelError, match="int8 needs the CPU kernels"):
+        hardware.choose_backend(Settings(data_dir, weights="int8"))
+    assert "360M" in with_model(Settings(data_dir)).model

@@ -1,0 +1,49 @@
+"""`chatcore bench`."""
+
+import tempfile
+from contextlib import closing
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from chatcore.settings import Settings
+from chatcore_ui.cli import options
+from chatcore_ui.cli.console import console, warn
+from chatcore_ui.cli.startup import with_model
+
+
+def bench(
+    model: options.ModelOption = None,
+    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
+    weights: options.WeightsOption = None,
+    threads: options.ThreadsOption = None,
+) -> None:
+    """Measure this machine's speed beside its limits, in about a minute. Nothing is stored."""
+    settings = with_model(Settings(data_dir, model, weights, threads=threads))
+    console.print(f"Loading {settings.model}")
+    from chatcore.chat import hardware, speed
+    from chatcore.chat.assistant import Assistant
+
+    sample = (files("chatcore_ui.web") / "sample.md").read_text("utf-8")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Assistant(replace(settings, data_dir=Path(folder), disk_cache=0))) as assistant,
+    ):
+        warn(assistant.warning)
+        instruction_set = getattr(assistant.backend, "instruction_set", None)
+        print(
+            f"{settings.model} in {settings.weights or 'bfloat16'}, on "
+            f"{instruction_set or 'torch'} with {hardware.num_threads(settings)} threads"
+        )
+        capacity = hardware.measure_capacity(settings) if instruction_set else None
+        if capacity:
+            print(
+                f"This machine reads {capacity.read_bytes_per_second / 1e9:.1f} GB/s, "
+                f"and multiplies at {capacity.operations_per_second / 1e9:.0f} GOP/s\n"
+            )
+        for name, value, unit, limit in speed.measure(assistant, capacity, sample):
+            share = f"{value / limit:5.0%} of the limit, {limit:.0f}" if limit else ""
+            print(
+                f"{name:28}{value:8.{2 if unit == 's' else 1}f} {unit:9}{share}".rstrip(),
+                flush=True,
+            )
