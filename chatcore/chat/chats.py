@@ -116,6 +116,7 @@ class Chats:
     def delete(self, chat_id: str) -> None:
         with self._asking:
             self._store.chats.delete(chat_id)
+        self.assistant.tokenizer.forget()
         self.assistant.engine.forget([chat_tag(chat_id)], "The chat was deleted.")
 
     def close(self) -> None:

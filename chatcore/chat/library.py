@@ -71,5 +71,6 @@ class Library:
         chat_ids = self._store.documents.delete(document_id)
         self._readings.pop(document_id, None)
         self._prefixes.cache_clear()
+        self._assistant.tokenizer.forget()
         tags = [document_tag(document_id), *map(chat_tag, chat_ids)]
         self._assistant.engine.forget(tags, "The document was deleted.")

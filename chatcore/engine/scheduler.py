@@ -15,6 +15,8 @@ from chatcore.engine.tiers import Tiers
 from chatcore_kernels.batch import MAX_STEP_LOGITS, MAX_STEP_SEGMENTS, MAX_STEP_TOKENS
 
 _by_arrival = attrgetter("arrival")
+# The first drafted token costs more than its share, since one row has a kernel of its own.
+_LEAST_CHANCE = 0.22
 
 
 @dataclass
@@ -139,7 +141,7 @@ class Scheduler:
         )
         # A right guess saves one sequence its share of a step, which shrinks as the step fills.
         cost = budget.draft_cost
-        least_chance = cost * len(decoding) / (1 + cost * (len(decoding) - 1))
+        least_chance = max(cost * len(decoding) / (1 + cost * (len(decoding) - 1)), _LEAST_CHANCE)
         for sequence in decoding:
             limit = min(room, sequence.request.max_new_tokens - sequence.num_new_tokens - 1)
             draft = sequence.drafter.guess(sequence.tokens, least_chance, limit)

@@ -9,6 +9,7 @@ from typing import Any, cast
 from transformers import PreTrainedTokenizerBase
 
 from chatcore.errors import ModelError, RequestError
+from chatcore.model.turn_cache import TurnCache
 from chatcore.text import well_formed
 
 # SmolLM3's template obeys these anywhere in a system message, and cuts them out of it. A Unicode
@@ -33,13 +34,15 @@ class Template:
                 "The model has no chat template. Choose an instruction-tuned model."
             ) from error
         self._tokenizer = tokenizer
+        self.turns = TurnCache(tokenizer)
         self._keeps_late_system = self._shows_late_system()
 
     def encode(self, messages: Iterable[tuple[str, str]]) -> list[int]:
         """Turn markers in the messages stay text."""
         conversation: list[dict[str, str]] = []
         for role, content in messages:
-            text = well_formed(content)
+            # A veil that a user typed could hide a turn marker until it is too late.
+            text = well_formed(content).replace(_VEIL, "")
             if role == "system":
                 text = _COMMAND.sub(f"/{_VEIL}", text)
                 if [message["role"] for message in conversation] == ["system"]:
@@ -47,6 +50,8 @@ class Template:
                 elif conversation and not self._keeps_late_system:
                     role = "user"
             conversation.append({"role": role, "content": text})
+        if not any(self.turns.holds_marker(message["content"]) for message in conversation):
+            return self.turns.encode(str(self._apply(conversation, {"tokenize": False})))
         options: dict[str, Any] = {"return_dict": False, "sanitize_control_tokens": True}
         return cast(list[int], self._apply(conversation, options))
 

@@ -59,6 +59,11 @@ class Tokenizer:
             written = [m for m in messages if m.tokens and self._controls.isdisjoint(m.tokens)]
             return self._restore_written(tokens, written) if written else tokens
 
+    def forget(self) -> None:
+        """Drops the turns that it keeps for speed, since some of them have been deleted."""
+        with self._lock:
+            self._template.turns.clear()
+
     def decode(self, tokens: list[int]) -> str:
         return _decode(self._decoder, tokens)
 

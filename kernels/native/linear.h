@@ -9,7 +9,10 @@
 namespace chatcore {
 namespace {
 
-constexpr int kPanelsPerTask = 2;
+constexpr int kPanelsPerTask = kLanes == 16 ? 2 : 4;
+static_assert(kWidthMultiple % (kPanelsPerTask * kPanelColumns) == 0);
+// So few rows read several panels at once, which the processor prefetches faster than we can.
+constexpr int kMaxStreamingRows = 2;
 // The input rows that pass over each panel before the next are to stay in the L2 cache.
 constexpr int kBandBytes = 256 << 10;
 constexpr int kMinBandRows = 96;
@@ -75,12 +78,13 @@ private:
         const Stored* next = panel(first_panel + kPanelsPerTask);
         Lookahead lookahead{reinterpret_cast<uintptr_t>(next),
                             size_t(divide_up(kLookaheadStride<F>, end_tile - first_tile))};
+        if (tiles_.num_rows <= kMaxStreamingRows) lookahead = {reinterpret_cast<uintptr_t>(slabs_), 0};
         for (int index = first_panel; index < first_panel + kPanelsPerTask; ++index)
             for (int tile = first_tile; tile < end_tile; ++tile)
                 with_constant_rows(tiles_.height(tile), [&](auto rows) {
                     constexpr int kRows = decltype(rows)::value;
-                    // Few rows give too few independent sums, unless they take both panels at once.
-                    constexpr int kPanels = kRows <= kTileRows / 3 ? kPanelsPerTask : 1;
+                    // Few rows give too few independent sums, unless they take several panels at once.
+                    constexpr int kPanels = kRows == 1 ? kPanelsPerTask : kRows <= kTileRows / 3 ? 2 : 1;
                     if (index % kPanels == 0)
                         multiply_tile<kRows, kPanels>(index, tiles_.start(tile), lookahead);
                 });

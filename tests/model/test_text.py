@@ -97,6 +97,7 @@ def test_quoted_turn_markers_stay_text(tokenizer):
         token for token in plain if token in control
     ]
     assert quoting in tokenizer.decode(quoted)
+    assert tokenizer.encode_chat([Message("user", "\ufdd0".join(quoting))]) == quoted
 
 
 def test_half_a_surrogate_pair_is_repaired(tokenizer):
@@ -160,3 +161,30 @@ def test_a_prompt_is_that_of_transformers(real_assistant):
     oracle = real_assistant.tokenizer._encoder
     expected = oracle.apply_chat_template(plain, add_generation_prompt=True, return_dict=False)
     assert real_assistant.tokenizer.encode_chat(messages) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_turns_from_the_cache_give_the_tokens_of_the_whole_prompt(tokenizer, seed):
+    rng, messages = random.Random(seed), []
+    for role in ["user", "assistant"] * 4:
+        words = rng.choices(
+            [" ", "\n", "ferry", " the", "é", "<", "s>", "|", "漢"], k=rng.randrange(6)
+        )
+        messages.append(Message(role, "".join(words).replace("<s>", "")))
+        plain = [{"role": message.role, "content": message.content} for message in messages]
+        assert tokenizer.encode_chat(messages) == tokenizer._encoder.apply_chat_template(
+            plain, add_generation_prompt=True, return_dict=False
+        )
+
+
+def test_a_document_is_tokenised_once_until_it_is_forgotten(tiny_model, monkeypatch):
+    tokenizer, seen = Tokenizer(tiny_model[0], 1024), []
+    encode = tokenizer._encoder.encode
+    monkeypatch.setattr(
+        tokenizer._encoder, "encode", lambda text, **o: seen.append(text) or encode(text, **o)
+    )
+    for question in ("Who?", "When?", "forget", "Why?"):
+        if question == "forget":
+            tokenizer.forget()
+        tokenizer.encode_chat([Message("system", "A document"), Message("user", question)])
+    assert sum("A document" in text for text in seen) == 2
