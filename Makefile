@@ -6,7 +6,7 @@ KERNEL_SOURCES := kernels/CMakeLists.txt $(wildcard kernels/native/*)
 .PHONY: setup run test lint
 
 setup: .venv/installed
-	@$(BIN)/python -m chatcore_ui.cli.download
+	@$(BIN)/python -m chatcore_ui.cli.download $(ARGS)
 
 run: .venv/installed
 	$(BIN)/python app.py $(ARGS)

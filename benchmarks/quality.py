@@ -12,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from steps import make_backend
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -23,6 +22,7 @@ from chatcore.model.decoder import Decoder
 from chatcore.settings import SMALL_MODEL
 from chatcore_kernels.batch import BLOCK_TOKENS, MAX_STEP_LOGITS, Segment
 from chatcore_kernels.contract import block_elements
+from steps import make_backend
 
 RUN_TOKENS = 512
 HALF = RUN_TOKENS // 2

@@ -28,5 +28,5 @@ class Settings:
         return self.data_dir / "kv-cache"
 
     @property
-    def model_choice_file(self) -> Path:
-        return self.data_dir / "model-choice.json"
+    def choices_file(self) -> Path:
+        return self.data_dir / "choices.json"

@@ -9,9 +9,11 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import uvicorn
 
+from chatcore.engine.drafts import Drafter
 from chatcore_ui.server import build_app
 
 
@@ -60,11 +62,15 @@ def wait_until(condition, seconds=60):
 
 @contextlib.contextmanager
 def stepping(engine):
-    """Holds the engine inside each step until the returned semaphore is released once more."""
+    """Holds the engine inside each step until the returned semaphore is released once more.
+
+    Without drafts, so that a step gives one token.
+    """
     permits, run = threading.Semaphore(0), engine.runner.run
     engine.runner.run = lambda plan: permits.acquire() and run(plan)
     try:
-        yield permits
+        with patch.object(Drafter, "guess", lambda *_: []):
+            yield permits
     finally:
         del engine.runner.run
         permits.release()

@@ -8,8 +8,8 @@ from chatcore.chat.answer import Answer
 from chatcore.chat.hardware import choose_backend, slow_backend_warning
 from chatcore.chat.loading import start_engine
 from chatcore.engine.request import UNTAGGED, Request, Sampling, Span
-from chatcore.model import files
 from chatcore.model.config import read_config
+from chatcore.model.files import ModelFiles
 from chatcore.model.text_stream import TextStream
 from chatcore.model.tokenizer import Tokenizer
 from chatcore.settings import SMALL_MODEL, Settings
@@ -25,15 +25,15 @@ class AnswerOptions:
 
 
 class Assistant:
-    def __init__(self, settings: Settings) -> None:
-        self.model_name = settings.model or SMALL_MODEL
-        folder = files.locate(self.model_name)
-        self.config = config = read_config(folder)
+    def __init__(self, settings: Settings, model: ModelFiles | None = None) -> None:
+        model = model or ModelFiles(settings.model or SMALL_MODEL)
+        self.model_name = model.name
+        self.config = config = read_config(model.folder)
         self.backend = choose_backend(settings)
         self.warning = slow_backend_warning(self.backend)
-        self.tokenizer = Tokenizer(folder, config.window)
+        self.tokenizer = Tokenizer(model.folder, config.window)
         self._end_tokens = config.end_tokens | self.tokenizer.end_tokens
-        self.engine = start_engine(settings, self.model_name, folder, config, self.backend)
+        self.engine = start_engine(settings, model, config, self.backend)
 
     def answer(
         self,

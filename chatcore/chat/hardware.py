@@ -48,7 +48,8 @@ def measure_capacity(settings: Settings) -> Capacity:
     backend = choose_backend(settings)
     if isinstance(backend, CpuBackend):
         return Capacity(
-            machine.total_memory(),
+            # Other programs may hold more than the share that the choice leaves them.
+            min(machine.total_memory(), machine.available_memory() * 4 // 3),
             limits.read_bytes_per_second(backend.kernels),
             limits.operations_per_second(backend.kernels),
             has_int8=True,
@@ -87,9 +88,8 @@ def size_pool(settings: Settings, config: ModelConfig, backend: Backend) -> int:
     spare = available - weights - _WORKING_BYTES
     if spare < 2 * block:
         kind = settings.weights or "bfloat16"
-        advice = {"float32": "--weights bfloat16 or a", "bfloat16": "--weights int8 or a"}.get(
-            kind, "a"
-        )
+        smaller = {"float32": "bfloat16", "bfloat16": backend.name == "native" and "int8"}.get(kind)
+        advice = f"--weights {smaller} or a" if smaller else "a"
         raise ModelError(
             f"The model is too big for this machine: its weights take {format_size(weights)} "
             f"in {kind}, and {format_size(available)} of memory is available. "

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import shutil
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from chatcore import machine
 from chatcore.chat.hardware import size_pool, weight_bytes
@@ -16,11 +14,10 @@ from chatcore.engine.pages import trim_heap
 from chatcore.engine.runner import Runner
 from chatcore.engine.tiers import SwapOptions
 from chatcore.errors import ModelError
-from chatcore.model import files
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
 from chatcore.model.decoder import Decoder
-from chatcore.model.fingerprint import hash_files, tokenizer_files
+from chatcore.model.files import ModelFiles
 from chatcore.settings import Settings
 from chatcore_kernels.contract import Backend
 
@@ -28,22 +25,19 @@ _MAX_DEFAULT_DISK_BYTES = 20_000_000_000
 
 
 def start_engine(
-    settings: Settings, model: str, folder: Path, config: ModelConfig, backend: Backend
+    settings: Settings, model: ModelFiles, config: ModelConfig, backend: Backend
 ) -> Engine:
     num_blocks = size_pool(settings, config, backend)
-    weights = files.fetch_weights(model, folder)
-    with ThreadPoolExecutor(1) as background:
-        hashing = background.submit(
-            hash_files, [folder / "config.json", *tokenizer_files(folder), *weights]
-        )
-        try:
-            runner = Runner(Decoder(config, Checkpoint(weights), backend), num_blocks)
-        except (ValueError, OSError) as error:
-            raise ModelError(f"The model cannot run here: {error}.") from error
+    weights, hashing = model.fetch()
+    try:
+        runner = Runner(Decoder(config, Checkpoint(weights), backend), num_blocks)
+        digest = hashing.result()
+    except (ValueError, OSError) as error:
+        raise ModelError(f"The model cannot run here: {error}.") from error
     trim_heap()
     pool = runner.pool
     kind = f"{FORMAT_VERSION} {backend.name} {backend.number_format}".encode()
-    fingerprint = hashlib.sha256(hashing.result() + pool.layout.tobytes() + kind).digest()
+    fingerprint = hashlib.sha256(digest + pool.layout.tobytes() + kind).digest()
     disk = DiskCache(settings.cache_folder, _disk_capacity(settings), fingerprint, pool.block_bytes)
     with contextlib.suppress(*DISK_ERRORS):  # A broken cache costs time, and says so when written.
         disk.tidy()

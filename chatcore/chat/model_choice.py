@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import logging
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from chatcore.chat import choices
 from chatcore.settings import SMALL_MODEL, Settings, Weights
 
 READING_TOKENS_PER_SECOND = 10
@@ -57,7 +56,7 @@ class Candidate:
         return (
             (weights != "int8" or capacity.has_int8)
             and memory <= _SHARE_OF_MEMORY * capacity.memory
-            and _SHARE_OF_LIMITS_REACHED / max(reading, multiplying) >= READING_TOKENS_PER_SECOND
+            and max(reading, multiplying) * READING_TOKENS_PER_SECOND <= _SHARE_OF_LIMITS_REACHED
         )
 
 
@@ -83,26 +82,15 @@ def download_bytes(model: str) -> int:
 
 def remembered(settings: Settings) -> Choice | None:
     """None unless it was made for these very options. A damaged file is no choice."""
-    stored = _read(settings).get(_key(settings))
+    stored = choices.recall(settings, _key(settings))
     known = (Choice(each.model, weights) for each in CANDIDATES for weights in _BYTES_PER_WEIGHT)
     return next((choice for choice in known if list(choice) == stored), None)
 
 
 def remember(settings: Settings, choice: Choice) -> None:
-    try:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        choices = _read(settings) | {_key(settings): list(choice)}
-        settings.model_choice_file.write_text(json.dumps(choices, indent=1))
-    except OSError as error:
-        logging.getLogger(__name__).warning("The choice of model cannot be saved: %s", error)
+    choices.remember(settings, _key(settings), list(choice))
 
 
 def _key(settings: Settings) -> str:
-    return f"users={settings.users} weights={settings.weights or 'any'}"
-
-
-def _read(settings: Settings) -> dict[str, list[str]]:
-    try:
-        return dict(json.loads(settings.model_choice_file.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
+    weights, threads = settings.weights or "any", settings.threads or "all"
+    return f"model for users={settings.users} weights={weights} threads={threads}"

@@ -49,7 +49,9 @@ def measure(assistant: Assistant, capacity: Capacity | None, sample: str) -> Ite
     crowd = _rate(assistant, [story(topic) for topic in _TOPICS])
     yield Figure(f"{_USERS} unrelated chats", crowd, "tokens/s", limit(0, _USERS))
 
-    first = _answers(assistant, [[Message("user", sample[:600])]], 1)[0].receipt
+    first = _answers(
+        assistant, [[Message("user", sample[: min(600, assistant.engine.max_tokens // 4)])]], 1
+    )[0].receipt
     affordable = _READING_SECONDS * first.computed_tokens / (first.wait_seconds or 1)
     length = min(_MAX_DOCUMENT_TOKENS, affordable, assistant.engine.max_tokens / 2)
     size = int(

@@ -61,9 +61,7 @@ class _Layer:
 
         def stack(module: str, inputs: int, **outputs: int) -> tuple[Tensor, Tensor | None]:
             parts = {f"{prefix}.{module}.{name}": width for name, width in outputs.items()}
-            weight = torch.cat(
-                [checkpoint.read(f"{n}.weight", w, inputs) for n, w in parts.items()]
-            )
+            weight = checkpoint.read_stacked({f"{n}.weight": w for n, w in parts.items()}, inputs)
             # Qwen2 has biases that its config does not mention.
             if not any(f"{name}.bias" in checkpoint for name in parts):
                 return weight, None

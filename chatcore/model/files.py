@@ -4,16 +4,32 @@ from __future__ import annotations
 
 import json
 import re
+from concurrent.futures import Future
 from pathlib import Path
 
 import huggingface_hub as hub
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 
 from chatcore.errors import ModelError
-from chatcore.model.fingerprint import tokenizer_files
+from chatcore.model.fingerprint import hash_model, tokenizer_files
 
 _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
+
+
+class ModelFiles:
+    """Making one needs no torch, so the weights can be hashed while torch is imported."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.folder = locate(name)
+        is_here = has_weights(self.folder)
+        self._hash = hash_model(self.folder, _weight_paths(self.folder)) if is_here else None
+
+    def fetch(self) -> tuple[list[Path], Future[bytes]]:
+        """The weights, and a hash of them with the config and the tokenizer."""
+        weights = fetch_weights(self.name, self.folder)
+        return weights, self._hash or hash_model(self.folder, weights)
 
 
 def locate(name: str) -> Path:
@@ -40,6 +56,10 @@ def fetch_weights(name: str, folder: Path) -> list[Path]:
         if not path.is_file():
             raise ModelError(f"The model {name!r} lacks {path.name}; weights must be safetensors.")
     return paths
+
+
+def is_downloaded(name: str) -> bool:
+    return _complete_cached_folder(name) is not None
 
 
 def has_weights(folder: Path) -> bool:

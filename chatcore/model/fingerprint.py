@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections.abc import Iterable
+from concurrent.futures import Future
 from pathlib import Path
 
 _TOKENIZER_FILES = ("tokenizer.json", "*.model", "vocab.json", "merges.txt", "added_tokens.json")
@@ -19,3 +21,19 @@ def hash_files(paths: Iterable[Path]) -> bytes:
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.digest()
+
+
+def hash_model(folder: Path, weights: list[Path]) -> Future[bytes]:
+    """In the background, since it takes a second a gigabyte."""
+    future: Future[bytes] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(
+                hash_files([folder / "config.json", *tokenizer_files(folder), *weights])
+            )
+        except OSError as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="hash", daemon=True).start()
+    return future

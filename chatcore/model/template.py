@@ -14,7 +14,7 @@ from chatcore.text import well_formed
 
 # SmolLM3's template obeys these anywhere in a system message, and cuts them out of it. A Unicode
 # noncharacter hides them from the template, and is removed from its output.
-_COMMAND = re.compile(r"/(?=think|no_think|system_override)")
+_COMMAND = re.compile(r"(?<!<)/(?=think|no_think|system_override)")
 _VEIL = "\ufdd0"
 _START = (
     # A date in the preamble would make every cached prompt stale at midnight.

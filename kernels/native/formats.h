@@ -24,7 +24,7 @@ template <class StoredType, class SlabType>
 struct Format {
     using Stored = StoredType;  // Weights, keys and values
     using Slab = SlabType;      // Activations, queries and probabilities
-    static constexpr bool kIsFixed = __is_same(Slab, int16_t);
+    static constexpr bool kIsFixed = sizeof(Slab) == 2 && Slab(-1) < Slab(0);  // int16_t
     static constexpr bool kUsesDot = sizeof(Slab) == 2;
     static constexpr int kPerWord = sizeof(Stored) == 4 ? 1 : 2;
     // Weights and activations have a scale for each group of this many along the summed dimension.

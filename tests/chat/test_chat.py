@@ -54,7 +54,7 @@ def test_the_real_model_answers_from_the_sample(real_chats):
 
 
 def test_an_answer_that_would_tokenise_differently_is_not_computed_again(real_chats):
-    wild = AnswerOptions(60, Sampling(temperature=5, top_k=3000, seed=1), ignore_eos=True)
+    wild = AnswerOptions(60, Sampling(temperature=50, seed=1), ignore_eos=True)
     first = answered(real_chats, "Go on.", OTHER, wild)
     assert real_chats.assistant.tokenizer._encoder.encode(first.text) != first.tokens
     wait_until(lambda: not real_chats.saver.unsaved)

@@ -1,14 +1,32 @@
+import math
 from dataclasses import replace
 
 import pytest
 
 from chatcore.chat import hardware
-from chatcore.chat.model_choice import Capacity, best_for
+from chatcore.chat.model_choice import CANDIDATES, Capacity, best_for
 from chatcore.errors import ModelError
+from chatcore.model import files
 from chatcore.settings import Settings
-from chatcore_ui.cli.startup import with_model
+from chatcore_ui.cli.choosing import with_model
 
 LAPTOP = Capacity(16 * 10**9, 30e9, 400e9, has_int8=True)
+GPU = {"read_bytes_per_second": math.inf, "operations_per_second": math.inf, "has_int8": False}
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch):
+    """The models that can be had. Nothing is downloaded."""
+    reachable = {candidate.model for candidate in CANDIDATES}
+
+    def locate(name):
+        if name not in reachable:
+            raise ModelError("It could not be downloaded.")
+
+    monkeypatch.setattr(files, "locate", locate)
+    monkeypatch.setattr(files, "fetch_weights", lambda *_: [])
+    monkeypatch.setattr(files, "is_downloaded", lambda name: "360M" in name)
+    return reachable
 
 
 @pytest.mark.parametrize(
@@ -21,6 +39,7 @@ LAPTOP = Capacity(16 * 10**9, 30e9, 400e9, has_int8=True)
         ({"read_bytes_per_second": 100e9, "memory": 4 * 10**9}, None, 1, ("360M", "bfloat16")),
         ({"operations_per_second": 30e9}, None, 1, ("360M", "bfloat16")),
         ({"has_int8": False}, None, 1, ("360M", "bfloat16")),
+        (GPU, None, 1, ("3B", "bfloat16")),
         ({}, None, 20, ("360M", "bfloat16")),
         ({}, "bfloat16", 1, ("360M", "bfloat16")),
         ({"memory": 10**9}, "int8", 1, ("360M", "int8")),
@@ -42,14 +61,17 @@ def test_the_choice_is_told_and_remembered(data_dir, monkeypatch, capsys):
     assert "360M" in with_model(replace(settings, users=5)).model
     assert with_model(settings) == first
     assert with_model(replace(settings, model="mine")) == replace(settings, model="mine")
-    for damage in (
-        "",
-        "[1]",
-        '{"users=1 weights=any": ["other", "int8"]}',
-        '{"users=1 weights=any": 1}',
-    ):
-        settings.model_choice_file.write_text(damage)
+    kept = settings.choices_file.read_text()
+    for damage in ("", "[1]", kept.replace("1.7B", "other"), kept.replace('"int8"', "8")):
+        settings.choices_file.write_text(damage)
         assert "360M" in with_model(settings).model
+
+
+def test_offline_a_model_that_is_here_serves_but_is_not_remembered(data_dir, monkeypatch, hub):
+    monkeypatch.setattr(hardware, "measure_capacity", lambda _: LAPTOP)
+    hub.clear()
+    assert "360M" in with_model(Settings(data_dir)).model
+    assert not data_dir.exists()
 
 
 def test_int8_without_the_kernels_is_refused_by_name(data_dir, monkeypatch):

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 import tiny
@@ -133,11 +134,12 @@ def test_a_short_block_is_saved_without_what_others_left_in_it(
     engine = start(weights=weights)
     Run(engine, PROMPT[:7], 0).wait()
     pool = engine.runner.pool
-    is_unwritten = pool.kv[0].isnan()
-    written = pool.kv[0][~is_unwritten].clone()
+    bits = pool.kv.view(torch.int32 if weights == "float32" else torch.int16)
+    is_unwritten = bits[0] == bits[-1]  # Not isnan: an integer may look like one.
+    written = bits[0][~is_unwritten].clone()
     pool.copy_in(pool.copy_out(0, 7), 1)
-    assert (pool.kv[1][is_unwritten] == 0).all()
-    assert (pool.kv[1][~is_unwritten] == written).all()
+    assert (bits[1][is_unwritten] == 0).all()
+    assert (bits[1][~is_unwritten] == written).all()
 
 
 def test_a_clean_stop_saves_what_is_in_the_pool(start, check):

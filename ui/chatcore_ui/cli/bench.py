@@ -8,8 +8,8 @@ from pathlib import Path
 
 from chatcore.settings import Settings
 from chatcore_ui.cli import options
+from chatcore_ui.cli.choosing import with_model
 from chatcore_ui.cli.console import console, warn
-from chatcore_ui.cli.startup import with_model
 
 
 def bench(
@@ -19,7 +19,7 @@ def bench(
     threads: options.ThreadsOption = None,
 ) -> None:
     """Measure this machine's speed beside its limits, in about a minute. Nothing is stored."""
-    settings = with_model(Settings(data_dir, model, weights, threads=threads))
+    settings = with_model(Settings(data_dir, model, weights, threads=threads), remembers=False)
     console.print(f"Loading {settings.model}")
     from chatcore.chat import hardware, speed
     from chatcore.chat.assistant import Assistant

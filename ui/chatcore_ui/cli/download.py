@@ -1,19 +1,30 @@
-"""For `make setup`: downloads the model that `chatcore serve` would load."""
+"""For `make setup`: downloads the model that `chatcore serve` would load with the same options."""
 
-import os
 import sys
-from pathlib import Path
+
+import typer
 
 from chatcore.errors import ChatcoreError
 from chatcore.model import files
 from chatcore.settings import Settings
-from chatcore_ui.cli.options import DEFAULT_DATA_DIR
-from chatcore_ui.cli.startup import with_model
+from chatcore_ui.cli import options
+from chatcore_ui.cli.choosing import with_model
 
-if __name__ == "__main__":
-    data_dir = Path(os.environ.get("CHATCORE_DATA_DIR") or DEFAULT_DATA_DIR).expanduser()
+app = typer.Typer(add_completion=False)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def download(
+    model: options.ModelOption = None,
+    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
+    weights: options.WeightsOption = None,
+    threads: options.ThreadsOption = None,
+    users: options.UsersOption = 1,
+) -> None:
     try:
-        name = str(with_model(Settings(data_dir, os.environ.get("CHATCORE_MODEL"))).model)
+        name = str(
+            with_model(Settings(data_dir, model, weights, threads=threads, users=users)).model
+        )
         folder = files.locate(name)
         if not files.has_weights(folder):
             from chatcore.model.config import read_config  # Slow to import
@@ -22,3 +33,7 @@ if __name__ == "__main__":
             files.fetch_weights(name, folder)
     except ChatcoreError as error:
         sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    app()

@@ -52,6 +52,15 @@ ThreadsOption = Annotated[
         envvar="CHATCORE_THREADS", min=1, max=1024, help="By default one for each allowed core."
     ),
 ]
+UsersOption = Annotated[
+    int,
+    typer.Option(
+        envvar="CHATCORE_USERS",
+        min=1,
+        max=10_000,
+        help="How many people to allow for when choosing the model.",
+    ),
+]
 DataDirOption = Annotated[
     Path,
     typer.Option(

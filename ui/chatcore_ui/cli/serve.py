@@ -1,7 +1,6 @@
 """`chatcore serve`."""
 
 import contextlib
-import gc
 import math
 import os
 import shutil
@@ -19,7 +18,7 @@ from chatcore.errors import ChatcoreError
 from chatcore.settings import DEFAULT_IDLE_SECONDS, Settings
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console, warn
-from chatcore_ui.cli.startup import running
+from chatcore_ui.cli.startup import importing, running
 
 _UPLOAD_SECONDS = 600
 
@@ -51,15 +50,7 @@ def serve(
         ),
     ] = DEFAULT_IDLE_SECONDS,
     threads: options.ThreadsOption = None,
-    users: Annotated[
-        int,
-        typer.Option(
-            envvar="CHATCORE_USERS",
-            min=1,
-            max=10_000,
-            help="How many people to allow for when choosing the model.",
-        ),
-    ] = 1,
+    users: options.UsersOption = 1,
 ) -> None:
     """Serve the chat page and the OpenAI-compatible routes."""
     if math.isnan(idle_seconds):
@@ -71,17 +62,15 @@ def serve(
         os.umask(0o077)  # For the files that Gradio makes
         os.environ["GRADIO_TEMP_DIR"] = str(_upload_folder(data_dir))
         os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-        from chatcore_ui.guard import is_loopback
-        from chatcore_ui.server import Server
+        with importing():
+            from chatcore_ui.guard import is_loopback
+            from chatcore_ui.server import Server
 
         address, port = listener.getsockname()[:2]
         if not is_loopback(address):
             warn("There is no sign-in: anyone who can reach this address can see every chat.")
         server = Server(chats, loopback_only=is_loopback(address))
-        # The engine needs the GIL between steps, and a full collection would hold it for long.
-        sys.setswitchinterval(0.001)
-        gc.collect()
-        gc.freeze()
+        sys.setswitchinterval(0.001)  # The engine needs the GIL between steps.
         url = _url(address, port)
         console.print(f"Chatcore is ready at {url} (Ctrl-C stops it)")
         if not no_browser:

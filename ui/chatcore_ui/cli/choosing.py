@@ -1,0 +1,70 @@
+"""Where no model is named, chooses one and says so."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from chatcore.chat import model_choice
+from chatcore.chat.model_choice import CANDIDATES, Choice
+from chatcore.errors import ModelError
+from chatcore.settings import Settings
+from chatcore.sizes import format_size
+from chatcore_ui.cli.console import console, warn
+
+
+def with_model(settings: Settings, remembers: bool = True) -> Settings:
+    if settings.model:
+        return settings
+    choice = model_choice.remembered(settings)
+    if choice:
+        advice = f"--model takes another; to choose again, delete {settings.choices_file}."
+        console.print(f"Using {choice.model} in {choice.weights}, as chosen before. {advice}")
+    else:
+        choice = _choose(settings)
+    try:
+        _download(choice.model)
+    except ModelError as error:
+        choice = _already_here(settings, choice, error)
+    else:
+        if remembers:
+            model_choice.remember(settings, choice)
+    return replace(settings, model=choice.model, weights=choice.weights)
+
+
+def _choose(settings: Settings) -> Choice:
+    from chatcore.chat import hardware
+    from chatcore.model import files
+
+    choice = model_choice.best_for(
+        hardware.measure_capacity(settings), settings.weights, settings.users
+    )
+    people = "one user" if settings.users == 1 else f"{settings.users} users"
+    size = format_size(model_choice.download_bytes(choice.model))
+    download = (
+        f"Its {size} are here already"
+        if files.is_downloaded(choice.model)
+        else f"It is a download of {size}, once"
+    )
+    console.print(
+        f"Chose {choice.model} in {choice.weights} for this machine and {people}. "
+        f"{download}. --model takes another."
+    )
+    return choice
+
+
+def _download(model: str) -> None:
+    from chatcore.model import files
+
+    files.fetch_weights(model, files.locate(model))
+
+
+def _already_here(settings: Settings, wanted: Choice, error: ModelError) -> Choice:
+    """A smaller model, to get by with this time."""
+    from chatcore.model import files
+
+    names = [candidate.model for candidate in CANDIDATES]
+    for candidate in CANDIDATES[names.index(wanted.model) + 1 :]:
+        if files.is_downloaded(candidate.model):
+            warn(f"{error} Using {candidate.model} for now.")
+            return Choice(candidate.model, settings.weights or candidate.weights[0])
+    raise error
