@@ -13,6 +13,10 @@ class DocumentError(ChatcoreError):
     """The file cannot be turned into text."""
 
 
+class PasswordError(DocumentError):
+    """The file would open with the right password."""
+
+
 class RequestError(ChatcoreError):
     """A message or an option is invalid."""
 

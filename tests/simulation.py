@@ -240,7 +240,16 @@ class Simulation:
             history = history[: rng.randint(spans[0].end if spans else 0, len(history))]  # An edit
         prompt = history + rng.choices([1, 2], k=rng.randint(0, 5))
         if 0 < len(prompt) <= self.pool.num_blocks * BLOCK:
-            sequence = Sequence(Request(prompt, rng.randint(0, 9), user, spans, tag=chat))
+            sequence = Sequence(
+                Request(
+                    prompt,
+                    rng.randint(0, 9),
+                    user,
+                    spans,
+                    tag=chat,
+                    is_background=rng.random() < 0.1,
+                )
+            )
             self.scheduler.add(sequence)
             self.owed[sequence] = (
                 common_length(prompt[:-1], self.kept.get(chat, [])) // BLOCK * BLOCK

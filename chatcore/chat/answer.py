@@ -60,12 +60,13 @@ class Answer:
         self.finish_reason: FinishReason | None = None  # Set after the last of the text
         self.error = ""
         self.num_prompt_tokens = len(request.prompt)
+        self.is_background = request.is_background
         self.progress = Progress({}, 0)
         self.on_change: Callable[[], object] = lambda: None  # Runs on the engine's thread
         self._engine = engine
         self._request = request
         self._stream = stream
-        self._asked = time.perf_counter()
+        self.asked_at = time.perf_counter()
         self._token_times: list[float] = []
         self._finished = threading.Event()
         engine.submit(request, self._receive)
@@ -79,7 +80,7 @@ class Answer:
             reused_from=reused,
             computed_tokens=done - sum(reused.values()),
             answer_tokens=len(times),
-            wait_seconds=times[0] - self._asked if times else None,
+            wait_seconds=times[0] - self.asked_at if times else None,
             tokens_per_second=(len(times) - 1) / duration if duration else None,
         )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from chatcore.chat.answer import Answer
 from chatcore.chat.hardware import choose_backend, slow_backend_warning
 from chatcore.chat.loading import start_engine
+from chatcore.chat.section_sizes import operations_per_second, size_sections
 from chatcore.engine.request import UNTAGGED, Request, Sampling, Span
 from chatcore.model.config import read_config
 from chatcore.model.files import ModelFiles
@@ -15,6 +16,8 @@ from chatcore.model.tokenizer import Tokenizer
 from chatcore.settings import SMALL_MODEL, Settings
 from chatcore.store.store import LOCAL_OWNER
 
+_SCOPE = f"user:{LOCAL_OWNER}"
+
 
 @dataclass(frozen=True)
 class AnswerOptions:
@@ -22,6 +25,7 @@ class AnswerOptions:
     sampling: Sampling = field(default_factory=Sampling)
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
+    is_background: bool = False
 
 
 class Assistant:
@@ -33,7 +37,9 @@ class Assistant:
         self.warning = slow_backend_warning(self.backend)
         self.tokenizer = Tokenizer(model.folder, config.window)
         self._end_tokens = config.end_tokens | self.tokenizer.end_tokens
+        rate = operations_per_second(settings, self.backend)  # While its threads are free
         self.engine = start_engine(settings, model, config, self.backend)
+        self.section_sizes = size_sections(config, self.engine, rate)
 
     def answer(
         self,
@@ -48,13 +54,17 @@ class Assistant:
             max_new_tokens=self.engine.max_tokens
             if options.max_tokens is None
             else options.max_tokens,
-            scope=f"user:{LOCAL_OWNER}",
+            scope=_SCOPE,
             tag=tag,
+            is_background=options.is_background,
             shared_spans=shared_spans,
             sampling=options.sampling,
             end_tokens=frozenset() if options.ignore_eos else self._end_tokens,
         )
         return Answer(self.engine, request, TextStream(self.tokenizer.decode, options.stop))
+
+    def count_cached(self, prompt: list[int], shared_spans: tuple[Span, ...]) -> int:
+        return self.engine.count_cached(Request(prompt, 0, _SCOPE, shared_spans))
 
     def close(self) -> None:
         self.engine.close()

@@ -6,12 +6,14 @@ import threading
 import uuid
 from typing import NamedTuple
 
-from chatcore.chat.answer import Answer
+from chatcore.chat.asking import Question
 from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.chat.library import DocumentView, Library
-from chatcore.chat.prompts import build_prompt
+from chatcore.chat.library import Library
+from chatcore.chat.reading import Reading
+from chatcore.chat.reply import Reply
 from chatcore.chat.saver import Saver, snapshot
-from chatcore.chat.tags import chat_tag, document_tag, forget_deleted, tags_of
+from chatcore.chat.tags import chat_tag, forget_deleted, tags_of
+from chatcore.documents.document import Document
 from chatcore.engine.request import Tier
 from chatcore.errors import RequestError
 from chatcore.store.chats import StoredChat, Turn
@@ -25,10 +27,11 @@ MAX_LISTED = 100
 class ChatView(NamedTuple):
     """The last turn's answer is `live` until it has ended and is saved."""
 
-    document: DocumentView | None
+    documents: dict[str, Document]
+    reading: Reading | None  # If this process has begun it
     turns: list[Turn]
     num_dropped_turns: int
-    live: Answer | None
+    live: Reply | None
 
 
 class Listing(NamedTuple):
@@ -48,7 +51,9 @@ class Chats:
     def search(self, words: str) -> Listing:
         words = well_formed(words).strip()
         found = self._store.chats.search(words, MAX_LISTED)
-        tiers = self.assistant.engine.locate([tags_of(chat.id, chat.document_id) for chat in found])
+        tiers = self.assistant.engine.locate(
+            [tags_of(chat.id, chat.document_ids) for chat in found]
+        )
         chats = [
             (Listed(chat.id, chat.title), tier) for chat, tier in zip(found, tiers, strict=True)
         ]
@@ -57,11 +62,17 @@ class Chats:
     def view(self, chat_id: str) -> ChatView:
         with self._asking:
             chat, live = self._load(chat_id)
-        document = self.library.view(chat.document_id) if chat.document_id else None
-        return ChatView(document, chat.turns, chat.num_dropped_turns, live)
+        documents = {each: self.library.get(each) for each in chat.document_ids}
+        return ChatView(
+            documents,
+            self.library.reading(chat.document_ids),
+            chat.turns,
+            chat.num_dropped_turns,
+            live,
+        )
 
     def version(self, chat_id: str) -> str:
-        """Changes with each question, and with the chat's document."""
+        """Changes with each question, and with the chat's documents."""
         return self._store.chats.version(chat_id)
 
     def start_about(self, document_id: str) -> str:
@@ -72,43 +83,53 @@ class Chats:
 
     def bring_back(self, chat_id: str) -> None:
         """For when a chat is opened or typed in, so that its KV is back before it is needed."""
-        self.assistant.engine.bring_back(tags_of(chat_id, self._load(chat_id)[0].document_id))
+        self.assistant.engine.bring_back(tags_of(chat_id, self._store.chats.document_ids(chat_id)))
 
     def attach(self, chat_id: str, document_id: str) -> None:
-        """Replaces the chat's document, and keeps its turns."""
-        previous = self._load(chat_id)[0].document_id
-        self.library.read(document_id)
+        """Adds it to the chat's documents, and starts reading."""
+        previous = self._store.chats.document_ids(chat_id)
+        document_ids = list(dict.fromkeys([*previous, document_id]))
+        self.library.corpus(document_ids)  # First, since it may be refused
         self._store.chats.attach(chat_id, document_id)
-        if previous != document_id and (reading := self.library.reading(previous)):
-            reading.cancel()
+        self._read_instead(previous, document_ids)
 
-    def ask(self, chat_id: str, question: str, options: AnswerOptions) -> Answer:
+    def detach(self, chat_id: str, document_id: str) -> None:
+        """The chat keeps its turns. Their KV goes, since it was computed from the document."""
+        previous = self._store.chats.document_ids(chat_id)
+        self._store.chats.detach(chat_id, document_id)
+        self.assistant.engine.forget([chat_tag(chat_id)], "A document was taken out of the chat.")
+        self._read_instead(previous, [each for each in previous if each != document_id])
+
+    def ask(self, chat_id: str, text: str, options: AnswerOptions) -> Reply:
         """The question is saved before this returns."""
-        question = well_formed(question)
-        if not question.strip():
+        text = well_formed(text)
+        if not text.strip():
             raise RequestError("The question is empty.")
+        document_ids = self._store.chats.document_ids(chat_id)
+        corpus = self.library.corpus(document_ids) if document_ids else None
         with self._asking:
-            (document_id, turns, num_dropped), live = self._load(chat_id)
+            (_, turns, num_dropped), live = self._load(chat_id)
             if live and not live.finish_reason:
                 raise RequestError("Wait for this answer to end, or stop it, before you ask again.")
-            prefix = self.library.prefix(document_id) if document_id else None
-            prompt, num_dropped = build_prompt(self.assistant, prefix, question, turns, num_dropped)
-            spans = (
-                prefix.spans(prompt, document_tag(document_id)) if prefix and document_id else ()
-            )
+            question = Question(self.assistant, corpus, text, turns, num_dropped, can_wait=False)
             parent_id = turns[-1].answer_id if turns else None
-            answer_id = self._store.chats.add_turn(chat_id, parent_id, question, num_dropped)
-            answer = self.assistant.answer(prompt, options, spans, chat_tag(chat_id))
-            self.saver.watch(answer_id, answer)
-        reading = self.library.reading(document_id)
-        if document_id and reading and reading.finish_reason in ("cancelled", "error"):
-            self.library.read(document_id)
-        return answer
+            answer_id = self._store.chats.add_turn(
+                chat_id, parent_id, text, question.num_dropped_turns
+            )
+            reply = question.start(options, chat_tag(chat_id))
+            self.saver.watch(answer_id, reply)
+        reading = self.library.reading(document_ids)
+        if reading and question.unread:
+            reading.need(question.unread)
+        return reply
 
     def stop(self, chat_id: str) -> None:
+        """The answer, or if there is none the reading."""
         chat, live = self._load(chat_id)
-        for answer in filter(None, (live, self.library.reading(chat.document_id))):
-            answer.cancel()
+        if live and not live.finish_reason:
+            live.cancel()
+        elif reading := self.library.reading(chat.document_ids):
+            reading.cancel()
 
     def rename(self, chat_id: str, title: str) -> None:
         self._store.chats.rename(chat_id, well_formed(title))
@@ -124,7 +145,13 @@ class Chats:
         self.assistant.close()
         self.saver.close()
 
-    def _load(self, chat_id: str) -> tuple[StoredChat, Answer | None]:
+    def _read_instead(self, previous: list[str], document_ids: list[str]) -> None:
+        if previous != document_ids and (reading := self.library.reading(previous)):
+            reading.cancel()
+        if document_ids:
+            self.library.read(document_ids)
+
+    def _load(self, chat_id: str) -> tuple[StoredChat, Reply | None]:
         unsaved = self.saver.unsaved.copy()  # First: an answer leaves it only once it is stored.
         chat = self._store.chats.load(chat_id, self.assistant.tokenizer.fingerprint)
         turns = [

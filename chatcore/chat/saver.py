@@ -6,7 +6,7 @@ import logging
 import threading
 from dataclasses import asdict
 
-from chatcore.chat.answer import Answer
+from chatcore.chat.reply import Reply
 from chatcore.errors import StoreError
 from chatcore.store.chats import ChatStore, SavedAnswer
 
@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 class Saver:
     def __init__(self, chats: ChatStore, tokenizer: str) -> None:
-        self.unsaved: dict[int, Answer] = {}  # By message id, until the whole answer is stored
+        self.unsaved: dict[int, Reply] = {}  # By message id, until the whole answer is stored
         self.error = ""
         self._chats = chats
         self._tokenizer = tokenizer
@@ -26,7 +26,7 @@ class Saver:
         self._thread = threading.Thread(target=self._serve, name="saver", daemon=True)
         self._thread.start()
 
-    def watch(self, answer_id: int, answer: Answer) -> None:
+    def watch(self, answer_id: int, answer: Reply) -> None:
         answer.on_change = lambda: self._wake.set() if answer.finish_reason else None
         self.unsaved[answer_id] = answer
         self._wake.set()
@@ -60,9 +60,15 @@ class Saver:
             del self.unsaved[answer_id]
 
 
-def snapshot(answer: Answer) -> SavedAnswer:
+def snapshot(answer: Reply) -> SavedAnswer:
     reason = answer.finish_reason  # Read first: once it is set, the rest is final.
     tokens = tuple(answer.tokens) if reason else ()
+    grounding = answer.grounding
     return SavedAnswer(
-        answer.text, reason or "interrupted", answer.error, asdict(answer.receipt), tokens
+        answer.text,
+        reason or "interrupted",
+        answer.error,
+        asdict(answer.receipt),
+        tokens,
+        grounding.to_json() if grounding else None,
     )

@@ -16,8 +16,9 @@ def document_tag(document_id: str) -> str:
     return f"document:{document_id}"
 
 
-def tags_of(chat_id: str, document_id: str | None) -> list[str]:
-    return [chat_tag(chat_id), *([document_tag(document_id)] if document_id else [])]
+def tags_of(chat_id: str, document_ids: list[str]) -> list[str]:
+    """The last document first, since its path leads through the others."""
+    return [chat_tag(chat_id), *map(document_tag, reversed(document_ids))]
 
 
 def forget_deleted(engine: Engine, store: Store) -> None:

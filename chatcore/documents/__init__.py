@@ -1,1 +1,1 @@
-"""Turns users' files into text."""
+"""Turns users' files into text, and finds passages in it."""

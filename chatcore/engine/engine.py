@@ -42,7 +42,12 @@ class Engine:
         self.workers = Workers(self._commands.put)
         self.tiers = Tiers(runner.pool, disk, self.workers, options, time.time)
         self.scheduler = Scheduler(self.tiers, BLOCK_TOKENS)
-        self.max_tokens = min(runner.window, runner.pool.num_blocks * BLOCK_TOKENS)
+        self.pool_tokens = runner.pool.num_blocks * BLOCK_TOKENS
+        self.max_tokens = min(runner.window, self.pool_tokens)
+        lower_blocks = max(options.num_host_blocks, disk.capacity // runner.pool.block_bytes)
+        self.cache_tokens = max(
+            self.pool_tokens, lower_blocks * BLOCK_TOKENS
+        )  # In its largest tier
         self.num_computed_tokens = 0  # Without drafts
         self.num_accepted_drafts = 0
         self.is_running = True
@@ -65,6 +70,10 @@ class Engine:
     def cancel(self, request: Request) -> None:
         """Takes effect before the next step. It does nothing to a request that has finished."""
         self._commands.put(partial(self._finish, request, Finished("cancelled")))
+
+    def count_cached(self, request: Request) -> int:
+        """In any tier. It reads the tree without waiting for a step, so it is only a good guess."""
+        return len(self.scheduler.match(Sequence(request))) * BLOCK_TOKENS
 
     def bring_back(self, tags: list[str]) -> None:
         """Starts loading what was last used under the first of these tags that is cached."""

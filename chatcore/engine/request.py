@@ -62,6 +62,7 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     end_tokens: frozenset[int] = frozenset()
     tag: str = UNTAGGED  # By which what follows the shared spans is found and forgotten
+    is_background: bool = False  # It runs only while no other request is there.
 
 
 class Progress(NamedTuple):

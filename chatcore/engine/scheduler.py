@@ -47,7 +47,15 @@ class Scheduler:
         """The plan is empty while everyone waits for a swap."""
         for sequence in [each for each in self.running if each.awaited]:
             self._check_loads(sequence)
-        if self._grow_running() and self._admit_waiting():
+        is_idle = all(each.request.is_background for each in (*self.running, *self.waiting))
+        for sequence in [
+            each for each in self.running if each.request.is_background and not is_idle
+        ]:
+            self.remove(sequence)
+            self.add(sequence)
+        if is_idle:  # In short steps, since a question may come at any moment
+            budget = budget._replace(idle=budget.streaming)
+        if self._grow_running() and self._admit_waiting(is_idle):
             self._bring_back_wanted()
         self.tiers.advance()
 
@@ -121,12 +129,14 @@ class Scheduler:
             sequence.block_table.append(self.tiers.free_blocks.pop())
         return not any(map(self._lacks_block, starved))
 
-    def _admit_waiting(self) -> bool:
+    def _admit_waiting(self, is_idle: bool) -> bool:
         """False if a request waits for room. Later ones wait too, or it might never fit."""
         for sequence in list(self.waiting):
+            if sequence.request.is_background and (self.running or not is_idle):
+                continue
             if len(self.running) == MAX_STEP_SEGMENTS:
                 return False
-            path = self._match(sequence)
+            path = self.match(sequence)
             if not self._follows_another(sequence, path) and not self._admit(sequence, path):
                 return False
         return True
@@ -165,7 +175,7 @@ class Scheduler:
             self.tiers.release(path)
             self.wanted = []
 
-    def _match(self, sequence: Sequence) -> list[Node]:
+    def match(self, sequence: Sequence) -> list[Node]:
         path: list[Node] = []
         # The last token is never matched, since it must be computed for its logits.
         for end in range(self._block_tokens, len(sequence.tokens), self._block_tokens):

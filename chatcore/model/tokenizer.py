@@ -20,6 +20,7 @@ from chatcore.text import well_formed
 _QUICK_CHARACTERS = 1_000_000
 # Between a turn marker and an answer: the role, and perhaps an empty thought.
 _MAX_HEADER_TOKENS = 32
+_TEXTS_A_TURN = 64  # So that counting a long document holds up no other prompt
 
 
 class Message(NamedTuple):
@@ -58,6 +59,20 @@ class Tokenizer:
             tokens = self._template.encode((m.role, m.content) for m in messages)
             written = [m for m in messages if m.tokens and self._controls.isdisjoint(m.tokens)]
             return self._restore_written(tokens, written) if written else tokens
+
+    def count(self, texts: list[str]) -> list[int]:
+        """Each one's tokens."""
+        counts: list[int] = []
+        for start in range(0, len(texts), _TEXTS_A_TURN):
+            with self._lock:
+                encoded = self._encoder(
+                    texts[start : start + _TEXTS_A_TURN],
+                    add_special_tokens=False,
+                    split_special_tokens=True,
+                    return_attention_mask=False,
+                )
+            counts += map(len, encoded["input_ids"])
+        return counts
 
     def forget(self) -> None:
         """Drops the turns that it keeps for speed, since some of them have been deleted."""

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import time
 import uuid
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import delete, select
 
 from chatcore.errors import RequestError
 from chatcore.store.database import Database
-from chatcore.store.tables import ChatRow, DocumentRow
+from chatcore.store.tables import AttachmentRow, DocumentRow
 
 
 class Listed(NamedTuple):
@@ -35,18 +34,21 @@ class DocumentStore:
                 if path.stem not in ids:
                     path.unlink()
 
-    def add(self, name: str, data: bytes, text: str, warning: str) -> DocumentRow:
+    def add(
+        self, name: str, digest: str, data: bytes, text: str, warning: str, places: list[Any]
+    ) -> DocumentRow:
         """The same content again is the same document, under its newest name."""
-        digest = hashlib.sha256(data).hexdigest()
         with self._database.writing() as session:
             row = session.scalar(
                 select(DocumentRow).where(self._is_own, DocumentRow.digest == digest)
             )
             if row is None:
-                row = DocumentRow(id=uuid.uuid4().hex, owner_id=self._owner_id, digest=digest)
+                row = DocumentRow(
+                    id=uuid.uuid4().hex, owner_id=self._owner_id, digest=digest, text=text
+                )
                 session.add(row)
                 _write_durably(self._path(row.id), data)
-            row.name, row.text, row.warning, row.added_at = name, text, warning, time.time()
+            row.name, row.warning, row.places, row.added_at = name, warning, places, time.time()
         return row
 
     def get(self, document_id: str) -> DocumentRow:
@@ -57,6 +59,11 @@ class DocumentStore:
         if row is None:
             raise RequestError("There is no such document. It may have been deleted.")
         return row
+
+    def read_file(self, document_id: str) -> bytes:
+        self.get(document_id)
+        with self._database.reporting_errors():
+            return self._path(document_id).read_bytes()
 
     def search(self, words: str, limit: int) -> list[Listed]:
         query = (
@@ -72,7 +79,9 @@ class DocumentStore:
         """Returns the chats that it was attached to."""
         self.get(document_id)
         with self._database.writing() as session:
-            chat_ids = list(session.scalars(select(ChatRow.id).filter_by(document_id=document_id)))
+            chat_ids = list(
+                session.scalars(select(AttachmentRow.chat_id).filter_by(document_id=document_id))
+            )
             session.execute(delete(DocumentRow).filter_by(id=document_id))
         with self._database.reporting_errors():
             self._path(document_id).unlink(missing_ok=True)

@@ -43,10 +43,11 @@ class DocumentRow(Base):
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
     owner_id: Mapped[str] = mapped_column(ForeignKey("owners.id"))
-    digest: Mapped[str] = mapped_column(String(64))  # SHA-256 of the file
+    digest: Mapped[str] = mapped_column(String(64))  # SHA-256 of the file and its text
     name: Mapped[str] = mapped_column(Text)
     text: Mapped[str] = mapped_column(Text)
     warning: Mapped[str] = mapped_column(Text)
+    places: Mapped[list[Any] | None] = mapped_column(JSON)  # [start, label, page]
     added_at: Mapped[float] = mapped_column(Double)
 
 
@@ -55,11 +56,20 @@ class ChatRow(Base):
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
     owner_id: Mapped[str] = mapped_column(ForeignKey("owners.id"))
-    document_id: Mapped[str | None] = mapped_column(
-        ForeignKey("documents.id", ondelete="SET NULL"), index=True
-    )
     title: Mapped[str] = mapped_column(Text)  # Empty until its first question
     updated_at: Mapped[float] = mapped_column(Double, index=True)
+
+
+class AttachmentRow(Base):
+    __tablename__ = "attachments"
+
+    chat_id: Mapped[str] = mapped_column(
+        ForeignKey("chats.id", ondelete="CASCADE"), primary_key=True
+    )
+    document_id: Mapped[str] = mapped_column(
+        ForeignKey("documents.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    position: Mapped[int]
 
 
 class MessageRow(Base):
@@ -81,6 +91,7 @@ class MessageRow(Base):
     finish_reason: Mapped[str | None] = mapped_column(String(16))
     error: Mapped[str | None] = mapped_column(Text)
     receipt: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    grounding: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     num_dropped_turns: Mapped[int | None]  # The oldest, which its prompt left out
 
 

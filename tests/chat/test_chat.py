@@ -4,6 +4,7 @@ import pytest
 
 import tiny
 from chatcore.chat.assistant import AnswerOptions
+from chatcore.documents import limits
 from chatcore.documents.document import Document, read_document
 from chatcore.engine.request import Sampling
 from chatcore.errors import RequestError, StoreError, TooLongError
@@ -30,7 +31,7 @@ def answered(chats, question, chat_id=CHAT, options=SHORT):
 def read(chats, document, chat_id=CHAT):
     """Returns the length of its prefix."""
     chats.attach(chat_id, chats.library.add(document))
-    reading = chats.view(chat_id).document.reading
+    (reading,) = chats.view(chat_id).reading.parts.values()
     reading.wait()
     return reading.num_prompt_tokens
 
@@ -50,7 +51,9 @@ def test_the_real_model_answers_from_the_sample(real_chats):
     )
     assert "fourteen" in answer.text or "14" in answer.text
     assert answer.receipt.reused_tokens >= length
-    assert answer.receipt.computed_tokens < 20
+    assert answer.receipt.computed_tokens < 100
+    assert "fourteen" in real_chats.library.cite(answer.grounding.sources)[0].text
+    assert answer.grounding.is_supported
 
 
 def test_an_answer_that_would_tokenise_differently_is_not_computed_again(real_chats):
@@ -58,7 +61,10 @@ def test_an_answer_that_would_tokenise_differently_is_not_computed_again(real_ch
     first = answered(real_chats, "Go on.", OTHER, wild)
     assert real_chats.assistant.tokenizer._encoder.encode(first.text) != first.tokens
     wait_until(lambda: not real_chats.saver.unsaved)
-    assert answered(real_chats, "And?", OTHER).receipt.reused_tokens == first.num_prompt_tokens + 59
+    assert (
+        answered(real_chats, "And?", OTHER).receipt.reused_tokens
+        == first.answer.num_prompt_tokens + 59
+    )
 
 
 def test_ten_questions_in_three_chats_read_the_document_once(open_chats):
@@ -70,25 +76,30 @@ def test_ten_questions_in_three_chats_read_the_document_once(open_chats):
         assert answered(chats, f"Question {index}?", ids[index % 3]).receipt.reused_tokens >= length
 
 
-def test_a_question_during_the_read_waits_for_it(open_chats):
+def test_a_question_during_the_read_is_answered_from_excerpts_and_a_later_one_from_all(open_chats):
     chats = open_chats()
     with stepping(chats.assistant.engine):
-        chats.attach(CHAT, chats.library.add(document(700)))
-        answer = chats.ask(CHAT, "Why?", AnswerOptions(1))
+        chats.attach(CHAT, chats.library.add(document(500)))
+        early = chats.ask(CHAT, "Ferry?", AnswerOptions(1))
         with pytest.raises(RequestError, match="Wait"):
             chats.ask(CHAT, "And?", SHORT)
-    answer.wait()
-    assert chats.assistant.engine.num_computed_tokens == answer.num_prompt_tokens
+    early.wait()
+    assert (early.grounding.mode, early.answer.num_prompt_tokens < 250) == ("excerpts", True)
+    wait_until(lambda: not chats.view(CHAT).reading.is_busy)
+    later = answered(chats, "Ferry?")
+    assert (later.grounding.mode, later.receipt.reused_tokens > 600) == ("whole", True)
 
 
 def test_a_stopped_read_goes_on_with_the_next_question(open_chats):
     chats = open_chats()
     with stepping(chats.assistant.engine):
-        chats.attach(CHAT, chats.library.add(document(700)))
+        chats.attach(CHAT, chats.library.add(document(500)))
         chats.stop(CHAT)
-    wait_until(lambda: chats.view(CHAT).document.reading.finish_reason == "cancelled")
+    reading = chats.view(CHAT).reading
+    wait_until(lambda: not reading.is_busy)
+    assert not reading.state.num_read_sections
     answered(chats, "Why?")
-    wait_until(lambda: chats.view(CHAT).document.reading.finish_reason == "length")
+    wait_until(lambda: reading.state.num_read_sections == 1)
 
 
 def test_a_template_that_rewrites_old_turns_costs_one_exchange(tmp_path, open_chats):
@@ -98,7 +109,9 @@ def test_a_template_that_rewrites_old_turns_costs_one_exchange(tmp_path, open_ch
     previous = answered(chats, "First?")
     for turn in range(4):
         answer = answered(chats, f"Question {turn}?")
-        assert answer.receipt.reused_tokens >= previous.num_prompt_tokens - len("<think></think>")
+        assert answer.receipt.reused_tokens >= previous.answer.num_prompt_tokens - len(
+            "<think></think>"
+        )
         previous = answer
 
 
@@ -114,9 +127,10 @@ def test_forty_turns_keep_the_document_and_drop_old_turns_in_large_steps(open_ch
     assert len(set(dropped)) < 12
 
 
-def test_what_cannot_fit_is_refused_with_both_sizes_and_nothing_is_lost(open_chats):
+def test_what_cannot_fit_is_refused_with_both_sizes_and_nothing_is_lost(open_chats, monkeypatch):
     chats = open_chats()
-    with pytest.raises(TooLongError, match=r"notes.txt is too long.* 2\d\d\d tokens.* 1024"):
+    monkeypatch.setattr(limits, "MAX_TEXT_CHARACTERS", 1000)
+    with pytest.raises(TooLongError, match=r"notes.txt has 1,900 characters.* 1,000"):
         chats.library.add(document(1900))
     assert chats.search("").documents == []
     read(chats, document(100))
@@ -160,7 +174,7 @@ def test_a_chat_goes_on_after_a_restart_and_with_another_model(open_chats):
         first.text,
         "length",
     )
-    assert answered(chats, "Second?").receipt.reused_from["disk"] >= first.num_prompt_tokens
+    assert answered(chats, "Second?").receipt.reused_from["disk"] >= first.answer.num_prompt_tokens
     chats.close()
 
     chats = open_chats(tiny.REAL_MODEL, kv_memory=50_000_000)
@@ -221,7 +235,7 @@ def test_deleting_removes_text_file_and_kv_and_spares_the_rest(open_chats, data_
     chats.delete(CHAT)
     assert files_holding(data_dir, "SECRET-WORD") == files_holding(data_dir, secret) == []
     assert answered(chats, "SECRET-WORD " * 9, OTHER).receipt.reused_tokens >= (
-        kept.num_prompt_tokens if then in ("resident", "swapped") else 0
+        kept.answer.num_prompt_tokens if then in ("resident", "swapped") else 0
     )
     read(chats, document(300, start="DOCUMENT-WORD"), THIRD)
     assert answered(chats, "SECRET-WORD " * 9, THIRD).receipt.reused_tokens == length
@@ -229,7 +243,7 @@ def test_deleting_removes_text_file_and_kv_and_spares_the_rest(open_chats, data_
     chats.library.delete(chats.search("").documents[0].id)
     assert len(chats.assistant.engine.tiers.tree.by_digest) == 1
     assert files_holding(data_dir, "DOCUMENT-WORD") == list(data_dir.rglob("*.kv")) == []
-    assert (len(chats.view(OTHER).turns), chats.view(OTHER).document) == (2, None)
+    assert (len(chats.view(OTHER).turns), chats.view(OTHER).documents) == (2, {})
 
 
 def test_deleting_a_document_ends_its_answers_with_a_message(open_chats):

@@ -1,9 +1,16 @@
+import io
 import random
+import sys
 
+import pypdfium2
 import pytest
+from PIL import Image, ImageChops
 
-from chatcore.documents import document as documents
-from chatcore.documents.document import read_document
+from chatcore.documents import limits, worker
+from chatcore.documents.document import read_document, render_page
+from chatcore.documents.readers import ocr, pdf
+from chatcore.documents.readers.blocks import clean, join_blocks
+from chatcore.documents.readers.detection import extract
 from chatcore.errors import DocumentError
 from pdfs import write_pdf
 
@@ -31,16 +38,16 @@ POLISH = "Prom odpływa z przystani wcześnie rano i wraca wieczorem. Na wyspie 
     ],
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_text_is_the_same_however_it_was_saved(tmp_path, text, encoding, newline):
-    path = tmp_path / "notes.pdf"
-    path.write_bytes(f"{text}\n".replace("\n", newline).encode(encoding))
-    assert read_document(path).text == text
+def test_text_is_the_same_however_it_was_saved(text, encoding, newline):
+    data = f"{text}\n".replace("\n", newline).encode(encoding)
+    assert join_blocks(extract("notes.pdf", data, "").blocks)[0] == text
 
 
 def test_a_pdf_is_known_by_content_and_its_blank_page_is_named(tmp_path):
     document = read_document(write_pdf(tmp_path / "REPORT.TXT", ["One\nTwo", "", "Three"]))
     assert document.text == "One\nTwo\n\nThree"
     assert "page 2" in document.warning
+    assert document.places == ((0, "page 1", 1), (9, "page 3", 3))
 
 
 def test_text_that_mentions_a_pdf_header_is_text(tmp_path):
@@ -48,9 +55,8 @@ def test_text_that_mentions_a_pdf_header_is_text(tmp_path):
     assert read_document(path).text == "A PDF begins with %PDF-1.7."
 
 
-def test_nul_colours_and_lone_surrogates_are_repaired(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "read_pages", lambda data: ["\x1b[1;32ma\x1b[0m\0b\ud800c"])
-    assert read_document(write_pdf(tmp_path / "a.pdf", ["x"])).text == "ab\ufffdc"
+def test_nul_colours_ligatures_and_lone_surrogates_are_repaired():
+    assert clean("\x1b[1;32ma\x1b[0m\0b\ud800c \ufb03 x²") == "ab\ufffdc ffi x²"
 
 
 @pytest.mark.parametrize(
@@ -59,15 +65,15 @@ def test_nul_colours_and_lone_surrogates_are_repaired(tmp_path, monkeypatch):
         (b"", "empty"),
         (b" \r\n\n", "empty"),
         (b"%PDF-1.4 and nothing else", "damaged"),
-        (b"PK\x03\x04....", "Office"),
-        (b"\x89PNG\r\n", "image"),
+        (b"PK\x03\x04....", "damaged"),
+        (b"\x89PNG\r\n", "damaged"),
         (random.Random(0).randbytes(5000), "not text"),
         (b"x" * 10_001, "larger than the limit of 10 kB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_files_are_refused_with_the_cause(tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr(documents, "MAX_FILE_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10_000)
     (path := tmp_path / "notes.txt").write_bytes(data)
     with pytest.raises(DocumentError, match=f"notes.txt cannot be read.*{cause}"):
         read_document(path)
@@ -98,3 +104,79 @@ def test_a_filled_form_has_its_values(tmp_path):
         "trailer <</Root 1 0 R>>\n"
     )
     assert read_document(path).text == "Heron"
+
+
+@pytest.fixture
+def scan(tmp_path):
+    """A picture of a page, and a PDF whose second page is that picture."""
+    page = pypdfium2.PdfDocument(write_pdf(tmp_path / "a.pdf", ["The code word is heron."]))[0]
+    bitmap = page.render(scale=4, crop=(20, 740, 400, 10))
+    document = pypdfium2.PdfDocument(write_pdf(tmp_path / "b.pdf", ["Typed", ""]))
+    image, second = pypdfium2.PdfImage.new(document), document[1]
+    image.set_bitmap(bitmap)
+    image.set_matrix(pypdfium2.PdfMatrix().scale(384, 84).translate(50, 600))
+    second.insert_obj(image)
+    second.gen_content()
+    document.save(tmp_path / "scan.pdf")
+    bitmap.to_pil().save(tmp_path / "scan.png")
+    return tmp_path / "scan.png", tmp_path / "scan.pdf"
+
+
+def test_scanned_pages_and_images_go_through_ocr(scan):
+    image, document = map(read_document, scan)
+    assert (image.text, document.text) == (
+        "The code word is heron.",
+        "Typed\n\nThe code word is heron.",
+    )
+    assert "page 2 was read by OCR" in document.warning
+
+
+def test_without_ocr_the_pages_and_the_command_are_named(scan, monkeypatch):
+    monkeypatch.setattr(ocr, "is_installed", lambda: False)
+    with pytest.raises(DocumentError, match=r"image.*pip install.*\[ocr\]"):
+        extract("a", scan[0].read_bytes(), "")
+    warning = extract("a", scan[1].read_bytes(), "").warning
+    assert "No text on page 2" in warning and "chatcore[ocr]" in warning
+    assert pdf._named([1, 2, 3, 7]) == "pages 1-3, 7"
+
+
+def test_too_many_pages(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_PAGES", 2)
+    with pytest.raises(DocumentError, match="3 pages, and the limit is 2"):
+        extract("a", write_pdf(tmp_path / "a.pdf", ["a"] * 3).read_bytes(), "")
+
+
+@pytest.mark.parametrize(
+    ("script", "limit", "cause"),
+    [
+        ("import time; time.sleep(60)", {"MAX_WORKER_SECONDS": 0.2}, "longer than the limit"),
+        (
+            "import time; x = b'x' * 10**8; time.sleep(60)",
+            {"MAX_WORKER_BYTES": 5 * 10**7},
+            "limit of 50 MB",
+        ),
+        ("import os; os._exit(9)", {}, "crashed"),
+    ],
+)
+def test_a_reader_that_hangs_swells_or_crashes_is_ended(
+    tmp_path, monkeypatch, script, limit, cause
+):
+    monkeypatch.setattr(worker, "_COMMAND", [sys.executable, "-c", script])
+    for name, value in limit.items():
+        monkeypatch.setattr(limits, name, value)
+    with pytest.raises(DocumentError, match=cause):
+        read_document(write_pdf(tmp_path / "a.pdf", ["a"]))
+
+
+def test_the_right_one_of_two_equal_passages_is_highlighted(tmp_path):
+    data = write_pdf(
+        tmp_path / "a.pdf", ["A sum-\nmary.\n" + "Other words\n" * 30 + "A sum-\nmary."]
+    ).read_bytes()
+    plain, first, second = (
+        Image.open(io.BytesIO(render_page(data, 1, before, quote).jpeg))
+        for before, quote in [("", ""), ("", "A summary."), ("x" * 300, "A summary.")]
+    )
+    tops = [
+        ImageChops.difference(plain, each).getbbox()[1] / plain.height for each in (first, second)
+    ]
+    assert tops == [pytest.approx(0.03, abs=0.02), pytest.approx(0.51, abs=0.02)]

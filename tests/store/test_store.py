@@ -65,9 +65,9 @@ def test_a_database_that_we_do_not_know_is_refused_untouched(store, data_dir, st
 def add_migration(tmp_path, monkeypatch):
     def add(last_line):
         folder = shutil.copytree(upgrade.MIGRATIONS, tmp_path / "migrations 100%")
-        (folder / "versions" / "0002.py").write_text(
+        (folder / "versions" / "0099.py").write_text(
             "import sqlalchemy as sa\nfrom alembic import op\n"
-            "revision, down_revision = '0002', '0001'\n"
+            "revision, down_revision = '0099', '0002'\n"
             "def upgrade():\n"
             "    with op.batch_alter_table('chats', recreate='always') as table:\n"
             "        table.add_column(sa.Column('mood', sa.Text))\n"
@@ -84,11 +84,39 @@ def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migr
     (backup,) = data_dir.glob("*.backup")
     assert backup.stat().st_mode & 0o077 == 0
     assert sql(backup, "SELECT version_num, COUNT(*) FROM alembic_version, messages") == [
-        ("0001", 2)
+        ("0002", 2)
     ]
     assert sql(
         data_dir / "chatcore.db", "SELECT version_num, mood FROM alembic_version, chats"
-    ) == [("0002", None)]
+    ) == [("0099", None)]
+
+
+def test_a_chat_of_the_first_format_keeps_its_document_and_messages(
+    data_dir, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        ignore = shutil.ignore_patterns("0002*")
+        patch.setattr(
+            upgrade,
+            "MIGRATIONS",
+            shutil.copytree(upgrade.MIGRATIONS, tmp_path / "old", ignore=ignore),
+        )
+        data_dir.mkdir()
+        upgrade.upgrade(path := data_dir / "chatcore.db")
+    sql(path, "INSERT INTO owners VALUES ('local')")
+    sql(path, "INSERT INTO documents VALUES ('d', 'local', '', 'a.txt', 'Words', '', 0)")
+    sql(path, f"INSERT INTO chats VALUES ('{CHAT}', 'local', 'd', 'Why?', 0)")
+    sql(
+        path,
+        f"INSERT INTO messages VALUES (1, '{CHAT}', NULL, 'user', 'Why?', 0, NULL, NULL, NULL, NULL)",
+    )
+    sql(
+        path,
+        f"INSERT INTO messages VALUES (2, '{CHAT}', 1, 'assistant', 'So.', 0, 'stop', '', NULL, 0)",
+    )
+    with closing(Store(data_dir)) as store:
+        assert store.chats.load(CHAT, "") == (["d"], [("Why?", 2, SavedAnswer("So.", "stop"))], 0)
+        assert store.chats.search("a.tx", 9) == [(CHAT, "Why?", ["d"])]
 
 
 def test_a_failed_migration_changes_nothing(store, data_dir, add_migration):
@@ -101,7 +129,7 @@ def test_a_failed_migration_changes_nothing(store, data_dir, add_migration):
 def test_many_writers_at_once_lose_nothing(store, data_dir):
     def write(writer):
         with closing(Store(data_dir)) as own:
-            document = own.documents.add("a.txt", b"same", "same", "")
+            document = own.documents.add("a.txt", "digest", b"same", "same", "", [])
             for _ in range(10):
                 own.chats.add_turn(f"{writer:032}", None, "Why?", 0)
             return document.id
@@ -143,7 +171,7 @@ def test_search_takes_words_as_they_are(store, words, is_found):
 
 
 def test_another_owner_sees_nothing(store, data_dir):
-    document = store.documents.add("a.txt", b"a", "a", "")
+    document = store.documents.add("a.txt", "digest", b"a", "a", "", [])
     chats, documents = (
         ChatStore(store.database, "other"),
         DocumentStore(store.database, data_dir / "documents", "other"),
@@ -161,7 +189,7 @@ def test_another_owner_sees_nothing(store, data_dir):
 
 
 def test_a_file_without_a_row_is_removed_at_start(store, data_dir):
-    kept = store.documents.add("a.txt", b"a", "a", "")
+    kept = store.documents.add("a.txt", "digest", b"a", "a", "", [])
     (data_dir / "documents" / f"{'0' * 32}.original").touch()
     Store(data_dir)
     assert [path.stem for path in (data_dir / "documents").iterdir()] == [kept.id]

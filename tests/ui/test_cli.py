@@ -79,6 +79,34 @@ def test_ask_prints_json_in_order(chatcore, tmp_path):
     )
     assert "Lisbon" in first["answer"]
     assert "heron" in second["answer"]
+    assert second["supported"]
+    assert second["sources"][0] == {
+        "file": "a.pdf",
+        "place": "page 1",
+        "page": 1,
+        "start": 0,
+        "end": 23,
+        "text": "The code word is heron.",
+    }
+
+
+def test_text_prints_what_the_model_sees_without_loading_one(chatcore, tmp_path):
+    (path := tmp_path / "page.txt").write_text("<html><h1>Ferry</h1><script>x</script>At 7")
+    assert chatcore("text", path) == (0, "# Ferry\n\nAt 7\n", "")
+
+
+def test_ask_takes_several_files_and_long_ones(chatcore, tiny_model, tmp_path):
+    (path := tmp_path / "a.txt").write_text("The heron is grey.")
+    questions = ["-q", "How many beds?", "-q", "Summarise it", "--max-tokens", 3]
+    code, out, _ = chatcore(
+        "ask", path, tiny.SAMPLE, *questions, "--json", "--model", tiny_model[0]
+    )
+    beds, summary = map(json.loads, out.splitlines())
+    assert (code, [part["file"] for part in beds["given"]]) == (0, ["sample.md"])
+    assert (summary["given"][0]["file"], summary["given"][-1]["end"]) == (
+        "a.txt",
+        len(tiny.SAMPLE.read_text().strip()),
+    )
 
 
 def test_ask_prints_text_with_receipts_apart(chatcore, tiny_model, tmp_path):
@@ -160,6 +188,6 @@ def test_ask_and_a_server_share_a_folder_and_its_cache(
     assert (list(first["reused_from"]), second["computed_tokens"]) == (["pool"], 1)
     assert second["reused_from"]["disk"] > 600
     (listed,) = server.search("").documents
-    reading = server.library.read(listed.id)
+    (reading,) = server.library.read([listed.id]).parts.values()
     reading.wait()
     assert reading.receipt.computed_tokens == 1

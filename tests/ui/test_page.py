@@ -13,9 +13,10 @@ from playwright.sync_api import expect, sync_playwright
 import tiny
 from chatcore.chat.assistant import AnswerOptions
 from chatcore.documents.document import read_document
+from chatcore.errors import PasswordError
 from chatcore.model.text_stream import TextStream
 from chatcore.store.store import Store
-from chatcore_ui.web import actions
+from chatcore_ui.web import uploads
 from chromium import find_chromium
 from pdfs import write_pdf
 from runs import swap_out
@@ -99,14 +100,62 @@ def test_a_pdf_is_read_at_upload_and_once(open_tab, real_assistant, tmp_path):
     ask(tab, "How long does the crossing take?")
     second_reused, second_computed = receipt(tab, 1)
     assert 500 < first_reused < second_reused
-    assert max(first_computed, second_computed) < 40
+    assert max(first_computed, second_computed) < 120
 
     tab.reload()
     expect(tab.locator(".receipt")).to_have_count(2)
+    source = tab.locator(".source").first
+    expect(source).to_contain_text(re.compile(r"guide\.pdf, page 1.*fourteen", re.DOTALL))
+    source.click()
+    expect(tab.locator(".pane mark")).to_contain_text("fourteen")
+    tab.wait_for_function("document.querySelector('.pane img').naturalWidth > 1000")
+    tab.get_by_placeholder("Find in this document").fill("FERRY")
+    expect(tab.locator(".mention")).to_have_count(tiny.SAMPLE.read_text().lower().count("ferry"))
+    tab.locator(".mention").last.press("Enter")
+    expect(tab.locator(".pane mark")).to_have_text(re.compile("^ferry$", re.IGNORECASE))
+    tab.get_by_role("button", name="Close").click()
+    expect(tab.locator("#pane")).to_be_hidden()
     tab.get_by_role("button", name="New chat", exact=True).click()
     expect(tab.locator(".receipt")).to_have_count(0)
     tab.get_by_role("button", name="Try the sample").click()
     expect(tab.locator(".document")).to_contain_text(re.compile(r"sample\.md.*Ready"))
+
+
+def test_a_locked_long_file_is_asked_at_once_and_joined_by_another(
+    open_tab, open_chats, tmp_path, monkeypatch
+):
+    def locked(path):
+        if path.name == "locked.txt":
+            raise PasswordError("It needs a password.")
+        return read_document(path)
+
+    monkeypatch.setattr(uploads, "read_document", locked)
+    chats = open_chats()
+    with serving(chats) as url:
+        tab = open_tab(url)
+        (path := tmp_path / "locked.txt").write_text(
+            tiny.SAMPLE.read_text() + "\n\nA <b>heron</b>."
+        )
+        with stepping(chats.assistant.engine):
+            tab.locator("input[type=file]").set_input_files(path)
+            tab.locator("input[type=password]").fill("secret")
+            tab.locator("input[type=password]").press("Enter")
+            expect(tab.locator(".document")).to_contain_text(
+                re.compile(r"Reading: 0 of \d+ sections")
+            )
+            ask(tab, "Who won the cup?")
+            expect(tab.locator(".scope")).to_contain_text("from excerpts alone")
+        expect(tab.locator(".doubt").first).to_contain_text("Nothing found in the document")
+        expect(tab.locator("input[type=password]")).to_have_count(0)
+        expect(tab.locator(".document")).to_contain_text("Ready")
+
+        (path := tmp_path / "second.txt").write_text("Words.")
+        tab.locator("input[type=file]").set_input_files(path)
+        expect(tab.locator(".document .name")).to_have_text(["locked.txt", "second.txt"])
+        tab.locator(".document .name").first.click()
+        expect(tab.locator(".pane .text")).to_contain_text("A <b>heron</b>.")
+        tab.get_by_role("button", name="Take second.txt out").click()
+        expect(tab.locator(".document .name")).to_have_text(["locked.txt"])
 
 
 def test_two_tabs_stream_together_and_stop_apart(open_tab, real_assistant, monkeypatch):
@@ -276,12 +325,12 @@ def test_a_second_tab_follows_and_a_draft_survives_a_reload(open_tab):
 def test_a_question_waits_for_its_upload_and_is_refused_with_it(open_tab, tmp_path, monkeypatch):
     started, gate = threading.Event(), threading.Event()
     monkeypatch.setattr(
-        actions,
+        uploads,
         "read_document",
         lambda path: started.set() or (gate.wait() and read_document(path)),
     )
     tab = open_tab()
-    (path := tmp_path / "long.txt").write_text(" word" * 9000)
+    (path := tmp_path / "broken.pdf").write_text("%PDF-1.4")
     tab.locator("input[type=file]").set_input_files(path)
     try:
         while not started.is_set():
@@ -295,7 +344,7 @@ def test_a_question_waits_for_its_upload_and_is_refused_with_it(open_tab, tmp_pa
         tab.wait_for_timeout(1500)
     finally:
         gate.set()
-    expect(tab.get_by_role("alert")).to_contain_text("long.txt is too long")
+    expect(tab.get_by_role("alert")).to_contain_text("broken.pdf cannot be read")
     expect(tab.get_by_placeholder("Ask a question")).to_have_value("Summarise it")
     assert tab.locator(".question").count() == 0
 

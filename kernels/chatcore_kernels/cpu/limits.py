@@ -21,11 +21,11 @@ def read_bytes_per_second(kernels: Kernels, rounds: int = 7) -> float:
     return max(rates)
 
 
-def operations_per_second(kernels: Kernels, rounds: int = 7) -> float:
+def operations_per_second(kernels: Kernels, rounds: int = 7, turns: int = 10_000_000) -> float:
     """With the instruction that these kernels multiply by, counting two for a multiply-add."""
     rates = []
     for _ in range(rounds):
         started = time.perf_counter()
-        operations = kernels.exercise(10_000_000)
+        operations = kernels.exercise(turns)
         rates.append(operations / (time.perf_counter() - started))
     return max(rates)

@@ -13,6 +13,7 @@ from chatcore_ui.cli.cache import cache
 from chatcore_ui.cli.console import console
 from chatcore_ui.cli.info import info
 from chatcore_ui.cli.serve import serve
+from chatcore_ui.cli.text import text
 
 app = typer.Typer(
     help="Local chat and document Q&A in which a document is read once.",
@@ -20,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, ask, bench, cache, info):
+for command in (serve, ask, text, bench, cache, info):
     app.command()(command)
 
 

@@ -52,6 +52,9 @@ ThreadsOption = Annotated[
         envvar="CHATCORE_THREADS", min=1, max=1024, help="By default one for each allowed core."
     ),
 ]
+PasswordOption = Annotated[
+    str, typer.Option(envvar="CHATCORE_PASSWORD", help="For an encrypted PDF.", show_default=False)
+]
 UsersOption = Annotated[
     int,
     typer.Option(

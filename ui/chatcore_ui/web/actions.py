@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from html import escape
 from importlib.resources import files
 from pathlib import Path
 from types import MappingProxyType
@@ -17,13 +17,16 @@ from chatcore.chat.assistant import AnswerOptions
 from chatcore.chat.chats import Chats
 from chatcore.documents.document import read_document
 from chatcore.engine.request import Sampling
-from chatcore.errors import ChatcoreError, DocumentError
-from chatcore_ui.web.render import render_document, render_messages, render_notice
+from chatcore.errors import ChatcoreError, PasswordError
+from chatcore_ui.web.render import render_documents, render_messages, render_notice
 from chatcore_ui.web.sidebar import render_sidebar
+from chatcore_ui.web.sources import parse_target, render_mentions, render_pane
+from chatcore_ui.web.uploads import Uploads
 
 MAX_ANSWER_TOKENS = 2048
 # Gradio processes the whole history at each update, on the cores that the engine uses.
 _UPDATE_SECONDS = 0.08
+_READING_UPDATE_SECONDS = 0.3
 _TYPING_SECONDS = 2
 _HANDOVER_SECONDS = 2
 
@@ -38,9 +41,7 @@ class Actions:
         self._open_chats: dict[str | None, str] = {}  # By tab
         # Only a tab's newest follower may update it. Each sets its event when it has ended.
         self._followers: dict[str | None, asyncio.Event] = {}
-        self._uploaders = ThreadPoolExecutor(thread_name_prefix="upload")
-        self._uploading: dict[str, Future[None]] = {}  # By chat
-        self._uploads: dict[Path, str] = {}  # The document that each became
+        self._uploads = Uploads(chats)
 
     async def open(self, chat_id: str, tab: gr.Request) -> Updates:
         self._open_chats[tab.session_hash] = chat_id
@@ -55,7 +56,7 @@ class Actions:
         yield self._no_change()
 
     async def ask(self, chat_id: str, question: str, tab: gr.Request) -> Updates:
-        upload = self._uploading.get(chat_id)
+        upload = self._uploads.running.get(chat_id)
 
         def act() -> None:
             if upload:
@@ -67,13 +68,22 @@ class Actions:
             yield update
 
     async def upload(self, chat_id: str, path: str, tab: gr.Request) -> Updates:
-        def attach() -> None:
-            self._chats.attach(chat_id, self._take_upload(Path(path)))
-
-        upload = self._uploading[chat_id] = self._uploaders.submit(attach)
-        upload.add_done_callback(lambda _: self._uploading.pop(chat_id, None))
-        yield self._update(upload=None, notice="")
+        upload = self._uploads.start(chat_id, Path(path))
+        yield self._update(upload=None, notice='<div class="status">Opening the file…</div>')
         async for update in self._act(chat_id, tab, upload.result):
+            yield update
+
+    async def unlock(self, chat_id: str, password: str, tab: gr.Request) -> Updates:
+        async for update in self._act(
+            chat_id, tab, lambda: self._uploads.unlock(chat_id, password)
+        ):
+            yield update
+
+    async def detach(self, chat_id: str, event: gr.EventData, tab: gr.Request) -> Updates:
+        document_id = str(event.document_id)
+        async for update in self._act(
+            chat_id, tab, lambda: self._chats.detach(chat_id, document_id)
+        ):
             yield update
 
     async def use_sample(self, chat_id: str, tab: gr.Request) -> Updates:
@@ -121,17 +131,22 @@ class Actions:
         except ChatcoreError as error:
             return render_notice(str(error)), ""
 
-    def _take_upload(self, path: Path) -> str:
-        """Stores it, and removes Gradio's copy, which deleting the document would miss."""
+    def show_passage(self, event: gr.EventData) -> tuple[str, str]:
+        """The pane, and the document that is in it; see sources.js."""
+        if not event.passage:
+            return "", ""
         try:
-            self._uploads[path] = self._chats.library.add(read_document(path))
-        except DocumentError:
-            # Two tabs that send the same file get the same path, and the other may have been first.
-            if path.exists() or path not in self._uploads:
-                raise
-        finally:
-            path.unlink(missing_ok=True)
-        return self._uploads[path]
+            passage = parse_target(str(event.passage))
+            return render_pane(self._chats.library, passage), passage.document_id
+        except ChatcoreError as error:
+            gr.Warning(escape(str(error)))
+            return "", ""
+
+    def find(self, document_id: str, words: str) -> str:
+        try:
+            return render_mentions(document_id, self._chats.library.get(document_id), words)
+        except ChatcoreError:  # The pane is closed, or its document deleted.
+            return ""
 
     async def _act(
         self,
@@ -143,10 +158,15 @@ class Actions:
         """`shown` is what the page gets if `act` succeeds."""
         try:
             await asyncio.to_thread(act)
-            yield self._update(notice="", changes=uuid.uuid4().hex, **shown)
+            no_password = gr.update(value="", visible=False)
+            yield self._update(notice="", password=no_password, changes=uuid.uuid4().hex, **shown)
             if "chat_id" not in shown:
                 async for update in self._follow(chat_id, tab.session_hash):
                     yield update
+        except PasswordError as error:
+            yield self._update(
+                notice=render_notice(str(error)), password=gr.update(value="", visible=True)
+            )
         except ChatcoreError as error:
             yield self._update(notice=render_notice(str(error)))
         yield self._no_change()
@@ -170,16 +190,23 @@ class Actions:
 
     async def _views(self, chat_id: str, is_wanted: Callable[[], bool]) -> Updates:
         view = await asyncio.to_thread(self._chats.view, chat_id)
-        work = [answer for answer in (view.live, view.document and view.document.reading) if answer]
+        ended: dict[int, str] = {}
+        # Off the event loop, since the first time may load the documents that answers cite.
+        await asyncio.to_thread(render_messages, self._chats.library, view, True, ended)
         shown = None
         while is_wanted():
-            is_busy = any(not answer.finish_reason for answer in work)
+            is_answering = bool(view.live and not view.live.finish_reason)
+            is_busy = is_answering or bool(view.reading and view.reading.is_busy)
             # An answer is shown as ended only once it is saved, or cannot be.
             is_saving = (
                 view.live in self._chats.saver.unsaved.copy().values()
                 and not self._chats.saver.error
             )
-            state = render_messages(view, is_saving), render_document(view.document), is_busy
+            state = (
+                render_messages(self._chats.library, view, is_saving, ended),
+                render_documents(view),
+                is_busy,
+            )
             if state != shown:
                 # All three each time, since Gradio sends only the difference from the last update.
                 messages, document, _ = shown = state
@@ -190,7 +217,9 @@ class Actions:
                 if view.live and self._chats.saver.error:
                     yield self._update(notice=render_notice(self._chats.saver.error))
                 return
-            await asyncio.sleep(_UPDATE_SECONDS)
+            await asyncio.sleep(
+                _UPDATE_SECONDS if is_answering or is_saving else _READING_UPDATE_SECONDS
+            )
 
     def _no_change(self) -> Update:
         """Gradio sends a generator's last update again at its end, when it may be out of date."""

@@ -11,7 +11,7 @@ import gradio as gr
 from fastapi import FastAPI
 
 from chatcore.chat.chats import Chats
-from chatcore.documents.document import MAX_FILE_BYTES
+from chatcore.documents.limits import MAX_FILE_BYTES
 from chatcore_ui.web.actions import Actions
 from chatcore_ui.web.render import render_notice
 
@@ -54,7 +54,9 @@ def mount_page(app: FastAPI, chats: Chats) -> None:
 
 
 def _lay_out(chats: Chats) -> gr.Blocks:
-    page = gr.Blocks(title="Chatcore", analytics_enabled=False, delete_cache=(600, 600))
+    page = gr.Blocks(
+        title="Chatcore", analytics_enabled=False, fill_width=True, delete_cache=(600, 600)
+    )
     with page, gr.Row():
         chat_id = gr.Textbox("", visible=False)
         changes = gr.Textbox("", visible=False)  # Set anew by each action, to refresh the sidebar
@@ -65,7 +67,7 @@ def _lay_out(chats: Chats) -> gr.Blocks:
                 + render_notice(chats.assistant.warning),
                 elem_id="title",
             )
-            upload = gr.File(label="PDF, text or Markdown", height=170, elem_id="upload")
+            upload = gr.File(label="Add a document", height=170, elem_id="upload")
             with gr.Row():
                 new_chat = gr.Button("New chat", size="md", min_width=80)
                 sample = gr.Button("Try the sample", size="md", min_width=80)
@@ -78,7 +80,7 @@ def _lay_out(chats: Chats) -> gr.Blocks:
             )
             sidebar = gr.HTML(js_on_load=_resource("sidebar.js"), elem_id="sidebar")
         with gr.Column(scale=3, min_width=320, elem_id="chat"):
-            document = gr.HTML(elem_id="document")
+            document = gr.HTML(js_on_load=_resource("sources.js"), elem_id="document")
             messages = gr.Chatbot(
                 show_label=False,
                 height=None,
@@ -90,6 +92,9 @@ def _lay_out(chats: Chats) -> gr.Blocks:
                 elem_id="messages",
             )
             notice = gr.HTML(elem_id="notice")
+            password = gr.Textbox(
+                label="The file's password, then Enter", type="password", visible=False
+            )
             with gr.Row(equal_height=True):
                 question = gr.Textbox(
                     label="Question",
@@ -103,6 +108,17 @@ def _lay_out(chats: Chats) -> gr.Blocks:
                 )
                 send = gr.Button("Send", variant="primary", min_width=70)
                 stop = gr.Button("Stop", interactive=False, min_width=70)
+        with gr.Column(scale=3, min_width=320, elem_id="pane"):
+            pane = gr.HTML(elem_id="passage")
+            shown_document = gr.Textbox("", visible=False)
+            find = gr.Textbox(
+                label="Find",
+                placeholder="Find in this document",
+                show_label=False,
+                container=False,
+                max_lines=1,
+            )
+            mentions = gr.HTML(elem_id="mentions")
 
         parts: dict[str, gr.Component] = {
             "chat_id": chat_id,
@@ -111,6 +127,7 @@ def _lay_out(chats: Chats) -> gr.Blocks:
             "document": document,
             "messages": messages,
             "notice": notice,
+            "password": password,
             "question": question,
             "stop": stop,
         }
@@ -126,6 +143,25 @@ def _lay_out(chats: Chats) -> gr.Blocks:
         act(version.change, actions.refresh, chat_id)
         act([question.submit, send.click], actions.ask, [chat_id, question])
         act(upload.upload, actions.upload, [chat_id, upload])
+        act(password.submit, actions.unlock, [chat_id, password])
+        act(document.clear, actions.detach, chat_id)
+        listen(
+            document.click,
+            actions.show_passage,
+            None,
+            [pane, shown_document],
+            trigger_mode="always_last",
+        )
+        listen(
+            [chat_id.change, sidebar.click], None, None, [pane, shown_document], js="() => ['', '']"
+        )
+        listen(
+            [find.change, shown_document.change],
+            actions.find,
+            [shown_document, find],
+            mentions,
+            trigger_mode="always_last",
+        )
         act(sample.click, actions.use_sample, chat_id)
         act(sidebar.click, actions.choose, chat_id)
         listen(stop.click, actions.stop, chat_id, trigger_mode="multiple")

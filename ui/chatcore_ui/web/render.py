@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from html import escape
 
 from markdown_it import MarkdownIt
 
-from chatcore.chat.answer import Answer, Receipt
+from chatcore.chat.answer import Receipt
+from chatcore.chat.basis import explain
 from chatcore.chat.chats import ChatView
-from chatcore.chat.library import DocumentView
+from chatcore.chat.grounding import Grounding
+from chatcore.chat.library import Library
+from chatcore.chat.reading import Reading
+from chatcore.chat.reply import Reply
 from chatcore.chat.saver import snapshot
+from chatcore.documents.passages import Passage
 from chatcore.store.chats import SavedAnswer
+from chatcore_ui.web.sources import link, render_basis
 
 # No images: showing one would make a request to an address that the model chose.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable("image")
@@ -22,7 +27,10 @@ _ENDINGS = {
 }
 
 
-def render_messages(view: ChatView, is_saving: bool) -> list[dict[str, str]]:
+def render_messages(
+    library: Library, view: ChatView, is_saving: bool, ended: dict[int, str]
+) -> list[dict[str, str]]:
+    """`ended` keeps the HTML of answers that no longer change, from one call to the next."""
     messages = []
     for index, turn in enumerate(view.turns):
         question = _line("question", turn.question)
@@ -31,64 +39,74 @@ def render_messages(view: ChatView, is_saving: bool) -> list[dict[str, str]]:
                 "dropped", "Dropped to make room: the model no longer sees this turn."
             )
         if not view.live or turn is not view.turns[-1]:
-            answer = _render_ended(turn.answer)
+            if turn.answer_id not in ended:
+                ended[turn.answer_id] = _render_ended(library, turn.answer)
+            answer = ended[turn.answer_id]
         elif is_saving or not view.live.finish_reason:
-            answer = _render_live(view.live)
+            answer = _render_live(library, view.live)
         else:
-            answer = _render_ended(snapshot(view.live))
+            answer = _render_ended(library, snapshot(view.live))
         messages.append({"role": "user", "content": _one_block(question)})
         messages.append({"role": "assistant", "content": _one_block(answer)})
     return messages
 
 
-def render_document(document: DocumentView | None) -> str:
-    if document is None:
-        return ""
-    progress = _render_reading(document.reading) if document.reading else ""
-    parts = _line("name", document.name), progress, render_notice(document.warning)
-    return f'<div class="document">{"".join(parts)}</div>'
+def render_documents(view: ChatView) -> str:
+    rows = []
+    for document_id, document in view.documents.items():
+        name = escape(document.name)
+        label = f'title="Take out of this chat" aria-label="Take {name} out of this chat"'
+        opener = link(Passage(document_id, 0, 0), "name", name)
+        detach = f'<button class="detach" data-id="{document_id}" {label}>✕</button>'
+        rows.append(f'<div class="row">{opener}{detach}</div>{render_notice(document.warning)}')
+    progress = _render_reading(view.reading) if view.reading and view.reading.parts else ""
+    return f'<div class="document">{"".join(rows)}{progress}</div>' if rows else ""
 
 
 def render_notice(text: str | None) -> str:
     return f'<div class="notice" role="alert">{escape(text)}</div>' if text else ""
 
 
-def _render_reading(reading: Answer) -> str:
-    reason, done, total = (
-        reading.finish_reason,
-        reading.progress.num_done_tokens,
-        reading.num_prompt_tokens,
+def _render_reading(reading: Reading) -> str:
+    is_busy, state = reading.is_busy, reading.state
+    done, total = state.num_done_tokens, state.num_tokens
+    amount = (
+        f"{state.num_read_sections} of {state.num_sections} sections"
+        if state.num_sections > 1
+        else f"{done:,} of {total:,} tokens"
     )
-    if reason is None:
-        status = f"Reading: {done:,} of {total:,} tokens. You can ask already."
-    elif reason == "length":
-        how = "found in the cache" if reading.receipt.computed_tokens == 1 else "read once"
-        status = f"Ready: {total:,} tokens, {how}."
+    if is_busy:
+        status = f"Reading: {amount}. You can ask already."
+    elif state.num_read_sections == state.num_sections:
+        status = (
+            f"Ready: {total:,} tokens, {'found in the cache' if state.was_cached else 'read once'}."
+        )
     else:
-        status = f"{reading.error or 'Stopped.'} The rest is read with your next question."
-    return f'<progress aria-label="Reading" value="{done}" max="{total}"></progress>' + _line(
-        "status", status
-    )
+        status = f"{state.error} Read so far: {amount}. The rest is read when a question needs it."
+    bar = f'<progress aria-label="Reading" value="{done}" max="{total}"></progress>'
+    return bar + _line("status", status)
 
 
-def _render_live(answer: Answer) -> str:
-    if answer.text:
-        return _render_markdown(answer.text)
-    done = 100 * answer.progress.num_done_tokens // answer.num_prompt_tokens
-    return _line("status", f"Reading… {done}%" if 0 < done < 100 else "…")
+def _render_live(library: Library, reply: Reply) -> str:
+    grounding = reply.grounding
+    scope = explain(library, grounding).scope if grounding and grounding.mode == "excerpts" else ""
+    body = _render_markdown(reply.text) if reply.text else _line("status", reply.status)
+    return body + (_line("scope", scope) if scope else "")
 
 
-def _render_ended(answer: SavedAnswer) -> str:
+def _render_ended(library: Library, answer: SavedAnswer) -> str:
     notes = _ENDINGS.get(answer.finish_reason), answer.receipt and str(Receipt(**answer.receipt))
     receipt = _line("receipt", " · ".join(str(note) for note in notes if note))
-    return _render_ended_markdown(answer.text) + render_notice(answer.error) + receipt
+    basis = (
+        render_basis(explain(library, Grounding.from_json(answer.grounding)))
+        if answer.grounding
+        else ""
+    )
+    return _render_markdown(answer.text) + render_notice(answer.error) + basis + receipt
 
 
 def _render_markdown(text: str) -> str:
     return f'<div class="answer">{_MARKDOWN.render(text)}</div>'
-
-
-_render_ended_markdown = lru_cache(maxsize=1024)(_render_markdown)
 
 
 def _line(css_class: str, text: str) -> str:

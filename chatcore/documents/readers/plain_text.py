@@ -1,4 +1,4 @@
-"""Finds a text file's encoding."""
+"""Text, Markdown, CSV, JSON and source code: kept as written, once the encoding is found."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import codecs
 import re
 
 from charset_normalizer import from_bytes
+
+from chatcore.documents.readers.blocks import Block, clean
 
 # UTF-32 first: its little-endian mark begins with that of UTF-16.
 _MARKS = {
@@ -20,6 +22,11 @@ _COMMON = [
     *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "koi8_r"),
     *("gb18030", "big5", "cp932", "euc_jp", "cp949", "utf_16_le", "utf_16_be"),
 ]
+_HEADING_OR_FENCE = re.compile(
+    r"^ {0,3}(?P<fence>```|~~~)"
+    r"|(?:\A|(?<=\S\n\n))(?:#{1,6} +(?P<hashed>\S.*)|(?P<underlined>\w.*)\n(?:===+|---+) *$)",
+    re.MULTILINE,
+)
 
 
 def decode_text(data: bytes) -> tuple[str, str | None] | None:
@@ -33,6 +40,18 @@ def decode_text(data: bytes) -> tuple[str, str | None] | None:
         return text, "cp1252"
     best = from_bytes(data, cp_isolation=_COMMON).best()
     return (str(best), best.encoding) if best else None
+
+
+def text_blocks(text: str, may_be_markdown: bool) -> list[Block]:
+    """Cut before each Markdown heading that follows an empty line, so the text stays the same."""
+    text, blocks, start, place, is_code = clean(text), [], 0, "", False
+    for found in _HEADING_OR_FENCE.finditer(text) if may_be_markdown else ():
+        if found["fence"]:
+            is_code = not is_code
+        elif not is_code:
+            blocks.append(Block(text[start : found.start()], place=place))
+            start, place = found.start(), (found["hashed"] or found["underlined"]).strip("# *_")
+    return [*blocks, Block(text[start:], place=place)]
 
 
 def _is_utf8(text: str) -> bool:

@@ -1,0 +1,176 @@
+"""How often answers about articles are right, beside two baselines, and what their sources hold.
+
+A folder holds NAME.txt and NAME.jsonl, with a `question` and its `answers` on each line. The
+questions in hard_questions.jsonl were written and labelled by a model, about SQuAD's articles.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+import re
+import statistics
+import tempfile
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from chatcore.chat.answer import Answer
+from chatcore.chat.asking import quote
+from chatcore.chat.assistant import AnswerOptions, Assistant
+from chatcore.chat.library import Library
+from chatcore.chat.prompts import build_prompt, with_excerpts
+from chatcore.chat.reply import Reply
+from chatcore.documents.document import read_document
+from chatcore.settings import SMALL_MODEL, Settings
+from chatcore.store.store import Store
+
+HARD_QUESTIONS = Path(__file__).with_name("hard_questions.jsonl")
+OPTIONS = AnswerOptions(40)
+SUMMARY_OPTIONS = AnswerOptions(150)
+NUM_FOREIGN = 5
+NUM_TIMED = 3
+Row = dict[str, Any]
+
+
+def holds(text: str, row: Row) -> bool:
+    """One of the answers as whole words, or else one from each group of `all`."""
+
+    def plain(words: str) -> str:
+        kept = (
+            word for word in re.findall(r"\w+", words.lower()) if word not in ("a", "an", "the")
+        )
+        return f" {' '.join(kept)} "
+
+    groups = row.get("all") or [row["answers"]]
+    return all(any(plain(answer) in plain(text) for answer in group) for group in groups)
+
+
+class Trial:
+    def __init__(self, assistant: Assistant, library: Library, article: Path) -> None:
+        self._assistant = assistant
+        self._library = library
+        self._ids = [library.add(read_document(article))]
+        self._corpus = library.corpus(self._ids)
+
+    def ask(self, rows: list[Row]) -> list[Reply]:
+        replies = [
+            self._library.ask(self._ids, [row["question"]], _options(row))[0] for row in rows
+        ]
+        for reply in replies:
+            reply.wait()
+        return replies
+
+    def score(self, rows: list[Row], has_baselines: bool) -> Counter[str]:
+        counts: Counter[str] = Counter(questions=len(rows))
+        baselines = []
+        for row, reply in zip(rows, self.ask(rows), strict=True):
+            grounding, is_right = reply.grounding, holds(reply.text, row)
+            assert grounding
+            shown = " ".join(each.text for each in self._library.cite(grounding.sources))
+            counts.update(right=is_right, shown=holds(shown, row), passages=len(grounding.sources))
+            counts[
+                "right but marked" if is_right else "wrong and marked"
+            ] += not grounding.is_supported
+            if has_baselines:
+                # Of a long article, the section that search chose stands for the whole.
+                context = grounding.given or next(iter(self._corpus.contexts))
+                whole = build_prompt(
+                    self._assistant, self._corpus.prefix(context), row["question"], [], 0
+                )
+                excerpts = quote(
+                    self._corpus, grounding.excerpts or self._corpus.index.passages[:3]
+                )
+                alone = build_prompt(
+                    self._assistant, None, with_excerpts(row["question"], excerpts), [], 0
+                )
+                for name, prompt in (("document alone", whole), ("excerpt alone", alone)):
+                    baselines.append(
+                        (
+                            name,
+                            row,
+                            self._assistant.answer(prompt.tokens, _options(row), prompt.spans),
+                        )
+                    )
+        for name, row, answer in baselines:
+            counts[name] += holds(_text(answer), row)
+        return counts
+
+
+def _options(row: Row) -> AnswerOptions:
+    return SUMMARY_OPTIONS if row.get("kind") == "summary" else OPTIONS
+
+
+def _text(answer: Answer) -> str:
+    answer.wait()
+    return answer.text
+
+
+def load_rows(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def report(name: str, counts: Counter[str]) -> None:
+    total = counts["questions"]
+    shares = (
+        f"{key} {counts[key] / total:.1%}"
+        for key in ("right", "document alone", "excerpt alone", "shown")
+        if key in counts
+    )
+    print(f"{name}, {total} questions: {', '.join(shares)}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("articles", type=Path)
+    parser.add_argument("--model", default=SMALL_MODEL)
+    parser.add_argument("--weights", default="bfloat16")
+    parser.add_argument(
+        "--questions", type=int, default=40, help="for each article, drawn at random"
+    )
+    parser.add_argument("--no-baselines", action="store_true")
+    args = parser.parse_args()
+    articles, hard_rows = sorted(args.articles.glob("*.txt")), load_rows(HARD_QUESTIONS)
+    drawn = [
+        random.Random(0).sample(rows, len(rows))
+        for rows in (load_rows(a.with_suffix(".jsonl")) for a in articles)
+    ]
+    total, hard, marked, waits = Counter[str](), Counter[str](), [], []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Store(Path(folder))) as store,
+        closing(
+            Assistant(Settings(Path(folder), args.model, args.weights, host_memory=0, disk_cache=0))
+        ) as assistant,
+    ):
+        for index, (article, rows) in enumerate(zip(articles, drawn, strict=True)):
+            trial = Trial(assistant, Library(assistant, store), article)
+            report(
+                article.stem, counts := trial.score(rows[: args.questions], not args.no_baselines)
+            )
+            total.update(counts)
+            hard.update(
+                trial.score(
+                    [r for r in hard_rows if r["article"] == article.stem], not args.no_baselines
+                )
+            )
+            foreign = trial.ask(drawn[index - 1][:NUM_FOREIGN])
+            marked += [not (reply.grounding and reply.grounding.is_supported) for reply in foreign]
+            waits += [trial.ask([row])[0].receipt.wait_seconds or 0 for row in rows[-NUM_TIMED:]]
+    report("all", total)
+    if hard["questions"]:
+        report("model-labelled", hard)
+    wrong = total["questions"] - total["right"]
+    print(f"passages under an answer: {total['passages'] / total['questions']:.1f}")
+    print(
+        f"marked unsupported: {total['right but marked']} of {total['right']} right answers, "
+        f"{total['wrong and marked']} of {wrong} wrong ones, "
+        f"{sum(marked)} of {len(marked)} about another article"
+    )
+    print(f"median wait for a later question: {statistics.median(waits):.2f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""What an answer was given of its documents, and what in them supports it.
+
+It holds spans and no text of a document, so that deleting the document leaves none behind.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from chatcore.documents.passages import Passage
+
+Mode = Literal["whole", "section", "excerpts", "summary"]
+
+
+@dataclass(frozen=True)
+class Grounding:
+    mode: Mode
+    given: tuple[Passage, ...] = ()  # At the prompt's start
+    excerpts: tuple[Passage, ...] = ()  # Beside the question
+    sources: tuple[Passage, ...] = ()
+    is_supported: bool | None = None  # None until the answer has been checked
+    false_quotes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # In a summary, on each of `sections`
+    sections: tuple[tuple[Passage, ...], ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> Grounding:
+        def passages(spans: list[Any]) -> tuple[Passage, ...]:
+            return tuple(Passage(*span) for span in spans)
+
+        return Grounding(
+            stored["mode"],
+            given=passages(stored["given"]),
+            excerpts=passages(stored["excerpts"]),
+            sources=passages(stored["sources"]),
+            is_supported=stored["is_supported"],
+            false_quotes=tuple(stored["false_quotes"]),
+            notes=tuple(stored["notes"]),
+            sections=tuple(map(passages, stored["sections"])),
+        )

@@ -1,0 +1,100 @@
+"""Brings a corpus into the cache: what is needed at once, and the rest while the engine is idle."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from typing import NamedTuple
+
+from chatcore.chat.answer import Answer
+from chatcore.chat.assistant import AnswerOptions, Assistant
+from chatcore.chat.corpus import Context, Corpus
+from chatcore.errors import ChatcoreError
+
+# So that one long document does not push everything else out
+_SHARE_OF_CACHE = 0.25
+
+
+class ReadingState(NamedTuple):
+    num_done_tokens: int
+    num_tokens: int
+    num_read_sections: int
+    num_sections: int
+    was_cached: bool
+    error: str
+
+
+class Reading:
+    def __init__(self, assistant: Assistant, corpus: Corpus) -> None:
+        self.parts: dict[Context, Answer] = {}  # Answers of no tokens
+        self._assistant = assistant
+        self._corpus = corpus
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        self._idler: threading.Thread | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        is_idling = self._idler is not None and self._idler.is_alive()
+        return is_idling or not all(part.finish_reason for part in self.parts.copy().values())
+
+    @property
+    def state(self) -> ReadingState:
+        parts = self.parts.copy()
+        sizes = self._corpus.contexts | {key: part.num_prompt_tokens for key, part in parts.items()}
+        return ReadingState(
+            sum(part.progress.num_done_tokens for part in parts.values()),
+            sum(sizes.values()),
+            sum(part.finish_reason == "length" for part in parts.values()),
+            len(sizes),
+            was_cached=all(part.receipt.computed_tokens <= 1 for part in parts.values()),
+            error=next((part.error for part in parts.values() if part.error), ""),
+        )
+
+    def start(self) -> None:
+        if len(self._corpus.contexts) == 1:
+            self.need(next(iter(self._corpus.contexts)))
+        elif not self.is_busy or self._stopped.is_set():
+            self._stopped = threading.Event()
+            self._idler = threading.Thread(
+                target=self._read_while_idle, args=[self._stopped], daemon=True
+            )
+            self._idler.start()
+
+    def need(self, context: Context, is_background: bool = False) -> Answer:
+        """From whichever tier has it, or from its text."""
+        prefix, options = (
+            self._corpus.prefix(context),
+            AnswerOptions(0, is_background=is_background),
+        )
+        with self._lock:
+            part = self.parts.get(context)
+            if part is None or part.finish_reason or (part.is_background and not is_background):
+                self.parts[context] = self._assistant.answer(
+                    prefix.tokens, options, prefix.spans(prefix.tokens)
+                )
+            return self.parts[context]
+
+    def cancel(self) -> None:
+        self._stopped.set()
+        for part in self.parts.copy().values():
+            if not part.finish_reason:
+                part.cancel()
+
+    def _read_while_idle(self, stopped: threading.Event) -> None:
+        room = _SHARE_OF_CACHE * self._assistant.engine.cache_tokens
+        with contextlib.suppress(
+            ChatcoreError
+        ):  # A question that needs the section will report it.
+            for context, count in self._corpus.contexts.items():
+                room -= count
+                if room < 0 or stopped.is_set():
+                    return
+                if context in self.parts and self.parts[context].finish_reason == "length":
+                    continue
+                part = self.need(context, is_background=True)
+                while not part.wait(0.1):
+                    if stopped.is_set():
+                        return part.cancel()
+                if part.finish_reason != "length":
+                    return

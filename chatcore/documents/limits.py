@@ -1,0 +1,12 @@
+"""What one file may cost. docs/documents.md lists these too."""
+
+MAX_FILE_BYTES = 200_000_000
+MAX_PAGES = 10_000
+MAX_UNPACKED_BYTES = 1_000_000_000
+MAX_ARCHIVE_ENTRIES = 100_000
+MAX_XML_DEPTH = 256  # libxml2's own limit
+MAX_HTML_DEPTH = 2000
+MAX_IMAGE_PIXELS = 150_000_000
+MAX_WORKER_BYTES = 3_000_000_000
+MAX_WORKER_SECONDS = 120  # Counted afresh for each page that goes through OCR
+MAX_TEXT_CHARACTERS = 30_000_000  # For asking about it

@@ -1,0 +1,69 @@
+"""What a question asks for: which words to search by, and whether it is about all of a document."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from chatcore.documents.terms import terms_of
+
+_MAX_TERMS = 200
+_WHOLE = (
+    r"(?:(?:the|this|these|that|my) )?(?:whole |entire )?"
+    r"(?:it|this|(?:document|doc|text|file|pdf|article|paper|book|report|presentation|page)s?)\b"
+)
+_SUMMARY = re.compile(
+    r"\bsummari[sz]e|\bsum (?:it |this )?up\b|\btl;?dr\b"
+    r"|(?:^|\b(?:a|an|give|write|short|brief|quick) )(?:summary|overview|outline|synopsis)\b"
+    r"|\b(?:main|key) (?:points|ideas|topics|themes|takeaways)\b"
+    rf"|\bwhat(?:'s| is| are) {_WHOLE}(?: all)? about\b"
+    r"|zusammenfass|\bfasse?\b.*\bzusammen\b|\brésume|\bun résumé|\bresum(?:en|ir|o)\b|\briassu"
+    r"|\bresume (?:el|la|este|esta)\b|резюмир|перескаж|краткое содержание|لخص|ملخص"
+    r"|总结|總結|摘要|概括|要約|まとめて|요약",
+    re.IGNORECASE,
+)
+_PART = re.compile(
+    r"\b(?:summari[sz]e|summary of|overview of) (?:what|how|why|who|(?:the )?(?:chapter|section|page|slide)\b)"
+    rf"|\b(?:about|regarding|concerning|on) (?!{_WHOLE}|\d)\w",
+    re.IGNORECASE,
+)
+_REFERS_BACK = re.compile(
+    r"^\W*(?:and|but|so|what about|how about)\b|\b(?:that|this|those|these|it|them|then|there)\W*$"
+    r"|\b(?:he|she|it|they|his|her|its|their|him|them)\b",
+    re.IGNORECASE,
+)
+# They speak of the asking, not of the subject.
+_ASKING = frozenset(
+    terms_of(
+        "document text file pdf article according mention say said tell explain describe please "
+        "give list many much name called kind type happen else thanks thank hello hi ok"
+    )
+)
+
+
+class Query(NamedTuple):
+    terms: list[str]  # The question's own
+    weights: dict[str, float]  # With those of the turn before, in a follow-up
+    follows_up: bool
+
+
+def asks_for_summary(question: str) -> bool:
+    return bool(_SUMMARY.search(question[:1000])) and not _PART.search(question[:1000])
+
+
+def make_query(question: str, previous_turn: str = "") -> Query:
+    terms = _subject(question)
+    weights = dict.fromkeys(terms, 1.0)
+    # In any language, a question with hardly a word of its own leans on the one before.
+    is_bare = len(terms) < 2 or (len(question) < 25 and not question.isascii())
+    follows_up = bool(previous_turn) and (
+        is_bare or (len(terms) < 5 and bool(_REFERS_BACK.search(question)))
+    )
+    if follows_up and (earlier := _subject(previous_turn)[:30]):
+        # Together they weigh less than one word of the question, so that a new subject still wins.
+        weights = dict.fromkeys(earlier, min(0.5, 0.9 / len(earlier))) | weights
+    return Query(terms, weights, follows_up)
+
+
+def _subject(text: str) -> list[str]:
+    return [term for term in dict.fromkeys(terms_of(text)) if term not in _ASKING][:_MAX_TERMS]

@@ -1,0 +1,150 @@
+"""Long documents, several documents, and what stands under an answer. A token is a byte here."""
+
+from chatcore.chat.assistant import AnswerOptions
+from chatcore.chat.basis import explain
+from chatcore.chat.grounding import Grounding
+from chatcore.documents.document import Document, Place
+from runs import Run, text
+from serving import stepping, wait_until
+
+SHORT = AnswerOptions(5, ignore_eos=True)
+CHAT, OTHER = "a" * 32, "b" * 32
+BIRDS = ["heron", "puffin", "gannet", "curlew", "osprey", "plover", "petrel", "dunlin"]
+
+
+def book():
+    pages = [
+        f"The {bird} nests here. " + "Waves roll in all day long. " * 8 + "\n\n" for bird in BIRDS
+    ]
+    places = tuple(
+        Place(len("".join(pages[:n])), f"page {n + 1}", n + 1) for n in range(len(pages))
+    )
+    return Document("birds.pdf", "".join(pages).strip(), places=places)
+
+
+def answered(chats, question, chat_id=CHAT):
+    reply = chats.ask(chat_id, question, SHORT)
+    assert reply.wait(120) and not reply.error
+    return reply
+
+
+def attach(chats, document, chat_id=CHAT):
+    chats.attach(chat_id, chats.library.add(document))
+    reading = chats.view(chat_id).reading
+    wait_until(lambda: not reading.is_busy)
+    return reading
+
+
+def test_a_long_document_is_read_once_in_sections_and_each_question_gets_its_own(open_chats):
+    chats = open_chats()
+    state = attach(chats, book()).state
+    assert state.num_read_sections == state.num_sections == 8
+    for page in (7, 2, 7):
+        reply = answered(chats, f"Where is the {BIRDS[page - 1]}?")
+        basis = explain(chats.library, reply.grounding)
+        assert f"birds.pdf, page {page}," in basis.scope
+        assert (
+            chats.library.cite(reply.grounding.excerpts)[0].text
+            == f"The {BIRDS[page - 1]} nests here."
+        )
+        assert reply.receipt.reused_tokens > 370
+    assert answered(chats, "And why is that?").grounding.given == reply.grounding.given
+    assert answered(chats, "Is there a heron?").grounding.given != reply.grounding.given
+    assert chats.view(CHAT).num_dropped_turns >= 2
+
+
+def test_idle_reading_keeps_to_its_share_and_the_rest_is_read_on_first_use(open_chats):
+    chats = open_chats()
+    chats.assistant.engine.cache_tokens = 4 * 900
+    reading = attach(chats, book())
+    assert reading.state.num_read_sections == 2
+    assert answered(chats, "Where is the dunlin?").grounding.mode == "excerpts"
+    wait_until(lambda: not reading.is_busy)
+    assert answered(chats, "Where does the dunlin nest?").grounding.mode == "section"
+
+
+def test_background_reading_gives_way_and_loses_nothing(tiny_model, load):
+    engine = load(tiny_model[0]).engine
+    with stepping(engine) as permits:
+        reading = Run(engine, text(0, 1000), 0, is_background=True)
+        wait_until(lambda: engine.scheduler.running)
+        question = Run(engine, text(1, 5), 9)
+        permits.release(10)
+        question.wait()
+        assert engine.num_computed_tokens <= 16 + 5 + 8
+    assert reading.wait().finished.reason == "length"
+    assert engine.num_computed_tokens == 1000 + 5 + 8
+
+
+def test_a_summary_covers_every_section(open_chats):
+    chats, prompts = open_chats(), []
+    submit = chats.assistant.engine.submit
+    chats.assistant.engine.submit = lambda request, *rest: (
+        prompts.append(request) or submit(request, *rest)
+    )
+    document_id = chats.library.add(Document("long.txt", "\n\n".join([book().text] * 2)))
+    (reply,) = chats.library.ask([document_id], ["Summarise it."], SHORT)
+    assert reply.stage.startswith("Summarising") or reply.stage.startswith("Joining")
+    assert reply.wait(120) and not reply.error
+    sections = [part for (part,) in reply.grounding.sections]
+    assert [0, *(part.end for part in sections)] == [
+        *(part.start for part in sections),
+        len(chats.library.get(document_id).text),
+    ]
+    assert (
+        len(reply.grounding.notes)
+        == len(sections)
+        == sum(bool(each.shared_spans) for each in prompts)
+    )
+    joined = "".join(
+        chats.assistant.tokenizer.decode(each.prompt) for each in prompts if not each.shared_spans
+    )
+    assert all(note.replace("\0", "") in joined for note in reply.grounding.notes)
+    assert len(prompts) > len(sections) + 1, "the notes were not joined in stages"
+
+
+def test_a_summary_can_be_stopped(open_chats):
+    chats = open_chats()
+    attach(chats, book())
+    with stepping(chats.assistant.engine):
+        reply = chats.ask(CHAT, "Summarise it.", SHORT)
+        chats.stop(CHAT)
+    assert reply.wait(60) and reply.finish_reason == "cancelled"
+    wait_until(lambda: not chats.saver.unsaved and not chats.assistant.engine._active)
+
+
+def test_a_document_gained_midway_leaves_the_first_cached(open_chats):
+    chats = open_chats()
+    first = attach(chats, Document("a.txt", "The heron is grey. " * 5)).state.num_tokens
+    answered(chats, "Heron?")
+    (both,) = attach(chats, Document("b.txt", "The puffin dives.")).parts.values()
+    assert both.receipt.reused_tokens >= first
+    reply = answered(chats, "Is the puffin a heron?")
+    assert reply.receipt.reused_tokens >= both.num_prompt_tokens
+    assert {each.name for each in chats.library.cite(reply.grounding.excerpts)} == {
+        "a.txt",
+        "b.txt",
+    }
+
+    # A long one has sections of its own, and leaves both as they are.
+    reading = attach(chats, book())
+    assert (
+        reading.state.num_sections,
+        next(iter(reading.parts.values())).receipt.computed_tokens,
+    ) == (9, 1)
+    for document_id in list(chats.view(CHAT).documents)[1:]:
+        chats.detach(CHAT, document_id)
+    assert answered(chats, "Heron?").receipt.reused_tokens >= first
+
+
+def test_an_excerpt_is_sent_again_as_it_was_and_its_spans_outlive_a_restart(open_chats):
+    chats = open_chats()
+    attach(chats, Document("a.txt", "The heron is grey. The puffin dives."))
+    first = answered(chats, "Heron?")
+    assert "The heron is grey.\n\nQuestion: Heron?" in chats.assistant.tokenizer.decode(
+        first.answer._request.prompt
+    )
+    chats.close()
+    chats = open_chats()
+    assert Grounding.from_json(chats.view(CHAT).turns[0].answer.grounding) == first.grounding
+    assert answered(chats, "Puffin?").receipt.reused_tokens >= first.answer.num_prompt_tokens

@@ -1,0 +1,229 @@
+"""Each kind of file, read in this process. test_reading_files.py covers the worker."""
+
+import datetime
+import io
+import zipfile
+
+import docx
+import openpyxl
+import pptx
+import pytest
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
+
+from chatcore.documents import limits
+from chatcore.documents.readers.blocks import join_blocks
+from chatcore.documents.readers.detection import extract
+from chatcore.errors import DocumentError
+
+
+def read(data, name="unknown.bin"):
+    """The text, and its places' labels by the text that each begins with."""
+    text, places = join_blocks(extract(name, data, "").blocks)
+    return text, {label: text[start:].partition("\n")[0] for start, label, _ in places}
+
+
+def saved(document):
+    document.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(parts):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def word_file(body, **parts):
+    def listing(links):
+        return (
+            "<Relationships>"
+            + "".join(
+                f'<Relationship Id="{i}" Type="x/{k}" Target="{t}"/>'
+                for i, (k, t) in enumerate(links)
+            )
+            + "</Relationships>"
+        )
+
+    return zipped(
+        {
+            "_rels/.rels": listing([("officeDocument", "/word/main.xml")]),
+            "word/main.xml": f'<document xmlns="any"><body>{body}</body></document>',
+            "word/_rels/main.xml.rels": listing(
+                [(kind.rstrip("2"), f"{kind}.xml") for kind in parts] + [("image", "NULL")]
+            ),
+            **{f"word/{kind}.xml": f"<root>{xml}</root>" for kind, xml in parts.items()},
+        }
+    )
+
+
+def run(text):
+    return f"<r><t>{text}</t></r>"
+
+
+def paragraph(text):
+    return f"<p>{run(text)}</p>"
+
+
+def test_word_headings_lists_and_tables():
+    document = docx.Document()
+    document.add_heading("Ferries", 1)
+    for style in ("List Number", "List Number", "List Bullet"):
+        document.add_paragraph("Item", style)
+    table = document.add_table(2, 3)
+    table.cell(0, 0).merge(table.cell(0, 1)).text = "Merged"
+    table.cell(1, 0).text, table.cell(1, 2).text = "North", "7"
+    assert read(saved(document)) == (
+        "# Ferries\n\n1. Item\n2. Item\n- Item\nMerged\nNorth |  | 7",
+        {"Ferries": "# Ferries"},
+    )
+
+
+def test_word_changes_notes_boxes_and_margins_stand_once():
+    box = f"<txbxContent>{paragraph('Boxed')}</txbxContent>"
+    body = (
+        f"<p>{run('A ')}<del><r><delText>frog</delText></r></del><ins>{run('fox')}</ins>"
+        f"<moveFrom>{run('Moved')}</moveFrom><r><rPr><vanish/></rPr><t>hidden</t></r>"
+        '<r><instrText>PAGE</instrText><footnoteReference id="2"/><commentReference id="0"/></r>'
+        f"<r><AlternateContent><Choice>{box}</Choice><Fallback>{box}</Fallback></AlternateContent></r></p>"
+        f"<tbl><tr><trPr><del/></trPr><tc>{paragraph('Deleted row')}</tc></tr></tbl>"
+        f"<sdt><sdtContent><p><moveTo>{run('Moved')}</moveTo></p></sdtContent></sdt>"
+    )
+    data = word_file(
+        body,
+        footnotes=f'<footnote id="2">{paragraph("A note.")}</footnote>',
+        comments=f'<comment id="0">{paragraph("Why?")}</comment>',
+        header=paragraph("Top"),
+        header2=paragraph("Top"),
+        footer=paragraph("Bottom"),
+    )
+    assert read(data)[0].split("\n\n") == [
+        "Top",
+        "A fox",
+        "Footnote: A note.",
+        "Comment: Why?",
+        "Boxed",
+        "Moved",
+        "Bottom",
+    ]
+
+
+def test_word_clauses_have_their_numbers():
+    levels = '<lvl><numFmt val="upperRoman"/><lvlText val="%1."/><start val="4"/></lvl><lvl><numFmt val="lowerLetter"/><lvlText val="%1(%2)"/></lvl>'
+    numbering = f'<abstractNum abstractNumId="0">{levels}</abstractNum><num numId="1"><abstractNumId val="0"/></num>'
+    body = "".join(
+        f'<p><pPr><numPr><ilvl val="{n}"/><numId val="1"/></numPr></pPr>{run("x")}</p>'
+        for n in (0, 1, 1, 0, 1)
+    )
+    assert read(word_file(body, numbering=numbering))[0] == "IV. x\nIV(a) x\nIV(b) x\nV. x\nV(a) x"
+
+
+def test_slides_with_groups_tables_charts_and_notes():
+    deck = pptx.Presentation()
+    deck.slides.add_slide(deck.slide_layouts[6])
+    slide = deck.slides.add_slide(deck.slide_layouts[5])
+    slide.shapes.title.text = "Crossings"
+    slide.shapes.add_table(1, 2, 0, 900, 9, 9).table.cell(0, 1).text = "Cell"
+    slide.shapes.add_group_shape().shapes.add_textbox(0, 5, 9, 9).text = "Grouped"
+    chart = CategoryChartData()
+    chart.categories = ["May", "June"]
+    chart.add_series("Riders", [3, 4])
+    slide.shapes.add_chart(XL_CHART_TYPE.LINE, 0, 9000, 9, 9, chart)
+    slide.notes_slide.notes_text_frame.text = "Speak up."
+    assert read(saved(deck)) == (
+        "Crossings\n\nGrouped\n\n| Cell\nRiders | May: 3 | June: 4\n\nNotes: Speak up.",
+        {"slide 2": "Crossings"},
+    )
+
+
+def test_sheets_under_any_name():
+    book = openpyxl.Workbook()
+    book.active.append(["Quay", None, 5, 0.1 + 0.2, datetime.datetime(2024, 1, 2), "a\nb"])
+    book.create_sheet("Empty")
+    book.create_sheet("Fares")["C9"] = 1234567890123
+    assert read(saved(book), "renamed.txt") == (
+        "# Sheet\n\nQuay |  | 5 | 0.3 | 2024-01-02 | a b\n\n# Fares\n\n1234567890123",
+        {"sheet Sheet": "# Sheet", "sheet Fares": "# Fares"},
+    )
+
+
+def test_opendocument_text():
+    body = (
+        "<tracked-changes><p>Deleted</p></tracked-changes><h>Tides</h>"
+        "<p>High<s/>water<note><note-citation>i</note-citation><note-body><p>At noon.</p></note-body></note>"
+        "<frame><text-box><p>Framed</p></text-box></frame> today</p>"
+        '<table><table-row><table-cell number-columns-repeated="2"><p>0</p></table-cell></table-row></table>'
+    )
+    data = zipped({"content.xml": f"<document><body><text>{body}</text></body></document>"})
+    assert read(data)[0].split("\n\n") == [
+        "# Tides",
+        "High water today",
+        "Footnote: At noon.",
+        "Framed",
+        "0 | 0",
+    ]
+
+
+EPUB = {
+    "META-INF/container.xml": '<container><rootfile full-path="book/a.opf"/></container>',
+    "book/a.opf": '<package><item id="a" href="one%20two.xhtml"/><item id="b" href="b.xhtml"/><itemref idref="b"/><itemref idref="a"/></package>',
+    "book/one two.xhtml": "<html><head><title/></head><body><p>Last</p></body></html>",
+    "book/b.xhtml": "<html><body><h1>First</h1></body></html>",
+}
+
+
+def test_an_epub_in_its_reading_order():
+    assert read(zipped(EPUB)) == ("# First\n\nLast", {"First": "# First"})
+
+
+def test_html_as_a_reader_sees_it():
+    page = (
+        '<!-- saved --><!DOCTYPE html><meta charset="windows-1251"><title>Паром</title><nav>Menu</nav>'
+        "<script>code()</script><p hidden>No</p><h2>Fa<b>res</b></h2>One\n  line<br>two &amp; <i>so</i>"
+        "<ol><li>a<li>b</ol><table><tr><th>x<td><p>y</table><pre>  kept\n   so</pre>"
+    )
+    text, places = read(page.encode("cp1251"))
+    assert text == "# Паром\n\n# Fares\n\nOne line\ntwo & so\n\n1. a\n2. b\nx | y\n\n  kept\n   so"
+    assert list(places) == ["Паром", "Fares"]
+
+
+@pytest.mark.parametrize(("name", "places"), [("a.md", ["One", "Two"]), ("a.py", [])])
+def test_markdown_and_code_stay_as_written(name, places):
+    text = "# One\n\n<b>List<int></b>\n\n```\na\n\n# Code\n```\n\nTwo\n===\n\n\n  x"
+    assert (read(text.encode(), name)[0], list(read(text.encode(), name)[1])) == (text, places)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (zipped({"a.txt": "a"}), "ZIP archive, but no document"),
+        (zipped({"a": "0" * 200_001}), "unpacked, it is larger than the limit of 200 kB"),
+        (word_file("<a>" * 300 + "</a>" * 300), "nested deeper than the limit of 256"),
+        (b"<html>" + b"<div>" * 102, "nested deeper than the limit of 100"),
+        (zipped({"content.xml": "", "META-INF/manifest.xml": "encryption-data"}), "encrypted"),
+        (
+            zipped(
+                EPUB | {"META-INF/encryption.xml": '<a><CipherReference URI="book/b.xhtml"/></a>'}
+            ),
+            "DRM",
+        ),
+        (b"\xd0\xcf\x11\xe0" + "EncryptedPackage\0".encode("utf-16-le"), "encrypted"),
+        (b"\xd0\xcf\x11\xe0", "old Office file"),
+        (b"{\\rtf1", "RTF"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals(monkeypatch, data, cause):
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 200_000)
+    monkeypatch.setattr(limits, "MAX_HTML_DEPTH", 100)
+    with pytest.raises(DocumentError, match=cause):
+        read(data)
+
+
+def test_an_entity_cannot_bring_in_another_file(tmp_path):
+    (secret := tmp_path / "secret").write_text("SECRET")
+    content = (
+        f'<!DOCTYPE d [<!ENTITY e SYSTEM "{secret.as_uri()}">]><d><body><p>a&e;b</p></body></d>'
+    )
+    assert read(zipped({"content.xml": content}))[0] == "ab"

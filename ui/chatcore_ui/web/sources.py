@@ -1,0 +1,100 @@
+"""What stands under an answer, and the document pane that it opens, as HTML."""
+
+from __future__ import annotations
+
+import base64
+import re
+from html import escape
+
+from chatcore.chat.basis import Basis
+from chatcore.chat.library import Citation, Library
+from chatcore.documents.document import Document
+from chatcore.documents.passages import Passage
+from chatcore.documents.places import describe, find_mentions, part_around
+from chatcore.errors import DocumentError, RequestError
+
+_AROUND_MENTION = 50  # Characters
+
+
+def link(passage: Passage, css_class: str, html: str) -> str:
+    """sources.js reads the passage from the class, which Gradio's sanitiser lets through."""
+    target = "at-{}-{}-{}".format(*passage)
+    return f'<div class="{css_class} {target}" role="button" tabindex="0">{html}</div>'
+
+
+def parse_target(target: str) -> Passage:
+    found = re.fullmatch(r"at-([0-9a-f]{32})-(\d{1,9})-(\d{1,9})", target)
+    if not found:
+        raise RequestError("There is no such passage.")
+    return Passage(found[1], int(found[2]), int(found[3]))
+
+
+def render_basis(basis: Basis) -> str:
+    html = "".join(f'<div class="doubt">{escape(text)}</div>' for text in basis.warnings)
+    if basis.sources:
+        quotes = "".join(_quote(each.passage, each, each.text, "source") for each in basis.sources)
+        html += f'<div class="sources"><div class="status">{basis.heading}</div>{quotes}</div>'
+    if basis.notes:
+        notes = "".join(
+            _quote(each.passage._replace(end=each.passage.start), each, note, "note")
+            for each, note in basis.notes
+        )
+        html += f'<details class="notes"><summary>Section by section</summary>{notes}</details>'
+    return html + (f'<div class="scope">{escape(basis.scope)}</div>' if basis.scope else "")
+
+
+def render_pane(library: Library, passage: Passage) -> str:
+    document_id, start, end = passage
+    document = library.get(document_id)
+    text = document.text
+    start = min(start, len(text) - 1)
+    end = max(start, min(end, len(text)))
+    first, last = part_around(document, start, end)
+    steps = [("Previous", first - 1, first > 0), ("Next", last, last < len(text))]
+    buttons = "".join(
+        link(Passage(document_id, at, at), "step", name) for name, at, shown in steps if shown
+    )
+    try:
+        picture = library.picture(Passage(document_id, start, end))
+    except DocumentError:  # The text is still worth showing.
+        picture = None
+    place = escape(describe(document, first, last))
+    image = ""
+    if picture:
+        source = f"data:image/jpeg;base64,{base64.b64encode(picture.jpeg).decode()}"
+        image = f'<img alt="{place}" data-top="{picture.highlight_top:.3f}" src="{source}">'
+    return (
+        f'<div class="pane"><div class="bar"><div class="name">{escape(document.name)}, {place}</div>{buttons}'
+        '<div class="step close" role="button" tabindex="0">Close</div></div>'
+        f'<div class="sheet">{image}<div class="status">As the model sees it</div>'
+        f'<div class="text" dir="auto">{_marked(text, first, start, end, last)}</div></div></div>'
+    )
+
+
+def render_mentions(document_id: str, document: Document, words: str) -> str:
+    if not words.strip():
+        return ""
+    spans, count = find_mentions(document.text, words)
+    rows = "".join(
+        link(
+            Passage(document_id, start, end),
+            "mention",
+            f'<span class="where">{escape(describe(document, start, start))}</span> '
+            + _marked(
+                document.text, max(0, start - _AROUND_MENTION), start, end, end + _AROUND_MENTION
+            ),
+        )
+        for start, end in spans
+    )
+    rest = f", of which these are the first {len(spans):,}" if count > len(spans) else ""
+    return f'<div class="status">{count:,} mention{"s" * (count != 1)}{rest}</div>{rows}'
+
+
+def _quote(target: Passage, citation: Citation, text: str, css_class: str) -> str:
+    where = f'<div class="where">{escape(citation.name)}, {escape(citation.place)}</div>'
+    return link(target, css_class, f'{where}<div class="quote" dir="auto">{escape(text)}</div>')
+
+
+def _marked(text: str, first: int, start: int, end: int, last: int) -> str:
+    mark = f"<mark>{escape(text[start:end])}</mark>" if start < end else ""
+    return escape(text[first:start]) + mark + escape(text[end:last])
