@@ -181,6 +181,23 @@ def test_two_tabs_stream_together_and_stop_apart(open_tab, real_assistant, monke
             expect(tab.locator(".receipt")).to_contain_text("Stopped")
 
 
+def test_an_idle_tab_draws_no_frames(browser, url):
+    with browser.new_page() as tab:
+        tab.add_init_script(
+            "const ask = requestAnimationFrame; window.frames_ = 0;"
+            "window.requestAnimationFrame = (draw) => (window.frames_++, ask(draw));"
+        )
+        tab.goto(url)
+        expect(tab.locator("#sidebar :is(h2, .status)").first).to_be_visible()
+
+        def is_still():
+            before = tab.evaluate("frames_")
+            tab.wait_for_timeout(1000)
+            return tab.evaluate("frames_") == before
+
+        wait_until(is_still, 15)
+
+
 def test_text_stays_text(open_tab, tmp_path, monkeypatch):
     typed = "List<int> <a@example.com> $5 and $10 *x* &amp; {{7}} ${7}\n\n    indented <img src=x>"
     written = "**Bold** List<int> $5 and $10 ![x](http://example.com/x.png) <img src=//example.com>\n\n    a\n\n    b"

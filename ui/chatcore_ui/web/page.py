@@ -14,6 +14,7 @@ from chatcore.chat.chats import Chats
 from chatcore.documents.limits import MAX_FILE_BYTES
 from chatcore_ui.web.actions import Actions
 from chatcore_ui.web.render import render_notice
+from chatcore_ui.web.rest import stop_loading_timer
 
 # The address holds the chat's id. gr.State would lose it, and holds a connection for each tab.
 _NEW_ID = """() => [...crypto.getRandomValues(new Uint8Array(16))]
@@ -31,6 +32,7 @@ _WELCOME = "**Ask a question.**\n\nA document is read once, and later answers st
 
 
 def mount_page(app: FastAPI, chats: Chats) -> None:
+    stop_loading_timer()
     page = _lay_out(chats)
     # By default Gradio runs one call for each control at a time, which would hide all batching.
     page.max_threads = 256
