@@ -115,9 +115,7 @@ def draw(stages: dict[str, Result], users: dict[str, list[float]], path: Path) -
         right.plot(USERS, rates, "o-", label=name, color=colour)
     right.set_xscale("log", base=2)
     right.set_xticks(USERS, labels=list(map(str, USERS)))
-    right.set(
-        title="On one 3,200-token document", xlabel="users", ylabel="tokens a second"
-    )
+    right.set(title="On one 3,200-token document", xlabel="users", ylabel="tokens a second")
     right.set_ylim(bottom=0)
     right.legend(frameon=False)
     for axes in (left, right):

@@ -67,6 +67,9 @@ class Question:
         query = Query([], {}, False) if is_summary else make_query(self._text, self._last_turn())
         excerpts = choose_excerpts(self._assistant, corpus, query)
         if is_summary and not is_whole:
+            # Now, so that it is refused before it is stored and the sections are read
+            request = build_prompt(self._assistant, None, self._text, [], 0).tokens
+            self._assistant.engine.require_room(len(request), self._assistant.section_sizes.section)
             grounding = Grounding("summary", sections=tuple(corpus.contexts))
             return Reply(grounding, partial(check_answer, corpus.index, query, []))
 

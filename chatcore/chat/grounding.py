@@ -1,6 +1,7 @@
 """What an answer was given of its documents, and what in them supports it.
 
-It holds spans and no text of a document, so that deleting the document leaves none behind.
+It holds spans, not a document's text, so that deleting the document leaves none behind. The store
+then drops the model's notes too.
 """
 
 from __future__ import annotations

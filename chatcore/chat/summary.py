@@ -39,9 +39,6 @@ class Summary:
         self._batch = max(1, min(_MAX_NOTES_AT_ONCE, assistant.engine.pool_tokens // (3 * section)))
 
     def start(self, question: str, options: AnswerOptions) -> None:
-        self._assistant.engine.require_room(
-            len(self._prompt([], question)), self._assistant.section_sizes.section
-        )
         self._show_progress(0)
         threading.Thread(
             target=self._run, args=[question, options], name="summary", daemon=True

@@ -14,17 +14,19 @@ _WHOLE = (
 )
 _SUMMARY = re.compile(
     r"\bsummari[sz]e|\bsum (?:it |this )?up\b|\btl;?dr\b"
-    r"|(?:^|\b(?:a|an|give|write|short|brief|quick) )(?:summary|overview|outline|synopsis)\b"
+    r"|^(?:(?:please|can|could|you|i|need|want|give|write|make|provide|me|an?|the|short|brief|quick),? )*"
+    r"(?:summary|overview|outline|synopsis)\b"
     r"|\b(?:main|key) (?:points|ideas|topics|themes|takeaways)\b"
     rf"|\bwhat(?:'s| is| are) {_WHOLE}(?: all)? about\b"
     r"|zusammenfass|\bfasse?\b.*\bzusammen\b|\brésume|\bun résumé|\bresum(?:en|ir|o)\b|\briassu"
     r"|\bresume (?:el|la|este|esta)\b|резюмир|перескаж|краткое содержание|لخص|ملخص"
-    r"|总结|總結|摘要|概括|要約|まとめて|요약",
+    r"|总结|總結|摘要(?!的)|概括|要約|まとめて|요약",
     re.IGNORECASE,
 )
 _PART = re.compile(
-    r"\b(?:summari[sz]e|summary of|overview of) (?:what|how|why|who|(?:the )?(?:chapter|section|page|slide)\b)"
-    rf"|\b(?:about|regarding|concerning|on) (?!{_WHOLE}|\d)\w",
+    r"\b(?:summari[sz]e|summary of|overview of) "
+    rf"(?:what|how|why|who|(?:chapter|section|page|slide) \d|(?!{_WHOLE})the (?!main|key)\w+ \w+\W*$)"
+    rf"|\b(?:points|ideas|topics|themes|takeaways) (?:about|regarding|on) (?!{_WHOLE})\w",
     re.IGNORECASE,
 )
 _REFERS_BACK = re.compile(

@@ -12,7 +12,7 @@ from sqlalchemy import delete, select
 
 from chatcore.errors import RequestError
 from chatcore.store.database import Database
-from chatcore.store.tables import AttachmentRow, DocumentRow
+from chatcore.store.tables import AttachmentRow, DocumentRow, MessageRow
 
 
 class Listed(NamedTuple):
@@ -82,6 +82,13 @@ class DocumentStore:
             chat_ids = list(
                 session.scalars(select(AttachmentRow.chat_id).filter_by(document_id=document_id))
             )
+            for message in session.scalars(
+                select(MessageRow).where(MessageRow.chat_id.in_(chat_ids))
+            ):
+                if (
+                    message.grounding and message.grounding["notes"]
+                ):  # They retell it, part by part.
+                    message.grounding = message.grounding | {"notes": []}
             session.execute(delete(DocumentRow).filter_by(id=document_id))
         with self._database.reporting_errors():
             self._path(document_id).unlink(missing_ok=True)

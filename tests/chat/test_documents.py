@@ -1,9 +1,12 @@
 """Long documents, several documents, and what stands under an answer. A token is a byte here."""
 
+import pytest
+
 from chatcore.chat.assistant import AnswerOptions
 from chatcore.chat.basis import explain
 from chatcore.chat.grounding import Grounding
 from chatcore.documents.document import Document, Place
+from chatcore.errors import TooLongError
 from runs import Run, text
 from serving import stepping, wait_until
 
@@ -103,14 +106,27 @@ def test_a_summary_covers_every_section(open_chats):
     assert len(prompts) > len(sections) + 1, "the notes were not joined in stages"
 
 
-def test_a_summary_can_be_stopped(open_chats):
+def test_a_summary_can_be_refused_or_stopped(open_chats):
     chats = open_chats()
     attach(chats, book())
+    with pytest.raises(TooLongError):
+        chats.ask(CHAT, "Summarise it" + "!" * 600, SHORT)
+    assert chats.view(CHAT).turns == []
     with stepping(chats.assistant.engine):
         reply = chats.ask(CHAT, "Summarise it.", SHORT)
         chats.stop(CHAT)
     assert reply.wait(60) and reply.finish_reason == "cancelled"
     wait_until(lambda: not chats.saver.unsaved and not chats.assistant.engine._active)
+
+
+def test_a_summarys_notes_go_with_its_document(open_chats):
+    chats = open_chats()
+    attach(chats, book())
+    answered(chats, "Summarise it.")
+    wait_until(lambda: not chats.saver.unsaved)
+    assert len(chats.view(CHAT).turns[0].answer.grounding["notes"]) == 8
+    chats.library.delete(*chats.view(CHAT).documents)
+    assert chats.view(CHAT).turns[0].answer.grounding["notes"] == []
 
 
 def test_a_document_gained_midway_leaves_the_first_cached(open_chats):

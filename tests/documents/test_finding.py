@@ -158,6 +158,20 @@ def test_an_answer_is_checked_against_the_text(
     assert first_source in index.text(support.sources[0]) if first_source else not support.sources
 
 
+def test_a_summary_may_have_a_length_or_a_focus_but_a_clause_is_no_whole():
+    wholes = [
+        "Summarise this in about three sentences",
+        "Summarize the report on rain",
+        "Give me a summary, focusing on costs",
+    ]
+    parts = [
+        "Summarise the termination clause",
+        "Who must write a summary after each meeting?",
+        "摘要的作者是谁？",
+    ]
+    assert [asks_for_summary(text) for text in wholes + parts] == [True] * 3 + [False] * 3
+
+
 def test_mentions_ignore_case_and_line_breaks_and_take_signs_as_typed():
     assert find_mentions("C++ (new)\nc++\n(new) cxx", "c++ (new)") == ([(0, 9), (10, 19)], 2)
     assert Index({"a": "... !"}).search({"x": 1}, 3) == []

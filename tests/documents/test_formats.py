@@ -109,6 +109,14 @@ def test_word_changes_notes_boxes_and_margins_stand_once():
     ]
 
 
+def test_powers_and_spanning_cells_keep_their_meaning():
+    power = f'<p>{run("10")}<r><rPr><vertAlign val="superscript"/></rPr><t>3</t></r></p>'
+    cells = f'<tr><tc><tcPr><gridSpan val="2"/></tcPr>{paragraph("A")}</tc><tc>{power}</tc></tr>'
+    assert read(word_file(cells))[0] == "A |  | 10^3"
+    page = b"<html>10<sup>-3</sup> 1<sup>st</sup><table><tr><td rowspan=2>A<td>B<tr><td>C<tr><td colspan=2>D<td>E</table><ol start=3><li>x"
+    assert read(page)[0] == "10^-3 1st\n\nA | B\n| C\nD |  | E\n3. x"
+
+
 def test_word_clauses_have_their_numbers():
     levels = '<lvl><numFmt val="upperRoman"/><lvlText val="%1."/><start val="4"/></lvl><lvl><numFmt val="lowerLetter"/><lvlText val="%1(%2)"/></lvl>'
     numbering = f'<abstractNum abstractNumId="0">{levels}</abstractNum><num numId="1"><abstractNumId val="0"/></num>'

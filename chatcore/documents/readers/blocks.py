@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from chatcore.text import well_formed
 
+MAX_SPAN = 1000  # Of one cell, in rows or columns
 _MAX_LABEL_CHARACTERS = 80
 # Past this, a table only lays a page out.
 _MAX_CELL_CHARACTERS = 1000
@@ -39,6 +40,15 @@ def line_of(cells: Iterable[str]) -> Block:
     """An empty cell keeps its place, unless many run together, as in a form."""
     text = " | ".join(map(one_line, cells)).rstrip(" |")
     return Block(re.sub(r"(?:\s*\|){7,}", " |", text).strip() if text.strip(" |") else "", "line")
+
+
+def raised(before: str, superscript: str) -> str:
+    """Ten cubed must not read as 103."""
+    return (
+        f"^{superscript}"
+        if before[-1:].isdigit() and re.match(r"[-+\u2212]?\d", superscript)
+        else superscript
+    )
 
 
 def one_line(text: str) -> str:

@@ -7,7 +7,7 @@ import re
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from chatcore.documents import limits
-from chatcore.documents.readers.blocks import Block, one_line, row
+from chatcore.documents.readers.blocks import MAX_SPAN, Block, one_line, raised, row
 from chatcore.errors import DocumentError
 
 _UNSEEN = {
@@ -69,7 +69,8 @@ def _blocks(parent: LexborNode, depth: int) -> list[Block]:
 def _walk(parent: LexborNode, depth: int, blocks: list[Block], words: list[str]) -> None:
     if depth > limits.MAX_HTML_DEPTH:
         raise DocumentError(f"it is nested deeper than the limit of {limits.MAX_HTML_DEPTH}.")
-    number = 0
+    number = _number(parent, "start") - 1 if parent.tag == "ol" else 0
+    covered: dict[int, int] = {}  # By column, how many more rows a cell from above fills
     for node in parent.iter(include_text=True):
         if node.is_text_node:
             words.append(re.sub(r"\s+", " ", node.text_content or ""))
@@ -77,6 +78,10 @@ def _walk(parent: LexborNode, depth: int, blocks: list[Block], words: list[str])
             continue
         elif node.tag == "br":
             words.append("\n")
+        elif node.tag == "sup" and (text := node.text()) != raised("".join(words[-1:]), text):
+            words.append(f"^{text}")
+        elif node.tag == "tr":
+            blocks += row(_cells(node, depth + 1, covered))
         elif node.tag in _BLOCKS:
             _end_paragraph(blocks, words)
             number += node.tag == "li"
@@ -88,14 +93,33 @@ def _walk(parent: LexborNode, depth: int, blocks: list[Block], words: list[str])
 def _element(node: LexborNode, depth: int, bullet: str) -> list[Block]:
     if node.tag == "pre":
         return [Block(node.text())]
-    if node.tag == "tr":
-        return row([_blocks(cell, depth + 1) for cell in node.iter() if not _is_unseen(cell)])
     blocks = _blocks(node, depth)
     if node.tag in _HEADINGS:
         return [Block(" ".join(block.text for block in blocks), "heading")]
     if node.tag == "li" and blocks and blocks[0].kind == "paragraph":
         blocks[0] = Block(f"{bullet} {blocks[0].text}", "line")
     return blocks
+
+
+def _cells(table_row: LexborNode, depth: int, covered: dict[int, int]) -> list[list[Block]]:
+    """With empty ones where a cell spans, so that each value stays in its column."""
+    cells: list[list[Block]] = []
+    for cell in table_row.iter():
+        if cell.tag not in ("td", "th") or _is_unseen(cell):
+            continue
+        while covered.get(len(cells), 0) > 0:
+            cells.append([])
+        for index in range(max(1, min(_number(cell, "colspan"), MAX_SPAN))):
+            covered[len(cells)] = _number(cell, "rowspan")
+            cells.append([] if index else _blocks(cell, depth + 1))
+    for column in covered:
+        covered[column] -= 1
+    return cells
+
+
+def _number(node: LexborNode, name: str) -> int:
+    value = node.attributes.get(name) or ""
+    return int(value) if value.isdecimal() and len(value) < 10 else 1
 
 
 def _end_paragraph(blocks: list[Block], words: list[str]) -> None:

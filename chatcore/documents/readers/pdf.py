@@ -106,7 +106,11 @@ def _mend_hyphens(pages: list[str]) -> list[str]:
 
     def mend(match: re.Match[str]) -> str:
         left, right = match.groups()
-        is_plain = left[-1].islower() and right[0].islower()
+        is_plain = (
+            left[-1].islower()
+            and right[0].islower()
+            and left.lower() not in ("well", "non", "self")
+        )
         return left if is_plain and f"{left}-{right}".lower() not in compounds else f"{left}-"
 
     return [re.sub(r"\b(\w++)(?:\ufffe|-\n)(?=(\w+))", mend, page) for page in pages]

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 
 from chatcore.documents.readers import drawings
 from chatcore.documents.readers.archive import Archive, Element, attribute, find, find_all, tag
-from chatcore.documents.readers.blocks import Block, Extraction, one_line, row, without_repeats
+from chatcore.documents.readers.blocks import (
+    MAX_SPAN,
+    Block,
+    Extraction,
+    one_line,
+    raised,
+    row,
+    without_repeats,
+)
 from chatcore.documents.readers.word_styles import Styles
 
 _LEFT_OUT = {"del", "moveFrom", "pPr", "rPr", "sdtPr", "sectPr", "tblPr", "trPr", "tcPr", "rt"}
@@ -53,8 +61,12 @@ class _Reader:
             elif tag(element) != "tr":
                 blocks += self.blocks(element)
             elif find(element, "trPr", "del") is None:
-                blocks += row([self.blocks(cell) for cell in _cells(element)])
+                blocks += row([each for cell in _cells(element) for each in self._columns(cell)])
         return blocks
+
+    def _columns(self, cell: Element) -> list[list[Block]]:
+        span = int(attribute(find(cell, "tcPr", "gridSpan"), "val", "1"))
+        return [self.blocks(cell), *([] for _ in range(1, min(span, MAX_SPAN)))]
 
     def _paragraph(self, paragraph: Element) -> list[Block]:
         """Its notes and text boxes follow it, and leave no mark that would break a sentence."""
@@ -86,7 +98,9 @@ class _Reader:
             elif name in ("chart", "relIds"):
                 following += self._drawing(attribute(element, "id") or attribute(element, "dm"))
             elif not _is_hidden(element):
-                text += self._text(element, following)
+                is_raised = attribute(find(element, "rPr", "vertAlign"), "val") == "superscript"
+                inner = self._text(element, following)
+                text += raised(text, inner) if is_raised else inner
         return text
 
     def _note(self, kind: str, key: str) -> list[Block]:

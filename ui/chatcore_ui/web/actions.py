@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -34,6 +35,12 @@ Update = dict[gr.Component, object]
 Updates = AsyncIterator[Update]
 
 
+async def _ended(uploads: Sequence[Future[None]]) -> None:
+    """Not on one of the event loop's few threads, which slow files would use up."""
+    waits = (asyncio.shield(asyncio.wrap_future(upload)) for upload in uploads)
+    await asyncio.gather(*waits, return_exceptions=True)
+
+
 class Actions:
     def __init__(self, chats: Chats, parts: dict[str, gr.Component]) -> None:
         self._chats = chats
@@ -56,10 +63,11 @@ class Actions:
         yield self._no_change()
 
     async def ask(self, chat_id: str, question: str, tab: gr.Request) -> Updates:
-        upload = self._uploads.running.get(chat_id)
+        uploads = self._uploads.running(chat_id)
+        await _ended(uploads)
 
         def act() -> None:
-            if upload:
+            for upload in uploads:
                 upload.result()  # If it is refused, so is the question that was meant for it.
             sampling = Sampling(temperature=0.2, top_p=0.9)
             self._chats.ask(chat_id, question, AnswerOptions(MAX_ANSWER_TOKENS, sampling))
@@ -70,6 +78,7 @@ class Actions:
     async def upload(self, chat_id: str, path: str, tab: gr.Request) -> Updates:
         upload = self._uploads.start(chat_id, Path(path))
         yield self._update(upload=None, notice='<div class="status">Opening the file…</div>')
+        await _ended([upload])
         async for update in self._act(chat_id, tab, upload.result):
             yield update
 

@@ -14,18 +14,20 @@ _MAX_LOCKED = 8
 
 class Uploads:
     def __init__(self, chats: Chats) -> None:
-        self.running: dict[str, Future[None]] = {}  # By chat
+        self._running: dict[Future[None], str] = {}  # With their chats
         self._chats = chats
         self._threads = ThreadPoolExecutor(thread_name_prefix="upload")
         self._stored: dict[Path, str] = {}  # The document that each became
         self._locked: dict[str, tuple[str, bytes]] = {}  # By chat, the file that awaits a password
 
     def start(self, chat_id: str, path: Path) -> Future[None]:
-        future = self.running[chat_id] = self._threads.submit(self._attach, chat_id, path)
-        future.add_done_callback(
-            lambda done: self.running.get(chat_id) is done and self.running.pop(chat_id)
-        )
+        future = self._threads.submit(self._attach, chat_id, path)
+        self._running[future] = chat_id
+        future.add_done_callback(self._running.pop)
         return future
+
+    def running(self, chat_id: str) -> list[Future[None]]:
+        return [future for future, chat in self._running.copy().items() if chat == chat_id]
 
     def unlock(self, chat_id: str, password: str) -> None:
         if chat_id not in self._locked:
