@@ -19,7 +19,7 @@ from pathlib import Path
 
 from chatcore.chat.answer import Answer
 from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.chat.hardware import choose_backend
+from chatcore.loading.hardware import choose_backend
 from chatcore.model import files
 from chatcore.model.config import read_config
 from chatcore.settings import SMALL_MODEL, Settings

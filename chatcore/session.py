@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from chatcore.chat import hardware, model_choice
 from chatcore.chat.assistant import Assistant
 from chatcore.chat.chats import Chats
 from chatcore.chat.options import ChatOptions
@@ -24,8 +23,9 @@ from chatcore.jobs.extract import Extract, schema_of_fields
 from chatcore.jobs.questions import Questions
 from chatcore.jobs.sources import Item
 from chatcore.jobs.task import ERROR, Task, results_of
+from chatcore.loading import hardware, model_choice
 from chatcore.machine import default_data_dir
-from chatcore.settings import Settings, Weights
+from chatcore.settings import DEFAULT_MAX_TOKENS, Settings, Weights
 from chatcore.store.store import Store
 from chatcore.text import split_list
 
@@ -87,14 +87,16 @@ class Chatcore:
         self._chats.library.read([document_id])
         return Document(document.name, document.text, document.warning, document_id)
 
-    def ask(self, document: Document, question: str, *, max_tokens: int = 512) -> dict[str, Any]:
+    def ask(
+        self, document: Document, question: str, *, max_tokens: int = DEFAULT_MAX_TOKENS
+    ) -> dict[str, Any]:
         (result,) = self.ask_all(document, [question], max_tokens=max_tokens)
         if ERROR in result:
             raise RequestError(result[ERROR])
         return result
 
     def ask_all(
-        self, document: Document, questions: Iterable[str], *, max_tokens: int = 512
+        self, document: Document, questions: Iterable[str], *, max_tokens: int = DEFAULT_MAX_TOKENS
     ) -> list[dict[str, Any]]:
         return self._run(Questions([document._id], _checked(max_tokens)), questions)
 
@@ -121,7 +123,7 @@ class Chatcore:
         fields: Iterable[str] | dict[str, Any],
         *,
         instructions: str = "",
-        max_tokens: int = 512,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
     ) -> list[dict[str, Any]]:
         """`fields` are entries such as `weight:number`, or a JSON schema."""
         schema = fields if isinstance(fields, dict) else schema_of_fields(_listed(fields))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-DEFAULT_IDLE_SECONDS = 60.0
+DEFAULT_MAX_TOKENS = 512  # Of an answer outside a chat
 Weights = Literal["float32", "bfloat16", "int8"]
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -20,7 +20,7 @@ class Settings:
     kv_memory: int | None = None
     host_memory: int | None = None
     disk_cache: int | None = None
-    idle_seconds: float = DEFAULT_IDLE_SECONDS
+    idle_seconds: float = 60.0
     threads: int | None = None
     users: int = 1  # How many are expected, for the choice of model
     device: Device = "auto"

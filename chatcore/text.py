@@ -1,11 +1,22 @@
 """Repairs and splits text from outside."""
 
 import csv
+import json
 
 
 def well_formed(text: str) -> str:
     """JSON and file names can carry half a surrogate pair, which tokenizers and SQL reject."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", "")
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def cell_text(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def split_list(text: str) -> list[str]:

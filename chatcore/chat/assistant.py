@@ -6,12 +6,12 @@ import copy
 from dataclasses import dataclass, field
 
 from chatcore.chat.answer import Answer
-from chatcore.chat.hardware import choose_backend, slow_backend_warning
-from chatcore.chat.loading import start_engine
-from chatcore.chat.section_sizes import operations_per_second, size_sections
 from chatcore.chat.tags import user_tag
 from chatcore.engine.request import Request, Sampling, Scoring, Span
 from chatcore.errors import RequestError
+from chatcore.loading.hardware import choose_backend, slow_backend_warning
+from chatcore.loading.section_sizes import operations_per_second, size_sections
+from chatcore.loading.start import start_engine
 from chatcore.model.config import read_config
 from chatcore.model.files import ModelFiles
 from chatcore.model.grammar import Constraint, Vocabulary

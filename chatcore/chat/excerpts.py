@@ -10,6 +10,7 @@ from chatcore.chat.corpus import Corpus
 from chatcore.documents.passages import Passage
 from chatcore.documents.places import table_header
 from chatcore.documents.questions import Query
+from chatcore.text import one_line
 
 _NUM_EXCERPTS = 3
 _MAX_EXCERPT_TOKENS = 300
@@ -33,7 +34,7 @@ def quote(corpus: Corpus, excerpts: Sequence[Passage]) -> list[str]:
         if document := documents.get(document_id):
             label = f"({document.name}) " if len(documents) > 1 else ""
             parts = table_header(document, start), document.text[start:end]
-            lines.append(label + "\n".join(" ".join(part.split()) for part in parts if part))
+            lines.append(label + "\n".join(one_line(part) for part in parts if part))
     return lines
 
 

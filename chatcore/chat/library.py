@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from chatcore.chat.asking import Question
 from chatcore.chat.assistant import AnswerOptions
-from chatcore.chat.corpus import Corpus
+from chatcore.chat.corpus import Context, Corpus
 from chatcore.chat.reading import Reading
 from chatcore.chat.reply import Reply
 from chatcore.chat.room import Room
@@ -83,15 +83,17 @@ class Library:
     def corpus(self, document_ids: Sequence[str]) -> Corpus:
         return self._open(document_ids).corpus
 
-    def read(self, document_ids: Sequence[str]) -> Reading:
-        """Starts bringing them into the cache."""
-        reading = self.reader(document_ids)
-        reading.start()
-        return reading
-
-    def reader(self, document_ids: Sequence[str]) -> Reading:
+    def read(self, document_ids: Sequence[str], only: Context | None = None) -> Reading:
+        """Starts bringing them into the cache, or only this part of them."""
         opened = self._open(document_ids)
-        return opened.readings.setdefault(self._owner_id, Reading(self._assistant, opened.corpus))
+        reading = opened.readings.setdefault(
+            self._owner_id, Reading(self._assistant, opened.corpus)
+        )
+        if only:
+            reading.need(only)
+        else:
+            reading.start()
+        return reading
 
     def reading(self, document_ids: Sequence[str]) -> Reading | None:
         """If this user has begun one since the start."""

@@ -11,6 +11,7 @@ from chatcore.documents.passages import split_passages
 from chatcore.engine.prefix_tree import common_length
 from chatcore.engine.request import Span
 from chatcore.model.tokenizer import Message
+from chatcore.text import one_line
 
 _ANSWER_ROOM_TOKENS = 512
 # Worked examples take about this many, which only a roomy prompt and a longer text are worth.
@@ -123,7 +124,7 @@ def _examples(text: str) -> list[Message]:
 
     They are made of the text's own sentences, so nothing foreign can find its way into an answer.
     """
-    sentences = (" ".join(text[start:end].split()) for start, end in split_passages(text))
+    sentences = (one_line(text[start:end]) for start, end in split_passages(text))
     usable = [each for each in sentences if len(each.encode()) in _EXAMPLE_SENTENCE_BYTES]
     messages = []
     for index in (len(usable) // 3, 2 * len(usable) // 3) if len(usable) > 3 else ():

@@ -56,17 +56,15 @@ class Reply:
 
     @property
     def finish_reason(self) -> FinishReason | None:
-        return (
-            self.answer.finish_reason
-            if self.answer
-            else self._failure.reason
-            if self._failure
-            else None
-        )
+        if self._failure:
+            return self._failure.reason
+        return self.answer.finish_reason if self.answer else None
 
     @property
     def error(self) -> str:
-        return self.answer.error if self.answer else self._failure.error if self._failure else ""
+        if self._failure:
+            return self._failure.error
+        return self.answer.error if self.answer else ""
 
     @property
     def receipt(self) -> Receipt:

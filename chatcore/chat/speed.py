@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from chatcore.chat.answer import Answer
 from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.chat.hardware import weight_bytes
-from chatcore.chat.model_choice import Capacity
 from chatcore.errors import EngineError
+from chatcore.loading.hardware import weight_bytes
+from chatcore.loading.model_choice import Capacity
 from chatcore.model.tokenizer import Message
 
 _USERS = 8

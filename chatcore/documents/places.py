@@ -34,9 +34,8 @@ def part_around(document: Document, start: int, end: int) -> tuple[int, int]:
     text, places = document.text, document.places
     if places and places[0].page:
         following = _num_places_up_to(document, max(start, end - 1))
-        return place_at(document, start).start, places[following].start if following < len(
-            places
-        ) else len(text)
+        page_end = places[following].start if following < len(places) else len(text)
+        return place_at(document, start).start, page_end
 
     def boundary(number: int) -> int:
         at = number * _PART_CHARACTERS

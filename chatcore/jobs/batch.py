@@ -33,7 +33,7 @@ class Batch:
         self.columns = [*(self.renamed.get(name, name) for name in source.columns), *added]
         settings = hashlib.sha256(json.dumps(task.settings).encode()).hexdigest()
         self.stamp = {"input": source.digest, "set of options": settings}
-        self._task = task
+        self.task = task
         self.source = source
         self._first_new: tuple[float, int] | None = None  # When, and how many were then done
 
@@ -58,7 +58,7 @@ class Batch:
             for result, item in zip(self.journal.results(), items, strict=False):
                 self._count(result)
                 yield self.join(item.values, result)
-            with closing(results_of(self._task, calls, items)) as results:
+            with closing(results_of(self.task, calls, items)) as results:
                 for item, result in results:
                     add(result)
                     self._count(result)

@@ -20,10 +20,6 @@ from chatcore.errors import JobError
 Result = TypeVar("Result", Answer, Reply)
 
 
-class StoppedError(JobError):
-    """It is no fault of a row's, so the row is tried again when the batch goes on."""
-
-
 class Calls:
     def __init__(
         self, chats: Chats, job_id: str | None = None, is_background: bool = False
@@ -67,7 +63,8 @@ class Calls:
         self._running.remove(result)
         is_rows_fault = isinstance(result, Answer) and result.has_left_grammar
         if result.finish_reason not in ("stop", "length") and not is_rows_fault:
-            raise StoppedError(result.error or "It was stopped.")
+            # No RequestError: it is not the row's fault, so the row is tried again later.
+            raise JobError(result.error or "It was stopped.")
         return result
 
     def stop(self) -> None:

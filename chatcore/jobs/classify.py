@@ -6,6 +6,7 @@ import math
 import random
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import zip_longest
 
 from chatcore.chat.assistant import AnswerOptions
@@ -15,6 +16,7 @@ from chatcore.errors import JobError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.task import Result
 from chatcore.jobs.word_counts import WordCounts
+from chatcore.text import one_line
 
 MAX_LABELS = 1000
 _MAX_EXAMPLE_TOKENS = 2000
@@ -23,12 +25,15 @@ _NEGLIGIBLE = math.log(0.01)
 
 
 class Classify:
-    """The prompt is plain lines: small models continue a pattern better than they obey a request."""
+    """The prompt is plain lines: small models continue a pattern better than they obey a request.
+
+    Each text is made one line, so that none can pass for the next line of the pattern.
+    """
 
     def __init__(
         self, labels: list[str], examples: list[tuple[str, str]], instructions: str
     ) -> None:
-        given = [_one_line(label) for label in labels or (label for _, label in examples)]
+        given = [one_line(label) for label in labels or (label for _, label in examples)]
         self._labels = list(dict.fromkeys(given))
         if "" in self._labels or not 2 <= len(self._labels) <= MAX_LABELS:
             raise JobError(
@@ -38,7 +43,7 @@ class Classify:
             e: e for e in self._labels
         }
         self._examples = []
-        for text, label in ((_one_line(text), _one_line(label)) for text, label in examples):
+        for text, label in ((one_line(text), one_line(label)) for text, label in examples):
             if not (known := spellings.get(label) or spellings.get(label.casefold())):
                 raise JobError(
                     f"An example has the label {label!r}, which is not among the labels."
@@ -51,6 +56,7 @@ class Classify:
         self._words = WordCounts(self._labels, self._examples)
         self._prefix: list[int] = []
         self._spellings: dict[str, list[int]] = {}
+        self._after_text: Callable[[str], list[int]]
         self.columns = ["label", "confidence"]
         self.settings = ["classify", self._labels, self._examples, self._instructions]
 
@@ -59,15 +65,15 @@ class Classify:
         blocks = [heading, *self._shown_examples(calls), "Text:"]
         self._prefix = calls.assistant.tokenizer.encode_text("\n\n".join(blocks))
         # With what follows it, no label is the start of another.
-        self._spellings = {
-            each: _after(calls, "Label:", f" {each}\n\nText:") for each in self._labels
-        }
+        after_label = _continuing(calls, "Label:")
+        self._spellings = {each: after_label(f" {each}\n\nText:") for each in self._labels}
+        self._after_text = _continuing(calls, "Text:")
         if len(set(map(tuple, self._spellings.values()))) < len(self._labels):
             raise JobError("This model cannot tell two of the labels apart.")
         calls.read_prefix(self._prefix)
 
     def run(self, calls: Calls, text: str) -> Result:
-        prompt = self._prefix + _after(calls, "Text:", f" {_one_line(text)}\nLabel:")
+        prompt = self._prefix + self._after_text(f" {one_line(text)}\nLabel:")
         fits, scores = self._words.log_likelihoods(text), dict[str, float]()
         # Each holds labels that agree on their first tokens, and how likely those are.
         groups = [(self._labels, 0.0)]
@@ -120,16 +126,17 @@ class Classify:
         return random.Random(0).sample(shown, len(shown))
 
 
-def _after(calls: Calls, start: str, rest: str) -> list[int]:
-    """The tokens of `rest` as it follows `start`. Alone it might gain a mark of its own."""
-    before, whole = map(calls.assistant.tokenizer.encode_text, (start, start + rest))
-    return whole[common_length(before, whole) :]
+def _continuing(calls: Calls, start: str) -> Callable[[str], list[int]]:
+    """Encodes a text as it follows `start`. Alone it might gain a mark of its own."""
+    encode = calls.assistant.tokenizer.encode_text
+    before = encode(start)
+
+    def encode_rest(rest: str) -> list[int]:
+        whole = encode(start + rest)
+        return whole[common_length(before, whole) :]
+
+    return encode_rest
 
 
 def _as_words(label: str) -> str:
-    return _one_line(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", label)).lower()
-
-
-def _one_line(text: str) -> str:
-    """So that no text can pass for the next line of the pattern."""
-    return " ".join(text.split())
+    return one_line(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", label)).lower()

@@ -72,10 +72,10 @@ class Desk:
     def try_out(self, chats: Chats, job_id: str) -> list[dict[str, Any]]:
         """Its first rows, at once. Their results are not kept."""
         job = self.get(chats, job_id)
-        form, batch = Form(**job.form), batch_of(job)
+        batch = batch_of(job)
         self._room.require_free_requests(chats.owner_id, TRIAL_ROWS)
         items = islice(batch.source.items(), TRIAL_ROWS)
-        results = results_of(form.task(), Calls(chats, job.id, is_background=False), items)
+        results = results_of(batch.task, Calls(chats, job.id), items)
         return [batch.join(item.values, result) for item, result in results]
 
     def run(self, chats: Chats, job_id: str) -> None:

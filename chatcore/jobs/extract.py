@@ -12,8 +12,8 @@ from chatcore.jobs.calls import Calls
 from chatcore.jobs.task import ERROR, Result
 from chatcore.model.grammar import Constraint
 from chatcore.model.tokenizer import Message
+from chatcore.settings import DEFAULT_MAX_TOKENS
 
-DEFAULT_MAX_TOKENS = 512
 _TYPES: dict[str, dict[str, Any]] = {
     **{name: {"type": [name, "null"]} for name in ("string", "number", "integer", "boolean")},
     "date": {"type": ["string", "null"], "format": "date"},

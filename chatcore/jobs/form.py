@@ -17,6 +17,7 @@ from chatcore.jobs.questions import Questions
 from chatcore.jobs.sources import Source, lines_source, table_source
 from chatcore.jobs.tables.reading import read_table
 from chatcore.jobs.task import Task
+from chatcore.settings import DEFAULT_MAX_TOKENS
 from chatcore.store.jobs import Job
 from chatcore.text import split_list
 
@@ -32,6 +33,7 @@ class Form:
     fields: str = ""  # Or a JSON schema
     instructions: str = ""
     document_id: str = ""
+    max_tokens: int = DEFAULT_MAX_TOKENS
 
     def task(self) -> Task:
         if self.kind == "classify":
@@ -43,10 +45,10 @@ class Form:
                 if is_schema
                 else schema_of_fields(split_list(self.fields))
             )
-            return Extract(schema, self.instructions)
+            return Extract(schema, self.instructions, self.max_tokens)
         if self.kind != "ask" or not self.document_id:
             raise JobError("Choose the document that the questions are about.")
-        return Questions([self.document_id])
+        return Questions([self.document_id], self.max_tokens)
 
     def source(self, job: Job) -> Source:
         return _source(job.input, self.column or None)

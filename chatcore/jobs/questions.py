@@ -9,8 +9,7 @@ from chatcore.chat.reply import Reply
 from chatcore.errors import JobError, NotFoundError, RequestError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.task import Result
-
-DEFAULT_MAX_TOKENS = 512
+from chatcore.settings import DEFAULT_MAX_TOKENS
 
 
 class Questions:

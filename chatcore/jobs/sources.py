@@ -15,6 +15,7 @@ from chatcore.errors import DocumentError, JobError, RequestError
 from chatcore.jobs.tables.reading import encoding_of, read_table
 from chatcore.jobs.tables.rows import Row, find_column, fold
 from chatcore.model.fingerprint import hash_files
+from chatcore.text import cell_text
 
 MAX_COLUMNS = 2000
 _PLAIN_SUFFIXES = (".json", ".txt", ".md", ".csv", ".log", ".yaml", ".yml")
@@ -95,7 +96,7 @@ def lines_source(path: Path, column: str) -> Source:
     return Source([column], sum(1 for _ in items()), hash_files([path]).hex(), items)
 
 
-def list_source(texts: list[str], column: str) -> Source:
+def _list_source(texts: list[str], column: str) -> Source:
     def items() -> Iterator[Item]:
         return (Item({column: text}, partial(str, text)) for text in texts)
 
@@ -117,7 +118,7 @@ def question_source(given: list[str], path: Path | None, column: str) -> Source:
         raise RequestError(
             "There is no question. Give one with -q, or a file of them with --questions."
         )
-    return list_source(texts, "question")
+    return _list_source(texts, "question")
 
 
 def read_examples(path: Path) -> list[tuple[str, str]]:
@@ -149,21 +150,11 @@ def _text_of(row: Row, column: str | None) -> str:
         raise RequestError(row.error)
     if column is None:
         return "\n".join(
-            f"{name}: {_shown(value)}" for name, value in row.values.items() if _shown(value)
+            f"{name}: {cell_text(value)}" for name, value in row.values.items() if cell_text(value)
         )
     # JSON's rows may each spell it in their own way.
     spellings = (name for name in row.values if fold(name) == fold(column))
-    return _shown(row.values.get(column if column in row.values else next(spellings, column)))
-
-
-def _shown(value: object) -> str:
-    return (
-        ""
-        if value is None
-        else value
-        if isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False)
-    )
+    return cell_text(row.values.get(column if column in row.values else next(spellings, column)))
 
 
 def _read_file(path: Path) -> str:

@@ -4,9 +4,9 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import tiny
-from chatcore.chat import hardware
 from chatcore.engine.request import Finished, Sampling, Span
 from chatcore.errors import EngineError, TooLongError
+from chatcore.loading import hardware
 from chatcore.model.tokenizer import Message
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
 from serving import stepping, wait_until

@@ -14,10 +14,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import tiny
-from chatcore.chat import hardware
 from chatcore.engine import disk as disk_module
 from chatcore.engine.disk import DiskCache
 from chatcore.errors import TooLongError
+from chatcore.loading import hardware
 from runs import BLOCK_BYTES, Run, assert_no_leak, settle, swap_out, text
 from serving import wait_until
 
@@ -323,7 +323,7 @@ def test_a_changed_model_at_the_same_path_gets_no_hit(
     elif change == "config":
         tiny.edit_json(folder / "config.json", rms_norm_eps=0.01)
     elif change == "format":
-        monkeypatch.setattr("chatcore.chat.loading.FORMAT_VERSION", disk_module.FORMAT_VERSION + 1)
+        monkeypatch.setattr("chatcore.loading.start.FORMAT_VERSION", disk_module.FORMAT_VERSION + 1)
     engine = load(folder, weights="bfloat16" if change == "type" else "float32").engine
     assert Run(engine, PROMPT, 1).wait().cached == (299 if change == "nothing" else 0)
 

@@ -6,11 +6,12 @@ import torch
 pytest.importorskip("triton")
 
 import tiny
-from chatcore.chat import assistant, loading
+from chatcore.chat import assistant
 from chatcore.engine import gpu_sampler
 from chatcore.engine.drafts import Drafter
 from chatcore.engine.gpu_pool import GpuPool
 from chatcore.engine.request import Sampling
+from chatcore.loading import start as loading
 from chatcore_kernels.gpu.backend import TritonBackend
 from runs import Run, assert_no_leak, swap_out, text
 from serving import stepping

@@ -11,9 +11,9 @@ import torch
 
 import tiny
 from chatcore import machine
-from chatcore.chat import gpu, hardware
 from chatcore.engine.profiling import bytes_left_for_pool
 from chatcore.errors import ModelError
+from chatcore.loading import gpu, hardware
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import read_config
 from chatcore.model.decoder import Decoder
@@ -240,7 +240,7 @@ def test_a_model_that_does_not_fit_is_refused(load, tiny_model, monkeypatch):
     def run_out(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("chatcore.chat.loading.Runner", run_out)
+    monkeypatch.setattr("chatcore.loading.start.Runner", run_out)
     with pytest.raises(ModelError, match="Memory ran out"):
         load(tiny_model[0])
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from chatcore.errors import JobError
-from chatcore.jobs.tables.grid import SAMPLE_ROWS, Cells, find_header, names, read_grid
+from chatcore.jobs.tables.grid import SAMPLE_ROWS, Cells, find_header, has_column, read_grid
 from chatcore.jobs.tables.rows import Row
 
 MAX_CELL_CHARACTERS = 10_000_000
@@ -34,25 +34,37 @@ _DIALECTS = (
 )
 
 
-def read_delimited(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
-    def fit(dialect: _Dialect) -> tuple[bool, float]:
-        sample: list[Cells] = []
-        is_sound = False
-        with contextlib.suppress(JobError):  # It is told later, if this is the dialect.
-            sample.extend(islice(_lines(path, encoding, dialect), SAMPLE_ROWS))
-            is_sound = True
-        start = find_header(sample, wanted)
-        header, *rows = [cells for cells in sample[start:] if any(cells)] or [[]]
-        if dialect.delimiter == _NONE:
-            return names(header, wanted), 0.5 - (not is_sound)
-        evenness = (1 + sum(len(cells) == len(header) for cells in rows)) / (1 + len(rows))
-        # Prose has a space after its commas, and a first line with none is then no title.
-        is_prose = start > 0 and any(cell.startswith(" ") for cell in header)
-        is_table = len(header) > 1 and not is_prose and not (start and dialect.skipinitialspace)
-        merit = evenness - start / 100 + len(header) / 10_000 - (not is_sound) / 4
-        return names(header, wanted), merit if is_table else -1
+class _Fit(NamedTuple):
+    """Compared in this order."""
 
-    return read_grid(_lines(path, encoding, max(_DIALECTS, key=fit)), wanted, path.name)
+    has_wanted_column: bool
+    merit: float  # Near 1 for an even table, 0.5 for a single column, and below 0 for no table
+
+
+def read_delimited(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
+    dialect = max(_DIALECTS, key=lambda each: _fit(_lines(path, encoding, each), each, wanted))
+    return read_grid(_lines(path, encoding, dialect), wanted, path.name)
+
+
+def _fit(lines: Iterator[list[str]], dialect: _Dialect, wanted: str | None) -> _Fit:
+    sample: list[Cells] = []
+    is_broken = True
+    with contextlib.suppress(JobError):  # It is told later, if this is the dialect.
+        sample.extend(islice(lines, SAMPLE_ROWS))
+        is_broken = False
+    start = find_header(sample, wanted)
+    header, *rows = [cells for cells in sample[start:] if any(cells)] or [[]]
+    if dialect.delimiter == _NONE:
+        return _Fit(has_column(header, wanted), 0.5 - is_broken)
+    evenness = (1 + sum(len(cells) == len(header) for cells in rows)) / (1 + len(rows))
+    # Prose has a space after its commas, and a first line with none is then no title.
+    is_prose = start > 0 and any(cell.startswith(" ") for cell in header)
+    is_table = len(header) > 1 and not is_prose and not (start and dialect.skipinitialspace)
+    # Between equally even ones: an earlier header, and then more columns
+    tie_break = len(header) / 10_000 - start / 100
+    return _Fit(
+        has_column(header, wanted), evenness + tie_break - is_broken / 4 if is_table else -1
+    )
 
 
 def _lines(path: Path, encoding: str, dialect: _Dialect) -> Iterator[list[str]]:

@@ -16,7 +16,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
 Cells = Sequence[Any]
 
 
-def take_sample(lines: Iterator[Cells]) -> list[Cells]:
+def _take_sample(lines: Iterator[Cells]) -> list[Cells]:
     return list(islice(dropwhile(lambda cells: not _count_filled(cells), lines), SAMPLE_ROWS))
 
 
@@ -27,7 +27,7 @@ def find_header(sample: list[Cells], wanted: str | None) -> int:
     rows = [index for index, cells in enumerate(sample) if _is_wide_enough(cells, usual)]
     if rows[:1] == [0] and _starts_with_title(sample[0], widths):
         del rows[0]
-    named = [index for index, cells in enumerate(sample) if names(cells, wanted)]
+    named = [index for index, cells in enumerate(sample) if has_column(cells, wanted)]
     return next(chain((index for index in named if index in rows), named, rows), 0)
 
 
@@ -44,12 +44,12 @@ def _starts_with_title(first: Cells, widths: list[int]) -> bool:
     return stands_apart or (widths[0] <= 2 and _DATE.search(text) is not None)
 
 
-def names(cells: Cells, wanted: str | None) -> bool:
+def has_column(cells: Cells, wanted: str | None) -> bool:
     return wanted is not None and fold(wanted) in (fold(cell) for cell in cells if _is_filled(cell))
 
 
 def read_grid(lines: Iterator[Cells], wanted: str | None, file_name: str) -> Iterator[Row]:
-    sample = take_sample(lines)
+    sample = _take_sample(lines)
     start = find_header(sample, wanted)
     if not sample[start + 1 :]:
         return

@@ -19,7 +19,7 @@ from chatcore.documents.limits import MAX_UNPACKED_BYTES
 from chatcore.documents.readers.plain_text import find_encoding
 from chatcore.errors import JobError
 from chatcore.jobs.tables.delimited import read_delimited
-from chatcore.jobs.tables.grid import SAMPLE_ROWS, names, read_grid
+from chatcore.jobs.tables.grid import SAMPLE_ROWS, has_column, read_grid
 from chatcore.jobs.tables.rows import Row
 from chatcore.sizes import format_size
 
@@ -149,7 +149,9 @@ def _read_workbook(path: Path, wanted: str | None) -> Iterator[Row]:
             filled = [
                 sheet for sheet in sheets if starts[sheet][1:] and sheet.sheet_state == "visible"
             ]
-            found = [sheet for sheet in filled if any(names(row, wanted) for row in starts[sheet])]
+            found = [
+                sheet for sheet in filled if any(has_column(row, wanted) for row in starts[sheet])
+            ]
             if len(found := found or filled) > 1:
                 titles = " and ".join(repr(sheet.title) for sheet in found)
                 raise JobError(

@@ -12,6 +12,7 @@ from chatcore.chat.reply import Reply
 from chatcore.errors import EngineError, JobError, RequestError
 from chatcore.jobs.questions import describe_reply
 from chatcore.jobs.sources import Source
+from chatcore.text import one_line
 from chatcore_ui.cli.console import console
 
 _QUESTIONS_AHEAD = 64
@@ -103,4 +104,4 @@ def _basis(library: Library, reply: Reply) -> Basis:
 
 
 def _line(citation: Citation, text: str) -> str:
-    return f"  [{citation.name}, {citation.place}] {' '.join(text.split())}"
+    return f"  [{citation.name}, {citation.place}] {one_line(text)}"

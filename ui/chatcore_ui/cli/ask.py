@@ -10,17 +10,20 @@ import typer
 from rich.progress import Progress
 
 from chatcore.errors import EngineError
-from chatcore.settings import Settings
+from chatcore.settings import DEFAULT_MAX_TOKENS, Settings
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console
 from chatcore_ui.cli.files import open_file
+from chatcore_ui.cli.settings_options import ENGINE, takes_settings
 from chatcore_ui.cli.startup import running
 
 if TYPE_CHECKING:
     from chatcore.chat.reading import Reading
 
 
+@takes_settings(*ENGINE)
 def ask(
+    settings: Settings,
     files: Annotated[
         list[Path], typer.Argument(help="One or more documents of any supported type.")
     ],
@@ -38,16 +41,8 @@ def ask(
         str, typer.Option(help="Where --questions is a table: its column.")
     ] = "question",
     overwrite: options.OverwriteOption = False,
-    max_tokens: options.MaxTokensOption = 512,
+    max_tokens: options.MaxTokensOption = DEFAULT_MAX_TOKENS,
     password: options.PasswordOption = "",
-    model: options.ModelOption = None,
-    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
-    weights: options.WeightsOption = None,
-    kv_memory: options.KvMemoryOption = None,
-    host_memory: options.HostMemoryOption = None,
-    disk_cache: options.DiskCacheOption = None,
-    threads: options.ThreadsOption = None,
-    device: options.DeviceOption = "auto",
 ) -> None:
     """Answer questions about documents, which are read once for all of them."""
     from chatcore.jobs.sources import question_source
@@ -60,10 +55,7 @@ def ask(
     from chatcore_ui.cli.answers import print_answers
     from chatcore_ui.cli.progress import plan_batch, run_batch
 
-    output = out and Output(out, overwrite, [*files, questions], data_dir)
-    settings = Settings(
-        data_dir, model, weights, kv_memory, host_memory, disk_cache, threads=threads, device=device
-    )
+    output = out and Output(out, overwrite, [*files, questions], settings.data_dir)
     with running(settings, status_if_terminated=143) as room:
         library = Library(room)
         document_ids = [library.add(document) for document in documents]

@@ -8,16 +8,19 @@ from typing import Annotated
 import typer
 
 from chatcore.errors import JobError
-from chatcore.settings import Settings
+from chatcore.settings import DEFAULT_MAX_TOKENS, Settings
 from chatcore.text import split_list
 from chatcore_ui.cli import options
+from chatcore_ui.cli.settings_options import ENGINE, takes_settings
 from chatcore_ui.cli.startup import running
 
 Out = Annotated[Path, typer.Option(help=options.OUT_HELP)]
 Instructions = Annotated[str, typer.Option(help="What the model should know or look for.")]
 
 
+@takes_settings(*ENGINE)
 def classify(
+    settings: Settings,
     rows: Annotated[Path, typer.Argument(help="A table: CSV, TSV, XLSX, JSON or JSON Lines.")],
     out: Out,
     column: Annotated[str, typer.Option(help="The column with the texts.")] = "text",
@@ -29,12 +32,6 @@ def classify(
     ] = None,
     instructions: Instructions = "",
     overwrite: options.OverwriteOption = False,
-    model: options.ModelOption = None,
-    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
-    weights: options.WeightsOption = None,
-    kv_memory: options.KvMemoryOption = None,
-    threads: options.ThreadsOption = None,
-    device: options.DeviceOption = "auto",
 ) -> None:
     """Give each row one of some labels, with a confidence."""
     from chatcore.jobs.classify import Classify
@@ -42,15 +39,16 @@ def classify(
     from chatcore.jobs.sources import read_examples, table_source
     from chatcore_ui.cli.progress import plan_batch, run_batch
 
-    output = Output(out, overwrite, [rows, examples], data_dir)
+    output = Output(out, overwrite, [rows, examples], settings.data_dir)
     task = Classify(split_list(labels), read_examples(examples) if examples else [], instructions)
     batch = plan_batch(task, table_source(rows, column), output)
-    settings = Settings(data_dir, model, weights, kv_memory, threads=threads, device=device)
     with running(settings, status_if_terminated=143) as room:
         run_batch(room, batch, output)
 
 
+@takes_settings(*ENGINE)
 def extract(
+    settings: Settings,
     source: Annotated[
         Path, typer.Argument(metavar="INPUT", help="A table, or a folder of documents.")
     ],
@@ -64,14 +62,8 @@ def extract(
         str | None, typer.Option(help="The column with the texts.", show_default="the whole row")
     ] = None,
     instructions: Instructions = "",
-    max_tokens: options.MaxTokensOption = 512,
+    max_tokens: options.MaxTokensOption = DEFAULT_MAX_TOKENS,
     overwrite: options.OverwriteOption = False,
-    model: options.ModelOption = None,
-    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
-    weights: options.WeightsOption = None,
-    kv_memory: options.KvMemoryOption = None,
-    threads: options.ThreadsOption = None,
-    device: options.DeviceOption = "auto",
 ) -> None:
     """Pull fields out of each row, or each document, as JSON that keeps to a schema."""
     from chatcore.jobs.extract import Extract, parse_schema, schema_of_fields
@@ -83,7 +75,7 @@ def extract(
         raise JobError("Give either --schema or --fields.")
     if column and source.is_dir():
         raise JobError("A folder has no columns. Leave out --column.")
-    output = Output(out, overwrite, [source, schema], data_dir)
+    output = Output(out, overwrite, [source, schema], settings.data_dir)
     try:
         wanted = (
             parse_schema(schema.read_bytes())
@@ -98,6 +90,5 @@ def extract(
 
     rows = folder_source(source, is_no_input) if source.is_dir() else table_source(source, column)
     batch = plan_batch(Extract(wanted, instructions, max_tokens), rows, output)
-    settings = Settings(data_dir, model, weights, kv_memory, threads=threads, device=device)
     with running(settings, status_if_terminated=143) as room:
         run_batch(room, batch, output)

@@ -7,24 +7,19 @@ from importlib.resources import files
 from pathlib import Path
 
 from chatcore.settings import Settings
-from chatcore_ui.cli import options
 from chatcore_ui.cli.choosing import with_model
 from chatcore_ui.cli.console import console, warn
+from chatcore_ui.cli.settings_options import MODEL, takes_settings
 
 
-def bench(
-    model: options.ModelOption = None,
-    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
-    weights: options.WeightsOption = None,
-    threads: options.ThreadsOption = None,
-    device: options.DeviceOption = "auto",
-) -> None:
+@takes_settings(*MODEL)
+def bench(settings: Settings) -> None:
     """Measure this machine's speed beside its limits, in about a minute. Nothing is stored."""
-    settings = Settings(data_dir, model, weights, threads=threads, device=device)
     settings = with_model(settings, remembers=False)
     console.print(f"Loading {settings.model}")
-    from chatcore.chat import hardware, speed
+    from chatcore.chat import speed
     from chatcore.chat.assistant import Assistant
+    from chatcore.loading import hardware
 
     sample = (files("chatcore_ui.web") / "sample.md").read_text("utf-8")
     with (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from chatcore.chat import model_choice
-from chatcore.chat.model_choice import CANDIDATES, Choice
 from chatcore.errors import ModelError
+from chatcore.loading import model_choice
+from chatcore.loading.model_choice import CANDIDATES, Choice
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
 from chatcore_ui.cli.console import console, warn
@@ -32,7 +32,7 @@ def with_model(settings: Settings, remembers: bool = True) -> Settings:
 
 
 def _choose(settings: Settings) -> Choice:
-    from chatcore.chat import hardware
+    from chatcore.loading import hardware
     from chatcore.model import files
 
     choice = model_choice.best_for(

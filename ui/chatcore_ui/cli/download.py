@@ -1,6 +1,7 @@
 """For `make setup`: downloads the model that `chatcore serve` would load with the same options."""
 
 import sys
+from dataclasses import replace
 
 import typer
 
@@ -9,23 +10,18 @@ from chatcore.model import files
 from chatcore.settings import Settings
 from chatcore_ui.cli import options
 from chatcore_ui.cli.choosing import with_model
+from chatcore_ui.cli.settings_options import MODEL, takes_settings
 
 app = typer.Typer(add_completion=False)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@takes_settings(*MODEL)
 def download(
-    model: options.ModelOption = None,
-    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
-    weights: options.WeightsOption = None,
-    threads: options.ThreadsOption = None,
-    device: options.DeviceOption = "auto",
-    users: options.UsersOption = None,
-    lan: options.LanOption = False,
+    settings: Settings, users: options.UsersOption = None, lan: options.LanOption = False
 ) -> None:
-    users = options.expected_users(users, lan)
+    settings = replace(settings, users=options.expected_users(users, lan))
     try:
-        settings = Settings(data_dir, model, weights, threads=threads, users=users, device=device)
         name = str(with_model(settings).model)
         folder = files.locate(name)
         if not files.has_weights(folder):

@@ -5,22 +5,18 @@ from importlib.metadata import version
 from chatcore import machine
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
-from chatcore_ui.cli import options
 from chatcore_ui.cli.console import warn
+from chatcore_ui.cli.settings_options import MACHINE, takes_settings
 
 
-def info(
-    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
-    threads: options.ThreadsOption = None,
-    device: options.DeviceOption = "auto",
-) -> None:
+@takes_settings(*MACHINE)
+def info(settings: Settings) -> None:
     """Show the device, back end, instruction set, threads, memory and folders."""
     import torch
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    from chatcore.chat import hardware
+    from chatcore.loading import hardware
 
-    settings = Settings(data_dir, threads=threads, device=device)
     backend = hardware.choose_backend(settings)
     available, total = machine.available_memory(), machine.total_memory()
     facts = {
@@ -30,7 +26,7 @@ def info(
         "instruction set": getattr(backend, "instruction_set", "chosen by torch"),
         "threads": hardware.num_threads(settings),
         "memory": f"{format_size(available)} available of {format_size(total)}",
-        "data folder": data_dir,
+        "data folder": settings.data_dir,
         "model folder": HF_HUB_CACHE,
     }
     if backend.device.type == "cuda":

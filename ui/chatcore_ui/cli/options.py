@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from chatcore.machine import default_data_dir
-from chatcore.settings import Device, Weights
 from chatcore.sizes import parse_size
 
 DEFAULT_DATA_DIR = default_data_dir()
@@ -25,50 +24,17 @@ def expected_users(users: int | None, lan: bool) -> int:
     return users or (_USERS_IN_A_ROOM if lan else 1)
 
 
-def _size_option(envvar: str, text: str, default: str = "set by the machine") -> object:
+def size_option(envvar: str, text: str, default: str = "set by the machine") -> object:
     return typer.Option(
         envvar=envvar, parser=_size, metavar="SIZE", help=text, show_default=default
     )
 
 
-ModelOption = Annotated[
-    str | None,
-    typer.Option(
-        envvar="CHATCORE_MODEL",
-        help="A Hugging Face name, or a folder.",
-        show_default="the best that this machine runs at reading speed",
-    ),
-]
-WeightsOption = Annotated[
-    Weights | None,
-    typer.Option(
-        envvar="CHATCORE_WEIGHTS",
-        help="The type of the weights. int8 halves their memory, and writes nearly twice as fast.",
-        show_default="bfloat16, or chosen with the model",
-    ),
-]
-DeviceOption = Annotated[
-    Device,
-    typer.Option(envvar="CHATCORE_DEVICE", help="auto takes an NVIDIA GPU where one works."),
-]
-KvMemoryOption = Annotated[
-    int | None, _size_option("CHATCORE_KV_MEMORY", "The KV pool's limit, such as 512MB.")
-]
-ThreadsOption = Annotated[
-    int | None,
-    typer.Option(
-        envvar="CHATCORE_THREADS", min=1, max=1024, help="By default one for each allowed core."
-    ),
-]
 PasswordOption = Annotated[
     str, typer.Option(envvar="CHATCORE_PASSWORD", help="For an encrypted PDF.", show_default=False)
 ]
 LanOption = Annotated[
     bool, typer.Option("--lan", envvar="CHATCORE_LAN", help="Serve the network, with accounts.")
-]
-MaxStorageOption = Annotated[
-    int | None,
-    _size_option("CHATCORE_MAX_STORAGE", "With --lan: each user's chats and documents.", "2GB"),
 ]
 UsersOption = Annotated[
     int | None,
@@ -87,13 +53,6 @@ DataDirOption = Annotated[
         callback=lambda path: Path(os.path.expanduser(path)).absolute(),  # noqa: PTH111 (never raises)
         help="The folder for chats, documents and the disk cache.",
     ),
-]
-HostMemoryOption = Annotated[
-    int | None,
-    _size_option("CHATCORE_HOST_MEMORY", "The limit of the KV in host memory; 0 turns it off."),
-]
-DiskCacheOption = Annotated[
-    int | None, _size_option("CHATCORE_DISK_CACHE", "The limit of the KV on disk; 0 turns it off.")
 ]
 MaxTokensOption = Annotated[
     int, typer.Option(envvar="CHATCORE_MAX_TOKENS", min=1, help="The longest answer.")

@@ -1,10 +1,10 @@
 """`chatcore serve`."""
 
-import math
 import os
 import sys
 import threading
 import webbrowser
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,19 +12,20 @@ import typer
 
 from chatcore.chat.limits import Limits
 from chatcore.errors import ChatcoreError
-from chatcore.settings import DEFAULT_IDLE_SECONDS, Settings
+from chatcore.settings import Settings
 from chatcore_ui.addresses import is_loopback, reachable_at, url_of
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console, warn
 from chatcore_ui.cli.listening import check_certificate, listen, print_invitation
+from chatcore_ui.cli.settings_options import ENGINE, takes_settings
 from chatcore_ui.cli.startup import importing, running
 
 _USUAL = Limits()
 
 
+@takes_settings(*ENGINE, "idle_seconds")
 def serve(
-    model: options.ModelOption = None,
-    data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
+    settings: Settings,
     lan: options.LanOption = False,
     host: Annotated[
         str | None,
@@ -41,21 +42,6 @@ def serve(
         bool,
         typer.Option("--no-browser", envvar="CHATCORE_NO_BROWSER", help="Do not open the page."),
     ] = False,
-    weights: options.WeightsOption = None,
-    kv_memory: options.KvMemoryOption = None,
-    host_memory: options.HostMemoryOption = None,
-    disk_cache: options.DiskCacheOption = None,
-    idle_seconds: Annotated[
-        float,
-        typer.Option(
-            envvar="CHATCORE_IDLE_SECONDS",
-            min=0,
-            max=1e9,
-            help="How long an unused conversation stays in the pool.",
-        ),
-    ] = DEFAULT_IDLE_SECONDS,
-    threads: options.ThreadsOption = None,
-    device: options.DeviceOption = "auto",
     users: options.UsersOption = None,
     max_requests: Annotated[
         int,
@@ -63,7 +49,12 @@ def serve(
             envvar="CHATCORE_MAX_REQUESTS", min=1, help="With --lan: each user's requests at once."
         ),
     ] = _USUAL.requests,
-    max_storage: options.MaxStorageOption = None,
+    max_storage: Annotated[
+        int | None,
+        options.size_option(
+            "CHATCORE_MAX_STORAGE", "With --lan: each user's chats and documents.", "2GB"
+        ),
+    ] = None,
     tls_cert: Annotated[
         Path | None, typer.Option(envvar="CHATCORE_TLS_CERT", help="A PEM certificate, for HTTPS.")
     ] = None,
@@ -80,8 +71,6 @@ def serve(
     ] = False,
 ) -> None:
     """Serve the chat page and the OpenAI-compatible routes."""
-    if math.isnan(idle_seconds):
-        raise typer.BadParameter("it is not a number", param_hint="--idle-seconds")
     if lan and no_sign_in:
         raise ChatcoreError("--lan always has sign-in. Use --no-sign-in with --host alone.")
     host = host or ("0.0.0.0" if lan else "127.0.0.1")
@@ -91,19 +80,7 @@ def serve(
             "or --no-sign-in if you want that."
         )
     check_certificate(tls_cert, tls_key)
-    users = options.expected_users(users, lan)
-    settings = Settings(
-        data_dir,
-        model,
-        weights,
-        kv_memory,
-        host_memory,
-        disk_cache,
-        idle_seconds,
-        threads,
-        users,
-        device,
-    )
+    settings = replace(settings, users=options.expected_users(users, lan))
     storage = _USUAL.stored_bytes if max_storage is None else max_storage
     limits = Limits(max_requests, storage) if lan else None
     with listen(host, port) as listener, running(settings, 0, limits) as room:

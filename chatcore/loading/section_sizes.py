@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from chatcore.chat import choices
 from chatcore.engine.engine import Engine
+from chatcore.loading import choices
 from chatcore.model.config import ModelConfig
 from chatcore.settings import Settings
 from chatcore_kernels.contract import Backend

@@ -7,9 +7,9 @@ import math
 import torch
 
 from chatcore import machine
-from chatcore.chat import gpu
-from chatcore.chat.model_choice import Capacity
 from chatcore.errors import ModelError
+from chatcore.loading import gpu
+from chatcore.loading.model_choice import Capacity
 from chatcore.model.config import ModelConfig
 from chatcore.settings import Settings
 from chatcore.sizes import format_size

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from chatcore.chat import choices
+from chatcore.loading import choices
 from chatcore.settings import SMALL_MODEL, Settings, Weights
 
 READING_TOKENS_PER_SECOND = 10

@@ -9,8 +9,6 @@ import shutil
 import torch
 
 from chatcore import machine
-from chatcore.chat import gpu
-from chatcore.chat.hardware import size_pool, weight_bytes
 from chatcore.engine.disk import DISK_ERRORS, FORMAT_VERSION, DiskCache
 from chatcore.engine.engine import Engine
 from chatcore.engine.pages import trim_heap
@@ -18,6 +16,8 @@ from chatcore.engine.profiling import bytes_left_for_pool
 from chatcore.engine.runner import Runner
 from chatcore.engine.tiers import SwapOptions
 from chatcore.errors import ModelError
+from chatcore.loading import gpu
+from chatcore.loading.hardware import size_pool, weight_bytes
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
 from chatcore.model.decoder import Decoder

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from chatcore.chat import hardware
-from chatcore.chat.model_choice import CANDIDATES, Capacity, best_for
 from chatcore.errors import ModelError
+from chatcore.loading import hardware
+from chatcore.loading.model_choice import CANDIDATES, Capacity, best_for
 from chatcore.model import files
 from chatcore.settings import Settings
 from chatcore_ui.cli.choosing import with_model

@@ -1,0 +1,101 @@
+"""The options that make up `Settings`, written once for all the commands that take them."""
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from chatcore.settings import Device, Settings, Weights
+from chatcore_ui.cli.options import DEFAULT_DATA_DIR, DataDirOption, size_option
+
+Command = Callable[..., None]
+MACHINE = ("data_dir", "threads", "device")
+MODEL = ("model", "weights", *MACHINE)
+ENGINE = (*MODEL, "kv_memory", "host_memory", "disk_cache")
+
+
+def _refuse_nan(value: float) -> float:
+    if math.isnan(value):
+        raise typer.BadParameter("it is not a number")
+    return value
+
+
+_OPTIONS: dict[str, Any] = {
+    "data_dir": DataDirOption,
+    "model": Annotated[
+        str | None,
+        typer.Option(
+            envvar="CHATCORE_MODEL",
+            help="A Hugging Face name, or a folder.",
+            show_default="the best that this machine runs at reading speed",
+        ),
+    ],
+    "weights": Annotated[
+        Weights | None,
+        typer.Option(
+            envvar="CHATCORE_WEIGHTS",
+            help="The type of the weights. int8 halves their memory, and writes nearly twice as fast.",
+            show_default="bfloat16, or chosen with the model",
+        ),
+    ],
+    "threads": Annotated[
+        int | None,
+        typer.Option(
+            envvar="CHATCORE_THREADS", min=1, max=1024, help="By default one for each allowed core."
+        ),
+    ],
+    "device": Annotated[
+        Device,
+        typer.Option(envvar="CHATCORE_DEVICE", help="auto takes an NVIDIA GPU where one works."),
+    ],
+    "kv_memory": Annotated[
+        int | None, size_option("CHATCORE_KV_MEMORY", "The KV pool's limit, such as 512MB.")
+    ],
+    "host_memory": Annotated[
+        int | None,
+        size_option("CHATCORE_HOST_MEMORY", "The limit of the KV in host memory; 0 turns it off."),
+    ],
+    "disk_cache": Annotated[
+        int | None,
+        size_option("CHATCORE_DISK_CACHE", "The limit of the KV on disk; 0 turns it off."),
+    ],
+    "idle_seconds": Annotated[
+        float,
+        typer.Option(
+            envvar="CHATCORE_IDLE_SECONDS",
+            min=0,
+            max=1e9,
+            callback=_refuse_nan,
+            help="How long an unused conversation stays in the pool.",
+        ),
+    ],
+}
+
+
+def takes_settings(*names: str) -> Callable[[Command], Command]:
+    """A command's first parameter gets the `Settings`. Users give these fields of it as options."""
+    defaults = Settings(DEFAULT_DATA_DIR)
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:  # noqa: ANN401
+            command(Settings(**{name: given.pop(name) for name in names}), **given)
+
+        _, *parameters = inspect.signature(command, eval_str=True).parameters.values()
+        parameters += [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=getattr(defaults, name),
+                annotation=_OPTIONS[name],
+            )
+            for name in names
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
