@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 KERNEL_SOURCES := kernels/CMakeLists.txt $(wildcard kernels/native/*)
+SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: setup run test lint
+.PHONY: setup run test lint sanitize
 
 setup: .venv/installed
 	@$(BIN)/python -m chatcore_ui.cli.download $(ARGS)
@@ -21,6 +22,16 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs CMake and GCC on Linux. Python has no sanitizer of its own, so the runtime is loaded first,
+# with the C++ library whose exceptions it wraps. Python itself frees little at exit.
+sanitize: .venv/installed
+	cmake -S kernels -B build/sanitize -DCMAKE_CXX_COMPILER=g++ -DCMAKE_CXX_FLAGS='$(SANITIZE)'
+	cmake --build build/sanitize --parallel 2
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc \
+	CXX=g++ CXXFLAGS='$(SANITIZE)' KERNELS_UNDER_TEST=build/sanitize/libchatcore.so \
+	$(BIN)/pytest --noconftest --capture=sys tests/kernels/test_cpu_kernels.py
 
 .venv/installed: pyproject.toml constraints.txt data/sample.md $(KERNEL_SOURCES)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Chatcore needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -45,6 +45,8 @@ def flatten(segments: list[Segment]) -> FlatBatch:
             raise ValueError("a segment wants logits for tokens that it does not have")
         positions = range(segment.start, segment.end)
         table = segment.block_table
+        if positions.stop > len(table) * BLOCK_TOKENS:
+            raise ValueError("a segment ends past its block table")
         batch.tokens += segment.tokens
         batch.positions += positions
         batch.slots += [

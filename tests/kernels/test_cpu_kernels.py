@@ -1,8 +1,11 @@
 """Every instruction set against the torch reference."""
 
+import dataclasses
+import gc
 import math
 import os
 import random
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -11,16 +14,18 @@ import torch
 
 from chatcore_kernels.batch import BLOCK_TOKENS, MAX_STEP_TOKENS, Segment
 from chatcore_kernels.contract import ModelShape, block_elements
-from chatcore_kernels.cpu import limits, selection
+from chatcore_kernels.cpu import limits, packing, selection
 from chatcore_kernels.cpu.backend import CpuBackend
-from chatcore_kernels.cpu.library import INSTRUCTION_SETS, Library, installed_library
+from chatcore_kernels.cpu.library import INSTRUCTION_SETS, Kernels, Library, installed_library
 from chatcore_kernels.reference import TorchBackend
 
 NATIVE = Path(__file__).parents[2] / "kernels" / "native"
+OTHER_BUILD = os.environ.get("KERNELS_UNDER_TEST")  # As from `make sanitize`
+LIBRARY = Library(OTHER_BUILD) if OTHER_BUILD else installed_library()
 # The AVX-512 kernels' source, with their lanes, tiles and rounding, built for any processor.
 EMULATED = {"avx512": "FLOAT32", "avx512_bf16": "BFLOAT16", "avx512_vnni": "INT16"}
 TYPES = {torch.float32: [torch.float32], torch.bfloat16: [], torch.int16: [torch.int8]}
-BUILDS = [(name, False) for name in installed_library().instruction_sets(torch.bfloat16)]
+BUILDS = [(name, False) for name in LIBRARY.instruction_sets(torch.bfloat16)]
 BUILDS += [(name, True) for name in EMULATED]
 CASES = [
     pytest.param((name, is_emulated, dtype), id=f"{'emulated_' * is_emulated}{name}-{dtype}")
@@ -31,12 +36,23 @@ VOCABULARY = 300
 PRODUCT_TOLERANCES = {torch.float32: 3e-6, torch.int16: 5e-4, torch.bfloat16: 1e-2}
 
 
+@pytest.fixture(autouse=True)
+def separate_panels(monkeypatch):
+    """A sanitizer sees where an allocation ends, but not where a part of an arena does."""
+    if OTHER_BUILD:
+        monkeypatch.setattr(packing, "_ARENA_BYTES", 0)
+        monkeypatch.setattr(
+            packing, "huge_pages", lambda size: torch.empty(size, dtype=torch.uint8)
+        )
+
+
 @pytest.fixture(scope="module")
 def emulations(tmp_path_factory):
     folder, compilers = tmp_path_factory.mktemp("emulated"), []
     for name, product in EMULATED.items():
         macros = ["INSTRUCTION_SET=portable", "HAS_portable", "LANES=16", f"{product}_PRODUCT"]
-        flags = ["-std=c++17", "-O0", "-w", "-shared", "-fPIC", "-pthread"]
+        flags = shlex.split(os.environ.get("CXXFLAGS", ""))
+        flags += ["-std=c++17", "-O0", "-w", "-Wno-psabi", "-shared", "-fPIC", "-pthread"]
         flags += [f"-DCHATCORE_{macro}" for macro in macros]
         command = [os.environ.get("CXX", "c++"), *flags, *NATIVE.glob("*.cpp"), "-o", folder / name]
         compilers.append(subprocess.Popen(command))
@@ -57,9 +73,9 @@ class Emulation(Library):
 
 
 @pytest.fixture(params=CASES)
-def backend(request, emulations):
+def backend(request):
     name, is_emulated, dtype = request.param
-    library = emulations[name] if is_emulated else installed_library()
+    library = request.getfixturevalue("emulations")[name] if is_emulated else LIBRARY
     backend = CpuBackend(library, name, dtype, num_threads=3)
     backend.product = INSTRUCTION_SETS[name]
     return backend
@@ -255,7 +271,7 @@ def test_the_probes_count_and_stay_in_bounds(backend):
 
 
 def test_the_limits_are_rates():
-    kernels = CpuBackend(installed_library(), "portable", torch.float32, 2).kernels
+    kernels = CpuBackend(LIBRARY, "portable", torch.float32, 2).kernels
     assert limits.read_bytes_per_second(kernels, 1) > 0 < limits.operations_per_second(kernels, 1)
 
 
@@ -268,7 +284,7 @@ def test_kernels_that_are_wrong_here_are_passed_over(monkeypatch, caplog):
 
     monkeypatch.setattr(selection, "CpuBackend", backend_for)
     choose = selection.fastest_instruction_set.__wrapped__
-    assert choose(installed_library(), torch.bfloat16) == "portable"
+    assert choose(LIBRARY, torch.bfloat16) == "portable"
     assert "portable_int16 kernels give wrong results" in caplog.text
 
 
@@ -289,6 +305,8 @@ def test_a_step_may_sample_nothing(backend):
         Segment([VOCABULARY], 0, [0], 1),
         Segment([-1], 0, [0], 1),
         Segment([0], 0, [64], 1),
+        Segment([0], 0, [-1], 1),
+        Segment([0], BLOCK_TOKENS, [2**32, 0], 1),
         Segment([0], BLOCK_TOKENS, [0], 1),
         Segment([0], -1, [0], 1),
         Segment([], 0, [0], 1),
@@ -299,6 +317,138 @@ def test_a_step_may_sample_nothing(backend):
     ],
 )
 def test_bad_indexes_never_reach_the_kernels(segment):
-    backend = CpuBackend(installed_library(), "portable", torch.float32, 1)
-    with pytest.raises((ValueError, IndexError)):
-        make_program(backend, mlp(8, 8), make_shape())([Segment([0], 0, [1], 1), segment])
+    program = make_program(portable(), mlp(8, 8), make_shape())
+    with pytest.raises(ValueError):
+        program([Segment([0], 0, [1], 1), segment])
+
+
+def portable(dtype=torch.float32):
+    return CpuBackend(LIBRARY, "portable", dtype, 1)
+
+
+def test_the_fullest_step_stays_inside_its_buffers(backend):
+    """The most rows, logits and heads to a KV head, ending in the pool's last block."""
+    shape = make_shape(96, 1, 2)
+    ours, theirs = make_pair(backend, attention(shape), shape, kv_oracle(backend))
+    segments = [Segment(list(range(b, b + 8)), 0, [b], 1) for b in range(64)]
+    assert_close(ours(segments), theirs(segments), 3 * attention_tolerance(backend))
+
+
+@pytest.mark.parametrize(
+    ("heads", "cause"),
+    [
+        ((1, 1, 258), "258 dimensions.*up to 256"),
+        ((1, 1, 7), "7 dimensions"),
+        ((97, 1, 2), "97 query heads.*up to 96"),
+        ((3, 2, 8), "3 query heads to 2"),
+        ((1, 2, 8), "1 query heads to 2"),
+    ],
+)
+def test_unsupported_heads_are_named(heads, cause):
+    shape = make_shape(*heads)
+    with pytest.raises(ValueError, match=cause):
+        portable().compile(lambda _: None, shape, torch.empty(1, 1))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda kv: kv.to("meta"),
+        lambda kv: kv.bfloat16(),
+        lambda kv: kv[::2],
+        lambda kv: kv[:, 1:].contiguous(),
+        lambda kv: kv[:, :, None][:, :, :0],
+    ],
+)
+def test_a_wrong_pool_is_refused(spoil):
+    backend, shape = portable(), make_shape()
+    forward = mlp(8, 8)(backend, lambda *size, scale=1: torch.ones(size))
+    kv = torch.zeros(4, block_elements(backend, shape))
+    backend.compile(forward, shape, kv)
+    with pytest.raises(ValueError):
+        backend.compile(forward, shape, spoil(kv))
+
+
+@pytest.mark.parametrize("frequencies", [torch.ones(3), torch.ones(4, device="meta")])
+def test_wrong_frequencies_are_refused(frequencies):
+    shape = dataclasses.replace(make_shape(), rope_frequencies=frequencies)
+    with pytest.raises(ValueError):
+        make_program(portable(), mlp(8, 8), shape)
+
+
+@pytest.mark.parametrize(
+    ("weight", "bias"),
+    [
+        (torch.ones(8, 8, device="meta"), None),
+        (torch.ones(8, 8, 0), None),
+        (torch.ones(8, 0), None),
+        (torch.ones(7, 8), None),
+        (torch.ones(8, 8), torch.ones(8, 0)),
+    ],
+)
+def test_wrong_weights_are_not_packed(weight, bias):
+    with pytest.raises(ValueError):
+        portable().gated_matrix(weight, bias)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda ops, rows, square: ops.attend(rows, 2, True, None, None),
+        lambda ops, rows, square: ops.attend(rows, -1, True, None, None),
+        lambda ops, rows, square: ops.attend(rows, 0, True, torch.ones(8), None),
+        lambda ops, rows, square: ops.attend(ops.keep_sampled(rows), 0, True, None, None),
+        lambda ops, rows, square: ops.keep_sampled(ops.keep_sampled(rows)),
+        lambda ops, rows, square: ops.add_projection(ops.keep_sampled(rows), rows, square),
+        lambda ops, rows, square: ops.project(rows, torch.ones(64).bfloat16(), square),
+        lambda ops, rows, square: ops.project(rows, torch.ones(64, device="meta"), square),
+        lambda ops, rows, square: ops.project(rows, torch.ones(1).expand(64), square),
+        lambda ops, rows, square: ops.project(ops.attend(rows, 0, True, None, None), None, square),
+        lambda ops, rows, square: ops.project(
+            rows, None, portable(torch.bfloat16).matrix(torch.eye(32))
+        ),
+        lambda ops, rows, square: ops.embed(square),
+    ],
+)
+def test_a_wrong_operation_is_not_recorded(operation):
+    def build(backend, weight):
+        table, square = backend.matrix(weight(VOCABULARY, 32)), backend.matrix(weight(32, 32))
+        return lambda ops: operation(ops, ops.embed(table), square)
+
+    with pytest.raises(ValueError):
+        make_program(portable(), build, make_shape())
+
+
+@pytest.mark.parametrize(
+    ("name", "num_threads"), [("unknown", 1), ("portable", 0), ("portable", 1025)]
+)
+def test_kernels_that_cannot_start_are_refused(name, num_threads):
+    with pytest.raises(ValueError):
+        Kernels(LIBRARY, name, num_threads)
+
+
+def test_the_probe_reads_only_plain_memory():
+    with pytest.raises(ValueError):
+        portable().kernels.read(torch.zeros(1, dtype=torch.uint8).expand(1 << 20))
+
+
+def test_a_program_owns_its_memory_and_ignores_torchs_default_type():
+    shape, step = make_shape(), [Segment(list(range(70)), 0, [0, 1, 2], 2)]
+    build = attention(shape, has_norms=True)
+
+    def weight(*size, scale=1.0):
+        return torch.arange(math.prod(size), dtype=torch.float32).sin().view(size)
+
+    def start():
+        backend = portable()
+        kv = torch.zeros(3, block_elements(backend, shape), dtype=torch.float32)
+        return backend.compile(build(backend, weight), shape, kv)
+
+    expected = start()(step).clone()
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        program = start()
+        gc.collect()
+        assert torch.equal(program(step), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -34,6 +34,7 @@ from chatcore_kernels.cpu.library import (
     Step,
     padded,
 )
+from chatcore_kernels.cpu.memory import address, scratch
 from chatcore_kernels.cpu.packing import PackedMatrix, Packer, pack_vector
 from chatcore_kernels.cpu.recorder import Recorder
 from chatcore_kernels.work_list import plan_attention
@@ -55,13 +56,13 @@ class CpuBackend:
         self.kv_dtype = torch.bfloat16 if dtype == torch.int8 else dtype
         self.is_fixed_point = INSTRUCTION_SETS[instruction_set] == torch.int16
         self.number_format = f"{dtype} by {INSTRUCTION_SETS[instruction_set]}"
-        self._packer = Packer(self.kernels, dtype)
+        self.packer = Packer(self.kernels, dtype)
 
     def matrix(self, weight: Tensor, bias: Tensor | None = None) -> PackedMatrix:
-        return self._packer.pack(weight, bias, is_gated=False)
+        return self.packer.pack(weight, bias, is_gated=False)
 
     def gated_matrix(self, weight: Tensor, bias: Tensor | None = None) -> PackedMatrix:
-        return self._packer.pack(weight, bias, is_gated=True)
+        return self.packer.pack(weight, bias, is_gated=True)
 
     def vector(self, weight: Tensor) -> Tensor:
         return pack_vector(weight)
@@ -84,26 +85,27 @@ class _NativeProgram:
     def __init__(
         self, backend: CpuBackend, forward: Forward, shape: ModelShape, kv: Tensor
     ) -> None:
-        self._max_queries = MAX_ITEM_ROWS * shape.num_kv_heads // shape.num_heads
-        if shape.head_dim > MAX_HEAD_DIM or shape.head_dim % 2 or not self._max_queries:
-            raise ValueError("the CPU kernels do not support these attention heads")
+        _require_supported_heads(shape)
+        if kv.dim() != 2:
+            raise ValueError("the KV pool is not a row for each block")
         require_matching_pool(backend, shape, kv)
+        self._max_queries = MAX_ITEM_ROWS * shape.num_kv_heads // shape.num_heads
         self._kernels = backend.kernels
         self._shape = shape
         self._num_blocks = len(kv)
 
-        self._recorder = Recorder(shape)
+        self._recorder = Recorder(shape, backend.packer)
         result = forward(self._recorder)
         operations, self._buffers = self._recorder.link()
         self._operations = (Operation * len(operations))(*operations)
         self._result = self._buffers[result][:, : result.width]
-        self._partials = torch.empty(0)
+        self._partials = scratch(0)
         widest_input = padded(max(operation.input_width for operation in operations))
+        self._kv = kv
         self._tensors = {
-            "kv": kv,
             "rope_frequencies": shape.rope_frequencies.float().contiguous(),
-            "rotations": torch.empty(MAX_STEP_TOKENS, shape.head_dim),
-            "slabs": torch.empty(MAX_STEP_TOKENS, widest_input),
+            "rotations": scratch(MAX_STEP_TOKENS, shape.head_dim),
+            "slabs": scratch(MAX_STEP_TOKENS, widest_input),
         }
         self._model = Model(
             weights=WEIGHT_TYPES[backend.weights_dtype],
@@ -112,7 +114,8 @@ class _NativeProgram:
             num_kv_heads=shape.num_kv_heads,
             head_dim=shape.head_dim,
             norm_epsilon=shape.norm_epsilon,
-            **{name: tensor.data_ptr() for name, tensor in self._tensors.items()},
+            kv=address(kv, backend.kv_dtype),
+            **{name: address(tensor, torch.float32) for name, tensor in self._tensors.items()},
         )
 
     def __call__(self, segments: list[Segment]) -> Tensor:
@@ -125,7 +128,7 @@ class _NativeProgram:
 
         num_partials = len(work.query_rows) * self._shape.num_heads * (self._shape.head_dim + 2)
         if num_partials > len(self._partials):
-            self._partials = torch.empty(2 * num_partials)
+            self._partials = scratch(2 * num_partials)
         arrays = {
             "tokens": array("i", batch.tokens),
             "positions": array("i", batch.positions),
@@ -146,3 +149,19 @@ class _NativeProgram:
         )
         self._kernels.run(self._model, self._operations, step)
         return self._result[: len(batch.sampled_rows)]
+
+
+def _require_supported_heads(shape: ModelShape) -> None:
+    heads, kv_heads, head_dim = shape.num_heads, shape.num_kv_heads, shape.head_dim
+    if not 2 <= head_dim <= MAX_HEAD_DIM or head_dim % 2:
+        raise ValueError(
+            f"its attention heads have {head_dim} dimensions, "
+            f"and the CPU kernels take an even number up to {MAX_HEAD_DIM}"
+        )
+    if not 1 <= kv_heads <= heads <= MAX_ITEM_ROWS * kv_heads or heads % kv_heads:
+        raise ValueError(
+            f"it has {heads} query heads to {kv_heads} KV heads, "
+            f"and the CPU kernels take a whole number up to {MAX_ITEM_ROWS} to each"
+        )
+    if shape.rope_frequencies.shape != (head_dim // 2,):
+        raise ValueError("its RoPE frequencies do not match its heads")

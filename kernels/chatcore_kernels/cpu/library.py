@@ -12,6 +12,9 @@ from importlib.resources import files
 
 import torch
 
+from chatcore_kernels.cpu.memory import address
+
+MAX_THREADS = 1024
 MAX_HEAD_DIM = 256
 MAX_ITEM_ROWS = 96
 WIDTH_MULTIPLE = 64
@@ -116,6 +119,10 @@ class Kernels:
 
     def __init__(self, library: Library, instruction_set: str, num_threads: int) -> None:
         self.lanes = library.lanes(instruction_set)
+        if not self.lanes:
+            raise ValueError(f"this processor has no {instruction_set} kernels")
+        if not 1 <= num_threads <= MAX_THREADS:
+            raise ValueError(f"the kernels take 1 to {MAX_THREADS:,} threads, not {num_threads:,}")
         self.num_threads = num_threads
         self._functions, self._name = library.functions, instruction_set.encode()
         self._threads = self._functions.chatcore_start_threads(num_threads)
@@ -143,7 +150,7 @@ class Kernels:
         """Only reads, on every thread."""
         share = memory.nbytes // self.num_threads
         self._functions.chatcore_read(
-            self._name, self._threads, self.num_threads, memory.data_ptr(), share
+            self._name, self._threads, self.num_threads, address(memory, torch.uint8), share
         )
 
 

@@ -12,12 +12,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from chatcore_kernels.cpu.library import WEIGHT_TYPES, Kernels, Packing, padded
+from chatcore_kernels.cpu.memory import address
 
 _ARENA_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
 class PackedMatrix:
+    packer: Packer  # Another's panels may have another layout and size.
     panels: Tensor
     bias: Tensor | None
     num_inputs: int
@@ -32,6 +34,10 @@ class Packer:
         self._spare = torch.empty(0, dtype=torch.uint8)
 
     def pack(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> PackedMatrix:
+        if weight.dim() != 2 or not weight.numel() or (is_gated and len(weight) % 2):
+            raise ValueError(f"a weight of the shape {tuple(weight.shape)} is no such matrix")
+        if bias is not None and bias.shape != weight.shape[:1]:
+            raise ValueError(f"a bias of the shape {tuple(bias.shape)} does not match its matrix")
         source = (weight if weight.dtype == torch.bfloat16 else weight.float()).contiguous()
         num_outputs, num_inputs = len(weight) // (2 if is_gated else 1), weight.shape[1]
         rows = self._source_rows(num_outputs, is_gated)
@@ -43,14 +49,14 @@ class Packer:
                 source_type=WEIGHT_TYPES[source.dtype],
                 num_inputs=num_inputs,
                 num_columns=len(rows),
-                source_rows=rows.data_ptr(),
-                source=source.data_ptr(),
-                panels=panels.data_ptr(),
+                source_rows=address(rows, torch.int32),
+                source=address(source, source.dtype),
+                panels=address(panels, torch.uint8),
             )
         )
         if bias is not None:
             bias = torch.where(rows < 0, 0, bias.float()[rows])
-        return PackedMatrix(panels, bias, num_inputs, num_outputs, is_gated)
+        return PackedMatrix(self, panels, bias, num_inputs, num_outputs, is_gated)
 
     def _source_rows(self, num_outputs: int, is_gated: bool) -> Tensor:
         """For each column of the panels, its row of the weight, or -1 for padding."""

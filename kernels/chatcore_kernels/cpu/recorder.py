@@ -11,7 +11,8 @@ from torch import Tensor
 from chatcore_kernels.batch import MAX_STEP_LOGITS, MAX_STEP_TOKENS
 from chatcore_kernels.contract import ModelShape
 from chatcore_kernels.cpu.library import Kind, Operation, padded
-from chatcore_kernels.cpu.packing import PackedMatrix
+from chatcore_kernels.cpu.memory import address, scratch
+from chatcore_kernels.cpu.packing import PackedMatrix, Packer
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +39,15 @@ class _Record:
 class Recorder:
     """Checks every size as it records, since the kernels trust the pointers that they get."""
 
-    def __init__(self, shape: ModelShape) -> None:
+    def __init__(self, shape: ModelShape, packer: Packer) -> None:
         self._shape = shape
+        self._packer = packer
         self._records: list[_Record] = []
 
     def embed(self, table: PackedMatrix) -> Value:
         _require_width(table.num_outputs, self._shape.vocab_size)
         output = Value(table.num_inputs, sampled_only=False)
-        return self._add(_Record(Kind.EMBED, output, output, {"matrix": table.panels}))
+        return self._add(_Record(Kind.EMBED, output, output, {"matrix": self._panels(table)}))
 
     def project(self, rows: Value, norm: Tensor, matrix: PackedMatrix) -> Value:
         kind = Kind.PROJECT_GATED if matrix.is_gated else Kind.PROJECT
@@ -55,6 +57,8 @@ class Recorder:
 
     def add_projection(self, residual: Value, rows: Value, matrix: PackedMatrix) -> Value:
         _require_width(matrix.num_outputs, residual.width)
+        if rows.sampled_only != residual.sampled_only:
+            raise ValueError("a product and its residual have different rows")
         return self._multiply(Kind.PROJECT_ADD, rows, residual, matrix, None)
 
     def attend(
@@ -66,6 +70,9 @@ class Recorder:
         key_norm: Tensor | None,
     ) -> Value:
         shape = self._shape
+        if not 0 <= layer < shape.num_layers:
+            raise ValueError(f"layer {layer} is outside 0 to {shape.num_layers - 1}")
+        _require_all_rows(qkv)
         _require_width(qkv.width, (shape.num_heads + 2 * shape.num_kv_heads) * shape.head_dim)
         _require_norm(query_norm, shape.head_dim)
         _require_norm(key_norm, shape.head_dim)
@@ -75,6 +82,7 @@ class Recorder:
         return self._add(_Record(Kind.ATTEND, qkv, output, norms, numbers))
 
     def keep_sampled(self, rows: Value) -> Value:
+        _require_all_rows(rows)
         return self._add(_Record(Kind.KEEP_SAMPLED, rows, Value(rows.width, sampled_only=True)))
 
     def link(self) -> tuple[list[Operation], dict[Value, Tensor]]:
@@ -88,10 +96,15 @@ class Recorder:
         for record in self._records:
             if record.output not in buffers:
                 size = record.output.buffer_shape
-                buffers[record.output] = spare[size].pop() if spare[size] else torch.empty(size)
+                buffers[record.output] = spare[size].pop() if spare[size] else scratch(*size)
             tensors = record.tensors | {
                 "input": buffers[record.input],
                 "output": buffers[record.output],
+            }
+            addresses = {
+                name: address(tensor, torch.uint8 if name == "matrix" else torch.float32)
+                for name, tensor in tensors.items()
+                if tensor is not None
             }
             operations.append(
                 Operation(
@@ -100,7 +113,7 @@ class Recorder:
                     input_width=record.input.width,
                     output_width=record.output.width,
                     **record.numbers,
-                    **{name: t.data_ptr() for name, t in tensors.items() if t is not None},
+                    **addresses,
                 )
             )
             if last_use[record.input] is record:
@@ -112,8 +125,13 @@ class Recorder:
     ) -> Value:
         _require_width(rows.width, matrix.num_inputs)
         _require_norm(norm, rows.width)
-        tensors = {"matrix": matrix.panels, "bias": matrix.bias, "norm": norm}
+        tensors = {"matrix": self._panels(matrix), "bias": matrix.bias, "norm": norm}
         return self._add(_Record(kind, rows, output, tensors))
+
+    def _panels(self, matrix: PackedMatrix) -> Tensor:
+        if matrix.packer is not self._packer:
+            raise ValueError("a matrix was packed by another back end")
+        return matrix.panels
 
     def _add(self, record: _Record) -> Value:
         self._records.append(record)
@@ -125,6 +143,11 @@ def _require_width(actual: int, expected: int) -> None:
         raise ValueError(f"an operand is {actual} wide where {expected} is needed")
 
 
+def _require_all_rows(rows: Value) -> None:
+    if rows.sampled_only:
+        raise ValueError("an operand has only the sampled rows where all are needed")
+
+
 def _require_norm(norm: Tensor | None, width: int) -> None:
     if norm is not None:
-        _require_width(len(norm), padded(width))
+        _require_width(norm.numel(), padded(width))
