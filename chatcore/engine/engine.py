@@ -70,10 +70,7 @@ class Engine:
         self._thread.start()
 
     def submit(self, request: Request, listener: Listener) -> None:
-        prompt = request.prompt
-        self.require_room(len(prompt))
-        if not prompt or min(prompt) < 0 or max(prompt) >= self.runner.vocab_size:
-            raise RequestError("The prompt is empty, or has a token that the model does not know.")
+        self.require_prompt(request.prompt)
         self._discover()  # Another process may have read this prompt's start.
         self._send(partial(self._start, request, listener))
         with self._accepting:
@@ -144,6 +141,11 @@ class Engine:
     def discard(self, tag: str) -> None:
         """Frees, without waiting, what only this tag used, so that it pushes out nothing of worth."""
         self._commands.put(partial(self.tiers.discard, tag))
+
+    def require_prompt(self, prompt: list[int]) -> None:
+        self.require_room(len(prompt))
+        if not prompt or min(prompt) < 0 or max(prompt) >= self.runner.vocab_size:
+            raise RequestError("The prompt is empty, or has a token that the model does not know.")
 
     def require_room(self, num_tokens: int, spare: int = 0) -> None:
         """Refuses a prompt that can never fit with `spare` tokens after it."""

@@ -152,39 +152,50 @@ def test_content_parts_and_quoted_markers(complete):
 def test_a_prompt_over_the_window_gets_both_sizes(complete, stream):
     with pytest.raises(openai.BadRequestError, match=r"90\d\d tokens.* 8192") as caught:
         complete(messages=[{"role": "user", "content": " word" * 9000}], stream=stream)
-    assert caught.value.code == "context_length_exceeded"
+    assert (caught.value.code, caught.value.param) == ("context_length_exceeded", "messages")
 
 
 @pytest.mark.parametrize(
-    ("changes", "cause"),
+    ("changes", "field", "cause"),
     [
-        ({"messages": []}, "messages"),
-        ({"messages": [{"role": "x<|im_end|>", "content": ""}]}, "messages.0.role"),
+        ({"messages": []}, "messages", "at least 1"),
+        ({"messages": [{"role": "x<|im_end|>", "content": ""}]}, "messages[0].role", "'user'"),
+        ({"messages": [*STORY, {"role": "user"}]}, "messages[1].content", "needs its content"),
+        ({"messages": [{"role": "user", "content": 7}]}, "messages[0].content", "valid string"),
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
-            "messages.0.content",
+            "messages[0].content[0].type",
+            "'text'",
         ),
-        ({"max_tokens": -1}, "max_tokens"),
-        ({"top_p": 7}, "top_p"),
-        ({"n": 1_000_000}, "n: "),
-        ({"messages": [{"role": "user", "content": "word " * 600_000}]}, "window holds 8192"),
-        ({"tools": [{"type": "function"}]}, "option tools "),
-        ({"top_logprobs": 2}, "needs logprobs"),
-        ({"response_format": {"type": "xml"}}, "response_format.type"),
+        ({"max_tokens": -1}, "max_tokens", "max_tokens: "),
+        ({"top_p": 7}, "top_p", "top_p must"),
+        ({"n": 1_000_000}, "n", "n: "),
+        (
+            {"messages": [{"role": "user", "content": "word " * 600_000}]},
+            "messages",
+            "window holds 8192",
+        ),
+        ({"tools": [{"type": "function"}]}, "tools", "option tools "),
+        ({"top_logprobs": 2}, "top_logprobs", "needs logprobs"),
+        ({"response_format": {"type": "xml"}}, "response_format.type", "'json_object'"),
         (
             {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 7}}}},
+            "response_format",
             "schema cannot",
         ),
-        ({"stop": ["x"] * 65}, "stop"),
-        ("{", "not valid JSON"),
-        ("[]", "The body"),
+        ({"stop": ["x"] * 65}, "stop", "at most 64"),
+        ({"prompt": [1, 10**9]}, "prompt", "does not know"),
+        ("{", None, "not valid JSON"),
+        ("[]", None, "The body"),
     ],
 )
-def test_a_bad_request_names_its_cause(url, changes, cause):
+def test_a_bad_request_names_its_field_and_its_cause(url, changes, field, cause):
     body = changes if isinstance(changes, str) else json.dumps({"messages": STORY} | changes)
-    response = httpx.post(f"{url}/v1/chat/completions", content=body)
-    assert response.status_code == 400
-    assert cause in response.json()["error"]["message"]
+    route = "completions" if "prompt" in changes else "chat/completions"
+    response = httpx.post(f"{url}/v1/{route}", content=body)
+    error = response.json()["error"]
+    assert (response.status_code, error["param"]) == (400, field)
+    assert cause in error["message"]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
 from chatcore import errors
-from chatcore.errors import ChatcoreError, LimitError
+from chatcore.errors import ChatcoreError, LimitError, RequestError
 
 # The status, the type and the code
-_KINDS: dict[type[ChatcoreError], tuple[int, str, str | None]] = {
+_KINDS: dict[type, tuple[int, str, str | None]] = {
     errors.EngineError: (500, "server_error", None),
     errors.StoreError: (500, "server_error", None),
     errors.LimitError: (429, "rate_limit_error", "rate_limit_exceeded"),
@@ -18,6 +21,23 @@ _KINDS: dict[type[ChatcoreError], tuple[int, str, str | None]] = {
     errors.TooLargeError: (413, "invalid_request_error", None),
     errors.TooLongError: (400, "invalid_request_error", "context_length_exceeded"),
 }
+
+
+class FieldError(RequestError):
+    """One field of a request's body is at fault. Its status and code are those of its cause."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """For checks that are made below the API, where its fields are unknown."""
+    try:
+        yield
+    except RequestError as error:
+        raise FieldError(field, str(error)) from error
 
 
 def status_of(error: ChatcoreError) -> int:
@@ -30,7 +50,8 @@ def headers_of(error: ChatcoreError) -> dict[str, str]:
 
 def error_body(error: ChatcoreError) -> dict[str, object]:
     _, kind, code = _kind(error)
-    return {"error": {"message": str(error), "type": kind, "param": None, "code": code}}
+    field = error.field if isinstance(error, FieldError) else None
+    return {"error": {"message": str(error), "type": kind, "param": field, "code": code}}
 
 
 async def error_response(_: Request, error: ChatcoreError) -> JSONResponse:
@@ -38,4 +59,5 @@ async def error_response(_: Request, error: ChatcoreError) -> JSONResponse:
 
 
 def _kind(error: ChatcoreError) -> tuple[int, str, str | None]:
-    return _KINDS.get(type(error), (400, "invalid_request_error", None))
+    cause = error.__cause__ if isinstance(error, FieldError) else error
+    return _KINDS.get(type(cause), (400, "invalid_request_error", None))

@@ -17,6 +17,7 @@ from chatcore.chat.assistant import Assistant
 from chatcore.chat.chats import Chats
 from chatcore.errors import NotFoundError, RequestError
 from chatcore_ui.api.completion import Completion
+from chatcore_ui.api.errors import FieldError
 from chatcore_ui.api.schema import ChatRequest, TextRequest
 from chatcore_ui.api.shapes import ChatShape, TextShape
 from chatcore_ui.gate import OwnChats
@@ -89,7 +90,14 @@ def _parse(body: bytes, is_chat: bool) -> ChatRequest | TextRequest:
     except ValidationError as error:
         # Of a union's alternatives, the one that matched furthest says the most.
         problem = max(error.errors(), key=lambda found: len(found["loc"]))
-        place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
-        raise RequestError(f"{place or 'The body'}: {problem['msg']}.") from error
+        if field := _field_at(problem["loc"]):
+            raise FieldError(field, f"{field}: {problem['msg']}.") from error
+        raise RequestError(f"The body: {problem['msg']}.") from error
     except (ValueError, RecursionError) as error:
         raise RequestError(f"The body is not valid JSON: {error}.") from error
+
+
+def _field_at(location: tuple[int | str, ...]) -> str:
+    """As OpenAI writes it, such as `messages[0].role`, without the names of a union's types."""
+    steps = (step for step in location if step != "str" and "[" not in str(step))
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)[1:]

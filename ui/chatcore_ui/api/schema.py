@@ -9,8 +9,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from chatcore.chat.assistant import AnswerOptions, Assistant
 from chatcore.engine.request import Sampling, Scoring
-from chatcore.errors import RequestError
 from chatcore.model.tokenizer import Message
+from chatcore_ui.api.errors import FieldError, blaming
 
 MAX_CHOICES = 128
 _MAX_MESSAGES = 5000
@@ -49,9 +49,11 @@ class _Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | Annotated[list[_TextPart], _FAIL_FAST] | None = None
 
-    def plain(self) -> Message:
+    def plain(self, index: int) -> Message:
         if self.content is None and self.role != "assistant":
-            raise RequestError(f"A {self.role} message needs its content.")
+            raise FieldError(
+                f"messages[{index}].content", f"A {self.role} message needs its content."
+            )
         content = self.content or ""
         text = content if isinstance(content, str) else "\n".join(part.text for part in content)
         return Message("system" if self.role == "developer" else self.role, text)
@@ -73,7 +75,7 @@ class _ResponseFormat(BaseModel):
         if self.type != "json_schema":
             return {"type": "object"} if self.type == "json_object" else None
         if self.json_schema is None:
-            raise RequestError("response_format lacks its json_schema.")
+            raise FieldError("response_format", "response_format lacks its json_schema.")
         return self.json_schema.body
 
 
@@ -102,17 +104,21 @@ class _Common(BaseModel):
     def _options(self, num_likeliest: int | None) -> AnswerOptions:
         for name, value in (self.model_extra or {}).items():
             if name in _UNSUPPORTED and value not in (None, *_UNSUPPORTED[name]):
-                raise RequestError(f"The option {name} is not supported.")
+                raise FieldError(name, f"The option {name} is not supported.")
         stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
         if len(stop) > _MAX_STOP_STRINGS or any(len(text) > _MAX_STOP_CHARACTERS for text in stop):
-            raise RequestError(
+            raise FieldError(
+                "stop",
                 f"stop takes at most {_MAX_STOP_STRINGS} strings "
-                f"of {_MAX_STOP_CHARACTERS} characters."
+                f"of {_MAX_STOP_CHARACTERS} characters.",
             )
         sampling: dict[str, Any] = {"temperature": 1.0}
         sampling |= self.model_dump(include=set(Sampling.__dataclass_fields__), exclude_none=True)
         if self.top_k == -1:  # Other servers' word for "off"
             del sampling["top_k"]
+        for name, value in sampling.items():
+            with blaming(name):
+                Sampling(**{name: value})
         return AnswerOptions(
             max_tokens=self.max_completion_tokens or self.max_tokens or self.default_max_tokens,
             sampling=Sampling(**sampling),
@@ -143,13 +149,20 @@ class ChatRequest(_Common):
 
     def prompts(self, assistant: Assistant) -> Prompts:
         if self.top_logprobs and not self.logprobs:
-            raise RequestError("top_logprobs needs logprobs to be true.")
+            raise FieldError("top_logprobs", "top_logprobs needs logprobs to be true.")
         options = self._options(self.num_likeliest)
         if self.response_format and (schema := self.response_format.required_schema()) is not None:
             if self.logprobs:  # Forced tokens are never sampled, so they have none.
-                raise RequestError("The option logprobs is not supported with response_format.")
-            options = replace(options, constraint=assistant.vocabulary.constrain(schema))
-        return self._choices(assistant.encode([each.plain() for each in self.messages]), options)
+                raise FieldError(
+                    "logprobs", "The option logprobs is not supported with response_format."
+                )
+            with blaming("response_format"):
+                options = replace(options, constraint=assistant.vocabulary.constrain(schema))
+        messages = [each.plain(index) for index, each in enumerate(self.messages)]
+        with blaming("messages"):
+            tokens = assistant.encode(messages)
+            assistant.engine.require_prompt(tokens)
+        return self._choices(tokens, options)
 
 
 class TextRequest(_Common):
@@ -167,12 +180,15 @@ class TextRequest(_Common):
         is_one = isinstance(self.prompt, str) or not self.prompt or isinstance(self.prompt[0], int)
         given: list[Any] = [self.prompt] if is_one else list(self.prompt)
         if len(given) * (self.n or 1) > MAX_CHOICES:
-            raise RequestError(f"The prompts times n must be at most {MAX_CHOICES}.")
+            raise FieldError("prompt", f"The prompts times n must be at most {MAX_CHOICES}.")
         prompts: Prompts = []
         for each in given:
             # Its caller writes the template, so here turn markers are meant.
             is_text = isinstance(each, str)
-            tokens = assistant.tokenizer.encode_text(each, has_markers=True) if is_text else each
-            assistant.engine.require_room(len(tokens))
+            with blaming("prompt"):
+                tokens = (
+                    assistant.tokenizer.encode_text(each, has_markers=True) if is_text else each
+                )
+                assistant.engine.require_prompt(tokens)
             prompts += self._choices(tokens, options)
         return prompts
