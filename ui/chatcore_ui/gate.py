@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import Annotated
 
 from fastapi import Depends
@@ -14,14 +15,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from chatcore.accounts.accounts import SIGN_IN_SECONDS, Accounts
 from chatcore.chat.chats import Chats
 from chatcore.chat.room import Room
-from chatcore.errors import NotFoundError
+from chatcore.errors import LimitError, NotFoundError
 from chatcore.store.accounts import Account
 from chatcore.store.tables import LOCAL_OWNER
+from chatcore_ui.api.errors import error_response
 
 COOKIE = "chatcore_sign_in"
 _OPEN = re.compile(r"GET /health|(?:GET|POST) /(?:sign-in|(?:join|set-up)/[\w-]+)")
 _TAKES_KEY = re.compile(r"/v1/.*|/metrics")
 _NO_KEY = "This needs an API key, which you can make on your account page."
+_CONNECTIONS_FOR_TABS = 32  # Beside one for each request that a user may have under way
 
 
 class Gate:
@@ -29,6 +32,7 @@ class Gate:
         self._app = app
         self._room = room
         self._accounts = accounts
+        self._num_open: Counter[str] = Counter()  # By user
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -41,7 +45,24 @@ class Gate:
         elif not _OPEN.fullmatch(f"{request.method} {scope['path']}"):
             return await _turn_away(scope["path"])(scope, receive, send)
         scope["account"] = account
+        if account and self._room.limits:
+            limit = self._room.limits.requests + _CONNECTIONS_FOR_TABS
+            return await self._serve_within(limit, account.id, request, receive, send)
         await self._app(scope, receive, send)
+
+    async def _serve_within(
+        self, limit: int, owner_id: str, request: Request, receive: Receive, send: Send
+    ) -> None:
+        """A stream or an upload can stay open with no request in the engine to count it."""
+        if self._num_open[owner_id] >= limit:
+            message = f"You have {limit} connections open, which is the limit. Close a tab first."
+            refusal = await error_response(request, LimitError(message, retry_seconds=5))
+            return await refusal(request.scope, receive, send)
+        self._num_open[owner_id] += 1
+        try:
+            await self._app(request.scope, receive, send)
+        finally:
+            self._num_open[owner_id] -= 1
 
 
 async def _chats(request: Request) -> Chats:
