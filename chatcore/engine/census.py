@@ -38,6 +38,8 @@ class Census(NamedTuple):
     totals: Totals
     num_writing: int
     num_queued: int
+    num_preemptions: int
+    num_busy_blocks: int  # Of the pool: neither free nor idle, so none at rest
     holdings: dict[str, Holding]  # By tag
 
 
@@ -45,7 +47,14 @@ def take_census(scheduler: Scheduler, totals: Totals, holdings: dict[str, Holdin
     active = [*scheduler.running, *scheduler.waiting]
     num_writing = sum(each.num_new_tokens > 0 for each in active)
     num_asked = sum(each.request.max_new_tokens > 0 for each in active)
-    return Census(replace(totals), num_writing, num_asked - num_writing, holdings)
+    return Census(
+        replace(totals),
+        num_writing,
+        num_asked - num_writing,
+        scheduler.num_preemptions,
+        scheduler.tiers.num_busy,
+        holdings,
+    )
 
 
 def count_holdings(scheduler: Scheduler) -> dict[str, Holding]:

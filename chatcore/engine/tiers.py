@@ -64,6 +64,11 @@ class Tiers:
     def num_obtainable(self) -> int:
         return len(self.free_blocks) + len(self.unheld) + len(self.leaving) + len(self.parked)
 
+    @property
+    def num_busy(self) -> int:
+        """Private, held or leaving. It is counted as the rest, so a lost block shows here."""
+        return self._pool.num_blocks - self.num_obtainable + len(self.leaving)
+
     def num_needed(self, nodes: list[Node], num_private: int) -> int:
         """How much of `num_obtainable` a claim would take."""
         return num_private + sum(not node.num_holders for node in nodes)

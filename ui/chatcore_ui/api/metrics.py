@@ -37,12 +37,14 @@ class _Figures(Collector):
             ("read_tokens", "Tokens of prompts that were computed.", totals.read_tokens),
             ("reused_tokens", "Tokens of prompts that were found cached.", totals.reused_tokens),
             ("saved_seconds", "What reading those would have taken.", totals.saved_seconds),
+            ("preemptions", "Times that a request gave up the pool.", census.num_preemptions),
         ):
             yield CounterMetricFamily(f"chatcore_{name}", text, value)
         for name, text, value in (
             ("writing_requests", "Requests whose answers are being written.", census.num_writing),
             ("queued_requests", "Requests that have no first token yet.", census.num_queued),
             ("reuse_ratio", "The share of prompts' tokens that was reused.", totals.reuse_ratio),
+            ("kv_busy_blocks", "Pool blocks that requests or swaps hold.", census.num_busy_blocks),
         ):
             yield GaugeMetricFamily(f"chatcore_{name}", text, value)
         used = GaugeMetricFamily(

@@ -1,0 +1,86 @@
+"""The server under stress: a process that can be started, watched and killed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+IDLE_SECONDS = 5
+# With the default model the pool holds 1,400 tokens, and each lower tier overflows too.
+_TIERS = ("--kv-memory", "32MB", "--host-memory", "24MB", "--disk-cache", "100MB")
+_START_SECONDS = 300
+
+
+class Server:
+    def __init__(self, folder: Path, model: str, threads: int) -> None:
+        self.data, self.temporary, self.log = folder / "data", folder / "tmp", folder / "server.log"
+        self.temporary.mkdir()
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        self._command = [
+            *(str(Path(sys.executable).with_name("chatcore")), "serve", "--lan", "--no-browser"),
+            *("--host", "127.0.0.1", "--port", str(port), "--data-dir", str(self.data)),
+            *("--model", model, "--threads", str(threads), "--idle-seconds", str(IDLE_SECONDS)),
+            *_TIERS,
+        ]
+        self._lives: list[subprocess.Popen[bytes]] = []
+        self._log_start = 0
+
+    @property
+    def process(self) -> psutil.Process:
+        return psutil.Process(self._lives[-1].pid)
+
+    def start(self) -> None:
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("CHATCORE_")
+        }
+        environment |= {"TMPDIR": str(self.temporary), "COLUMNS": "300"}
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            self._lives.append(
+                subprocess.Popen(
+                    self._command, env=environment, stdout=log, stderr=log, start_new_session=True
+                )
+            )
+
+    async def link(self, kind: str = "join") -> str:
+        """Waits until it is ready, and returns the path of a link that it has printed."""
+        async with asyncio.timeout(_START_SECONDS):
+            while not (found := re.search(rf"(/{kind}/[\w-]+)\s", self._output())):
+                self._require_alive()
+                await asyncio.sleep(0.05)
+        return found[1]
+
+    def kill(self) -> None:
+        """The server alone, as a crash would: its readers of files must end by themselves."""
+        self._require_alive()
+        self._lives[-1].kill()
+        self._lives[-1].wait()
+
+    def tracebacks(self) -> list[str]:
+        """The last line of each, over all its lives."""
+        pattern = r"Traceback \(most recent call last\):\n(?: .*\n)*(.*)"
+        return re.findall(pattern, self.log.read_text("utf-8", "replace"))
+
+    def close(self) -> None:
+        for life in self._lives[-1:]:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(life.pid, signal.SIGKILL)
+            life.wait()
+
+    def _output(self) -> str:
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
+
+    def _require_alive(self) -> None:
+        if (status := self._lives[-1].poll()) is not None:
+            raise RuntimeError(f"The server ended with status {status}:\n{self._output()[-3000:]}")
