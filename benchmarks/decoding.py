@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import tempfile
 import time
-from contextlib import closing, nullcontext
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
 from chatcore.chat.answer import Answer
 from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.engine.drafts import Drafter
+from chatcore.engine.drafts import MAX_DRAFT_TOKENS, Drafter
 from chatcore.engine.request import Sampling
 from chatcore.model.tokenizer import Message
 from chatcore.settings import SMALL_MODEL, Settings
@@ -20,6 +21,7 @@ from chatcore_kernels.cpu.library import Kernels
 ANSWER_TOKENS = 96
 TOPICS = ("a river", "an old clock", "a night train", "a painter", "two sisters", "a storm")
 Chats = list[list[Message]]
+Guess = Callable[[Drafter, list[int], float, int], list[int]]
 
 
 def workloads(text: str) -> dict[str, Chats]:
@@ -36,27 +38,55 @@ def workloads(text: str) -> dict[str, Chats]:
     }
 
 
-def write(assistant: Assistant, chat: list[Message], temperature: float, drafts: bool) -> Answer:
+def write(assistant: Assistant, chat: list[Message], temperature: float, guess: Guess) -> Answer:
     options = AnswerOptions(ANSWER_TOKENS, Sampling(temperature, seed=0))
-    with nullcontext() if drafts else patch.object(Drafter, "guess", lambda *_: []):
+    with patch.object(Drafter, "guess", guess):
         answer = assistant.answer(assistant.tokenizer.encode_chat(chat), options)
         answer.wait()
     return answer
 
 
+def no_guess(_: Drafter, tokens: list[int], least_chance: float, limit: int) -> list[int]:
+    return []
+
+
+def in_hindsight(finished: list[int]) -> Guess:
+    """The ceiling of prompt lookup: it always finds the best match, and never guesses wrong."""
+    whole = "".join(map(chr, finished))
+
+    def guess(_: Drafter, tokens: list[int], least_chance: float, limit: int) -> list[int]:
+        start = end = len(tokens)
+        last = min(len(whole), start + min(limit, MAX_DRAFT_TOKENS))
+        while end < last and whole.find(whole[start - 1 : end + 1], 0, end) >= 0:
+            end += 1
+        return finished[start:end]
+
+    return guess
+
+
 def compare(assistant: Assistant, chats: Chats, temperature: float) -> str:
-    tokens, seconds, same = {False: 0, True: 0}, {False: 0.0, True: 0.0}, 0
-    for index, chat in enumerate(chats):
-        texts = set()
-        for drafts in (False, True)[:: 1 if index % 2 else -1]:  # Neither side always goes first.
-            answer = write(assistant, chat, temperature, drafts)
-            receipt = answer.receipt
-            tokens[drafts] += receipt.answer_tokens - 1
-            seconds[drafts] += (receipt.answer_tokens - 1) / (receipt.tokens_per_second or 1)
-            texts.add(answer.text)
-        same += len(texts) == 1
-    plain, drafted = (tokens[drafts] / seconds[drafts] for drafts in (False, True))
-    return f"{plain:6.1f} to {drafted:6.1f} tokens/s, {drafted / plain:.2f} times; {same} of {len(chats)} equal"
+    answers: dict[str, list[Answer]] = {"plain": [], "drafted": [], "ceiling": []}
+    turns = [("plain", no_guess), ("drafted", Drafter.guess)]
+    for chat in chats:
+        turns.reverse()  # Neither side always goes first.
+        for name, guess in turns:
+            answers[name].append(write(assistant, chat, temperature, guess))
+        finished = assistant.tokenizer.encode_chat(chat) + answers["plain"][-1].tokens
+        answers["ceiling"].append(write(assistant, chat, temperature, in_hindsight(finished)))
+    plain, drafted, ceiling = map(_rate, answers.values())
+    same = sum(
+        len({each.text for each in trio}) == 1 for trio in zip(*answers.values(), strict=True)
+    )
+    return (
+        f"{plain:6.1f} to {drafted:6.1f} tokens/s, {drafted / plain:.2f} times "
+        f"(in hindsight {ceiling / plain:.2f}); {same} of {len(chats)} equal"
+    )
+
+
+def _rate(answers: list[Answer]) -> float:
+    receipts = [each.receipt for each in answers]
+    seconds = sum((each.answer_tokens - 1) / (each.tokens_per_second or 1) for each in receipts)
+    return sum(each.answer_tokens - 1 for each in receipts) / seconds
 
 
 def python_share(assistant: Assistant, temperature: float) -> float:
@@ -68,7 +98,7 @@ def python_share(assistant: Assistant, temperature: float) -> float:
         native.append((started, time.perf_counter()))
 
     with patch.object(Kernels, "run", timed):
-        write(assistant, [Message("user", "Write a long story.")], temperature, drafts=False)
+        write(assistant, [Message("user", "Write a long story.")], temperature, no_guess)
     steps = native[2:]
     return 1 - sum(end - start for start, end in steps[:-1]) / (steps[-1][0] - steps[0][0])
 
