@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,7 +40,13 @@ def total_memory() -> int:
 
 
 def available_memory() -> int:
-    return min(psutil.virtual_memory().available, total_memory())
+    limits = [psutil.virtual_memory().available, total_memory()]
+    if sys.platform == "linux":  # `ulimit -v` counts the pool whole, written or not.
+        process = psutil.Process()
+        address_space, _ = process.rlimit(psutil.RLIMIT_AS)
+        if address_space != psutil.RLIM_INFINITY:
+            limits.append(max(0, address_space - process.memory_info().vms))
+    return min(limits)
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

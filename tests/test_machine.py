@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from chatcore import machine
@@ -47,3 +49,10 @@ def test_sizes():
     for text in ("", "-1GB", "lots", "1,5GB"):
         with pytest.raises(ValueError, match="not a size"):
             parse_size(text)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
+def test_memory_follows_a_limit_on_the_address_space(monkeypatch):
+    limit = machine.psutil.Process().memory_info().vms + 50_000_000
+    monkeypatch.setattr(machine.psutil.Process, "rlimit", lambda *_: (limit, limit))
+    assert 0 < machine.available_memory() < 100_000_000

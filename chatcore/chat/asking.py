@@ -38,7 +38,7 @@ class Question:
     ) -> None:
         """Unless it can wait, it is answered from excerpts while its context is still unread."""
         self.unread: Context | None = None
-        self.num_dropped_turns = turns[-1].num_dropped_turns if turns else 0
+        self.num_dropped_turns = 0  # Of those given
         self._assistant = assistant
         self._corpus = corpus
         self._text = text

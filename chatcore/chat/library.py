@@ -22,8 +22,6 @@ from chatcore.store.documents import NO_SUCH_DOCUMENT, ListedDocument
 from chatcore.store.tables import LOCAL_OWNER
 from chatcore.text import well_formed
 
-MAX_LISTED = 100
-
 
 class Citation(NamedTuple):
     passage: Passage
@@ -64,9 +62,6 @@ class Library:
             for shelf in (self._room.documents, self._room.corpora):
                 shelf.drop(lambda ids: row.id in ids)
         return row.id
-
-    def search(self, words: str) -> list[ListedDocument]:
-        return self._rows.search(words, MAX_LISTED)
 
     def describe(self, document_ids: Sequence[str]) -> dict[str, ListedDocument]:
         """Without those that the user may not read."""

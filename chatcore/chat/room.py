@@ -33,8 +33,7 @@ class Room:
         self.forget_deleted("")  # A crash may have cut a deletion short.
         self.saver = Saver(store.database, assistant.tokenizer.fingerprint)
         self._closed = threading.Event()
-        if limits:  # There are accounts.
-            threading.Thread(target=self._watch_accounts, name="accounts", daemon=True).start()
+        threading.Thread(target=self._watch_accounts, name="accounts", daemon=True).start()
 
     def forget_deleted(self, reason: str, *tags: str) -> None:
         """Clears memory and the cache of all that is no longer stored, and of these tags."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
 
@@ -42,7 +43,20 @@ def check_answer(index: Index, query: Query, excerpts: list[Passage], answer: st
         if not any(_overlap(passage, source) for source in sources[:_MAX_SOURCES]):
             sources.insert(0, passage)
     is_supported = bool(backing) and _numbers(answer) <= _numbers_known(index, query, answer)
-    return Support(sources[:_MAX_SOURCES], is_supported, false_quotes)
+    return Support(
+        _best_first(index, query, answer, sources[:_MAX_SOURCES]), is_supported, false_quotes
+    )
+
+
+def _best_first(index: Index, query: Query, answer: str, sources: list[Passage]) -> list[Passage]:
+    """By the question's words too, or a word that the answer adds in passing would decide."""
+    rarities = index.rarities([*query.terms, *terms_of(answer)])
+    return sorted(sources, key=lambda passage: -_rarity_held(index, passage, rarities))
+
+
+def _rarity_held(index: Index, passage: Passage, rarities: dict[str, float]) -> float:
+    held = set(terms_of(index.text(passage)))
+    return math.fsum(rarity for term, rarity in rarities.items() if term in held)
 
 
 def _best_passage(
@@ -54,10 +68,7 @@ def _best_passage(
         return excerpts[0] if excerpts else None
 
     def share(passage: Passage) -> float:
-        held = set(terms_of(index.text(passage)))
-        return sum(rarity for term, rarity in rarities.items() if term in held) / sum(
-            rarities.values()
-        )
+        return _rarity_held(index, passage, rarities) / math.fsum(rarities.values())
 
     hits = index.search(dict.fromkeys(query.terms, 0.5) | dict.fromkeys(rarities, 1.0), 3)
     for candidates in (excerpts, [hit.passage for hit in hits]):

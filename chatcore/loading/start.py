@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import shutil
 
@@ -26,6 +27,10 @@ from chatcore.settings import Settings
 from chatcore_kernels.contract import Backend, block_bytes
 
 _MAX_DEFAULT_DISK_BYTES = 20_000_000_000
+_OUT_OF_MEMORY = (
+    "Memory ran out while the model was loading. "
+    "Try a smaller model or --kv-memory, or close other programs."
+)
 
 
 def start_engine(
@@ -42,11 +47,10 @@ def start_engine(
         runner = Runner(decoder, num_blocks)
         digest = hashing.result()
     except (torch.OutOfMemoryError, MemoryError) as error:
-        raise ModelError(
-            "Memory ran out while the model was loading. "
-            "Try a smaller model or --kv-memory, or close other programs."
-        ) from error
+        raise ModelError(_OUT_OF_MEMORY) from error
     except (ValueError, OSError) as error:
+        if getattr(error, "errno", None) == errno.ENOMEM:
+            raise ModelError(_OUT_OF_MEMORY) from error
         raise ModelError(f"The model cannot run here: {error}.") from error
     except RuntimeError as error:  # From CUDA or cuBLAS, which also take memory of their own
         if not backend.is_gpu:

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import huggingface_hub as hub
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HFValidationError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+)
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from chatcore.errors import ModelError
 from chatcore.model.fingerprint import hash_model, tokenizer_files
@@ -45,7 +53,7 @@ def locate(name: str) -> Path:
             raise ModelError(
                 f"The model {name!r} is neither a folder nor a hub name (owner/model)."
             )
-        folder = _complete_cached_folder(name) or _download(name, _SMALL_FILES)
+        folder = _complete_cached_folder(name) or _download_small_files(name)
     if not (folder / "config.json").is_file():
         raise ModelError(
             f"The model {name!r} has no config.json, so it is not in transformers' format."
@@ -55,9 +63,11 @@ def locate(name: str) -> Path:
 
 def fetch_weights(name: str, folder: Path) -> list[Path]:
     paths = _weight_paths(folder)
-    if not has_weights(folder) and not Path(name).expanduser().is_dir():
-        paths = _weight_paths(_download(name, [*_SMALL_FILES, *(path.name for path in paths)]))
     for path in paths:
+        if not path.is_file() and not Path(name).expanduser().is_dir():
+            # On this thread, so that Ctrl-C stops it. A snapshot's folder is named by its commit.
+            with _explaining_failure(name), suppress(RemoteEntryNotFoundError):
+                hub.hf_hub_download(name, path.name, revision=folder.name)
         if not path.is_file():
             raise ModelError(f"The model {name!r} lacks {path.name}; weights must be safetensors.")
     return paths
@@ -100,9 +110,15 @@ def _complete_cached_folder(name: str) -> Path | None:
     return folder if has_template else None
 
 
-def _download(name: str, patterns: list[str]) -> Path:
+def _download_small_files(name: str) -> Path:
+    with _explaining_failure(name), disable_progress_bars():
+        return Path(hub.snapshot_download(name, allow_patterns=_SMALL_FILES, ignore_patterns="*/*"))
+
+
+@contextmanager
+def _explaining_failure(name: str) -> Iterator[None]:
     try:
-        return Path(hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
+        yield
     except GatedRepoError as error:
         raise ModelError(
             f"The model {name!r} is gated: accept its terms on huggingface.co, "
@@ -115,5 +131,6 @@ def _download(name: str, patterns: list[str]) -> Path:
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise ModelError(
-            f"The model {name!r} was not found here and could not be downloaded: {cause}"
+            f"The model {name!r} was not found here and could not be downloaded: {cause.rstrip('.')}. "
+            f"Check the connection to {hub.constants.ENDPOINT}, or give a folder as --model."
         ) from error

@@ -106,7 +106,7 @@ def test_thoughts_are_told_from_answers(text, parts):
 @pytest.mark.parametrize(
     ("question", "title"),
     [
-        ("\nFix this:\nx = 1", "Fix this:"),
+        ("\nFix this:\nx = 1", "Fix this: x = 1"),
         ("word " * 30, "word " * 13 + "word…"),
         ("鷺" * 100, "鷺" * 70),
         ("Summarise it", "Summary of handout.txt"),

@@ -190,3 +190,10 @@ def test_a_passage_with_the_kind_of_thing_asked_for_is_preferred(question, word)
     )
     query = make_query(question)
     assert word in index.text(index.search(query.weights, 3, query.answer_form)[0].passage)
+
+
+def test_the_first_source_is_about_the_question_not_a_word_said_in_passing():
+    index, query = Index({"d": tiny.SAMPLE.read_text()}), make_query("Are dogs allowed?")
+    excerpts = [hit.passage for hit in index.search(query.weights, 3)]
+    support = check_answer(index, query, excerpts, "No, dogs are not allowed on the island.")
+    assert len(support.sources) > 1 and index.text(support.sources[0]).startswith("Dogs and drones")

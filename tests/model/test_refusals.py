@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import httpx
 import pytest
@@ -104,3 +105,15 @@ def test_names_that_cannot_be_found(monkeypatch):
 def test_a_downloaded_model_needs_no_network(real_assistant, monkeypatch):
     monkeypatch.setattr(files.hub, "snapshot_download", None)
     assert files.fetch_weights(tiny.REAL_MODEL, files.locate(tiny.REAL_MODEL))[0].is_file()
+
+
+def test_weights_are_downloaded_on_the_thread_that_gets_ctrl_c(tmp_path, monkeypatch):
+    def interrupt(name, file_name, revision):
+        assert (file_name, revision) == ("model.safetensors", tmp_path.name)
+        assert threading.current_thread() is caller
+        raise KeyboardInterrupt
+
+    caller = threading.current_thread()
+    monkeypatch.setattr(files.hub, "hf_hub_download", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        files.fetch_weights("owner/model", tmp_path)

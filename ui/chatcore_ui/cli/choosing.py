@@ -46,8 +46,9 @@ def _choose(settings: Settings) -> Choice:
         else f"It is a download of {size}, once"
     )
     console.print(
-        f"Chose {choice.model} in {choice.weights} for this machine and {people}. "
-        f"{download}. --model takes another."
+        f"Chose {choice.model} in {choice.weights} for this machine and {people}: the best "
+        f"that runs at reading speed here just now. {download}. "
+        "The choice is kept for later starts; --model takes another."
     )
     return choice
 

@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -22,7 +24,19 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+@app.callback(invoke_without_command=True)
+def show_version(
+    wanted: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if wanted:
+        print(f"chatcore {version('chatcore')}")
+        raise typer.Exit
+
+
 for command in (serve, ask, classify, extract, text, bench, cache, info):
     app.command()(command)
 app.add_typer(users, name="users")
