@@ -9,6 +9,7 @@ namespace {
 // The keys that all of an item's rows pass over while those are in the cache.
 constexpr int kChunkBlocks = 8;
 constexpr int kChunkTokens = kChunkBlocks * kBlockTokens;
+constexpr int kBlockVectors = kBlockTokens / kLanes;
 static_assert(kChunkTokens <= kMaxValuesInSum);
 // Finite, so that a row that has seen no key yet never computes infinity minus infinity.
 constexpr float kLowestScore = -1e30f;
@@ -67,6 +68,7 @@ private:
         const int step_row = step_.query_rows[query_of(row)];
         const float* query = operation.input + size_t(step_row) * padded(operation.input_width) + head_of(row) * head_dim_;
         float scale = kLog2E / __builtin_sqrtf(head_dim_);
+        query_scales_[row] = 1.0f;
         if constexpr (F::kIsFixed) {
             const float step = slab_scale(sum_of_squares(query, head_dim_));
             query_scales_[row] = scale * step;
@@ -94,7 +96,8 @@ private:
         const int num_blocks = divide_up(num_keys, kBlockTokens);
         score<Rows>(first_row, first_block, num_blocks);
         if constexpr (F::kIsFixed) gather_value_scales(first_block, num_keys);
-        soften(Rows, first_row, skipped, num_blocks);
+        raise_maxima(Rows, first_row, skipped, num_blocks);
+        soften(Rows, first_row, num_blocks);
         weigh_values<Rows>(first_row, first_block, num_keys);
     }
 
@@ -115,7 +118,7 @@ private:
                 UNROLLED for (int row = 0; row < Rows; ++row)
                     UNROLLED for (int vector = 0; vector < 2; ++vector) {
                         Floats sum = to_floats(tile.sums[row][vector]);
-                        if constexpr (F::kIsFixed) sum *= load(key_scales + key + vector * kLanes) * query_scales_[first_row + row];
+                        if constexpr (F::kIsFixed) sum *= load(key_scales + key + vector * kLanes);
                         store(scores + row * kSlabDepth + vector * kLanes, sum);
                     }
             }
@@ -131,40 +134,50 @@ private:
         for (int key = num_keys; key < num_blocks * kBlockTokens; ++key) value_scales_[key] = 0;
     }
 
-    // Turns scores into probabilities, relative to each row's greatest score so far.
-    __attribute__((noinline)) void soften(int height, int first_row, int skipped, int num_blocks) {
-        constexpr int kVectors = kSlabDepth / kLanes;
+    // Also hides the keys that a row may not see.
+    __attribute__((noinline)) void raise_maxima(int height, int first_row, int skipped, int num_blocks) {
         const int block_stride = height * kSlabDepth, end = num_blocks * block_stride;
         for (int row = 0; row < height; ++row) {
             for (int key = greater(0, num_visible_[first_row + row] - skipped); key < num_blocks * kBlockTokens; ++key)
                 scores_[slab_offset(height, row, key)] = -__builtin_inff();
-            Floats maxima[kVectors];
-            UNROLLED for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = broadcast(maxima_[first_row + row]);
+            Floats maxima[kBlockVectors];
+            UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector) maxima[vector] = broadcast(-__builtin_inff());
             for (int offset = row * kSlabDepth; offset < end; offset += block_stride)
-                UNROLLED for (int vector = 0; vector < kVectors; ++vector)
+                UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector)
                     maxima[vector] = greater(maxima[vector], load(scores_ + offset + vector * kLanes));
-            UNROLLED for (int vector = 1; vector < kVectors; ++vector) maxima[0] = greater(maxima[0], maxima[vector]);
-            const float maximum = maximum_of_lanes(maxima[0]);
-            corrections_[row] = power_of_two(broadcast(maxima_[first_row + row] - maximum));
+            UNROLLED for (int vector = 1; vector < kBlockVectors; ++vector) maxima[0] = greater(maxima[0], maxima[vector]);
+            const float maximum = greater(maxima_[first_row + row], maximum_of_lanes(maxima[0]) * query_scales_[first_row + row]);
+            corrections_[row] = maxima_[first_row + row] - maximum;
             maxima_[first_row + row] = maximum;
         }
+        for (int row = 0; row < height; row += kLanes) store(corrections_ + row, power_of_two(load(corrections_ + row)));
+    }
+
+    // Turns scores into probabilities, relative to each row's greatest score so far.
+    __attribute__((noinline)) void soften(int height, int first_row, int num_blocks) {
+        const int block_stride = height * kSlabDepth, end = num_blocks * block_stride;
         for (int row = 0; row < height; ++row) {
-            const Floats maximum = broadcast(maxima_[first_row + row]);
+            const Floats maximum = broadcast(maxima_[first_row + row]), scale = broadcast(query_scales_[first_row + row]);
             Floats sum = sums_[first_row + row] * corrections_[row];
             Floats squares = broadcast(kLeastSquares);
             const float* value_scales = value_scales_;
-            for (int offset = row * kSlabDepth; offset < end; offset += block_stride, value_scales += kBlockTokens)
-                UNROLLED for (int key = 0; key < kSlabDepth; key += kLanes) {
-                    const Floats probabilities = power_of_two(load(scores_ + offset + key) - maximum);
-                    sum += probabilities;
+            for (int offset = row * kSlabDepth; offset < end; offset += block_stride, value_scales += kBlockTokens) {
+                Floats powers[kBlockVectors];
+                UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector)
+                    powers[vector] = multiply_add(load(scores_ + offset + vector * kLanes), scale, -maximum);
+                if constexpr (F::kIsFixed) rough_powers_of_two(powers);
+                UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector) {
                     if constexpr (F::kIsFixed) {
-                        const Floats weights = probabilities * load(value_scales + key);
+                        const Floats weights = powers[vector] * load(value_scales + vector * kLanes);
                         squares = multiply_add(weights, weights, squares);
-                        store(scores_ + offset + key, weights);
+                        store(scores_ + offset + vector * kLanes, weights);
                     } else {
-                        store(probabilities_ + offset + key, probabilities);
+                        powers[vector] = power_of_two(powers[vector]);
+                        store(probabilities_ + offset + vector * kLanes, powers[vector]);
                     }
+                    sum += powers[vector];
                 }
+            }
             sums_[first_row + row] = sum;
             if constexpr (F::kIsFixed) probability_scales_[row] = slab_scale(sum_of_lanes(squares));
         }
@@ -175,14 +188,15 @@ private:
         for (int row = 0; row < height; ++row) {
             const float factor = 1.0f / probability_scales_[row];
             for (int offset = row * kSlabDepth; offset < num_blocks * height * kSlabDepth; offset += height * kSlabDepth)
-                UNROLLED for (int key = 0; key < kSlabDepth; key += kLanes)
-                    store(probabilities_ + offset + key, load(scores_ + offset + key) * factor);
+                UNROLLED for (int key = offset; key < offset + kSlabDepth; key += 2 * kLanes)
+                    store(probabilities_ + key, load(scores_ + key) * factor, load(scores_ + key + kLanes) * factor);
         }
     }
 
     template <int Rows>
     __attribute__((noinline)) void weigh_values(int first_row, int first_block, int num_keys) {
         const int head_dim = head_dim_;
+        const size_t stride = stride_;
         for (int column = 0; column < head_dim; column += kPanelColumns) {
             Tile<F, Rows> tile;
             for (int key = 0, block = first_block; key < num_keys; key += kBlockTokens, ++block) {
@@ -193,10 +207,10 @@ private:
             }
             UNROLLED for (int row = 0; row < Rows; ++row)
                 UNROLLED for (int vector = 0; vector < 2; ++vector) {
-                    float* output = outputs_ + (first_row + row) * stride_ + column + vector * kLanes;
+                    float* output = outputs_ + (first_row + row) * stride + column + vector * kLanes;
                     Floats sum = to_floats(tile.sums[row][vector]);
                     if constexpr (F::kIsFixed) sum *= probability_scales_[row];
-                    store(output, multiply_add(load(output), corrections_[row], sum));
+                    store(output, multiply_add(load(output), broadcast(corrections_[row]), sum));
                 }
         }
     }
@@ -232,9 +246,9 @@ private:
     int num_visible_[kMaxItemRows];
     float maxima_[kMaxItemRows];
     Floats sums_[kMaxItemRows];
-    Floats corrections_[kTileRows];
+    float corrections_[round_up(kTileRows, kLanes)] = {};
+    float query_scales_[kMaxItemRows];  // What a row's scores are still to be multiplied by
     // In fixed point. A probability is multiplied by its value's scale before it is rounded.
-    float query_scales_[kMaxItemRows];
     float probability_scales_[kTileRows];
     alignas(kCacheLine) float value_scales_[kChunkTokens];
     alignas(kCacheLine) float scores_[kTileRows * kChunkTokens];

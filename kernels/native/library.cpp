@@ -6,7 +6,11 @@
 #include "program.h"
 #include "thread_pool.h"
 
+#if defined(_WIN32)
+#define EXPORT extern "C" __declspec(dllexport)
+#else
 #define EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
 namespace chatcore {
 

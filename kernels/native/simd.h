@@ -62,6 +62,17 @@ ALWAYS_INLINE void store(int16_t* target, Floats value) {
     const Halves halves = __builtin_convertvector((Words)(value + kRounder), Halves);
     __builtin_memcpy(target, &halves, sizeof halves);
 }
+// Two vectors, which fill one.
+ALWAYS_INLINE void store(int16_t* target, Floats first, Floats second) {
+#if defined(__AVX2__) && CHATCORE_LANES == 8
+    asm("vcvtps2dq %0, %0\n\tvcvtps2dq %1, %1\n\tvpackssdw %1, %0, %0\n\tvpermq $0xd8, %0, %0"
+        : "+&x"(first), "+&x"(second));
+    __builtin_memcpy(target, &first, sizeof first);
+#else
+    store(target, first);
+    store(target + kLanes, second);
+#endif
+}
 ALWAYS_INLINE void store(int8_t* target, float value) {
     value += kRounder;
     *target = int8_t(load<uint32_t>(&value));
@@ -137,7 +148,10 @@ ALWAYS_INLINE void add_dot_of_pairs(Integers& sum, Words a, Words b) {
 #elif defined(__SSE2__) && CHATCORE_LANES == 4
     asm volatile("pmaddwd %2, %1\n\tpaddd %1, %0" : "+x"(result), "+&x"(b) : "x"(a));
 #else
-    result += ((Integers)(a << 16) >> 16) * ((Integers)(b << 16) >> 16) + ((Integers)a >> 16) * ((Integers)b >> 16);
+    // Unsigned, to wrap as the instructions do: unwritten keys are summed too, and masked later.
+    const Integers first = ((Integers)(a << 16) >> 16) * ((Integers)(b << 16) >> 16);
+    const Integers second = ((Integers)a >> 16) * ((Integers)b >> 16);
+    result = (Integers)((Words)result + (Words)first + (Words)second);
 #endif
     sum = result;
 }
@@ -188,6 +202,34 @@ ALWAYS_INLINE Floats power_of_two(Floats x) {
     UNROLLED for (int term = 0; term < 6; ++term)
         power = multiply_add(power, fraction, broadcast(kTaylor[term]));
     return (Floats)(((Words)power + ((Words)shifted << 23)) & ~(Words)(x < broadcast(-80.0f)));
+}
+
+// Keeps the compiler from moving the work on `vector` past this point.
+ALWAYS_INLINE void finish_here([[maybe_unused]] Floats& vector) {
+#if defined(__x86_64__) && (CHATCORE_LANES < 16 || defined(__AVX512F__))
+    asm volatile("" : "+v"(vector));
+#endif
+}
+
+// 2^x in place, within 3 parts in a million and no less than 2^-80: enough for what is then rounded
+// to fixed point. The vectors take turns, since each one's steps wait on each other.
+template <int Count>
+ALWAYS_INLINE void rough_powers_of_two(Floats (&x)[Count]) {
+    constexpr float kMinimax[] = {9.57011089e-03f, 5.59178930e-02f, 2.40247449e-01f, 6.93121811e-01f, 9.99999261e-01f};
+    Floats shifted[Count], powers[Count];
+    UNROLLED for (int index = 0; index < Count; ++index) {
+        x[index] = greater(broadcast(-80.0f), x[index]);
+        finish_here(shifted[index] = x[index] + kRounder);
+    }
+    UNROLLED for (int index = 0; index < Count; ++index) {
+        finish_here(x[index] -= shifted[index] - kRounder);
+        powers[index] = broadcast(kMinimax[0]);
+    }
+    UNROLLED for (int term = 1; term < 5; ++term)
+        UNROLLED for (int index = 0; index < Count; ++index)
+            finish_here(powers[index] = multiply_add(powers[index], x[index], broadcast(kMinimax[term])));
+    UNROLLED for (int index = 0; index < Count; ++index)
+        x[index] = (Floats)((Words)powers[index] + ((Words)shifted[index] << 23));
 }
 
 ALWAYS_INLINE Floats silu(Floats x) {
