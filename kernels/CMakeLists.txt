@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.20)
 project(chatcore_kernels LANGUAGES NONE)
+set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreaded)  # So that Windows needs no further DLL
 
 install(FILES ../data/sample.md DESTINATION chatcore_ui/web)
 
@@ -9,7 +10,7 @@ check_language(CXX)
 if(CMAKE_CXX_COMPILER)
   enable_language(CXX)
 endif()
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)  # clang-cl takes other options.
   unset(CMAKE_CXX_COMPILER CACHE)
   message(WARNING "Found neither GCC nor Clang: Chatcore will run without its CPU kernels, several times slower.")
   return()
@@ -30,6 +31,20 @@ include(CheckLinkerFlag)
 check_linker_flag(CXX "-static-libstdc++;LINKER:--exclude-libs,ALL" links_statically)
 if(links_statically)
   target_link_options(kernels PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
+if(MINGW)
+  target_link_options(kernels PRIVATE -static)  # Python does not look for DLLs on the PATH.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # GCC cannot align the stack for AVX on Windows, but spills as if it had.
+    add_compile_options(-Wa,-muse-unaligned-vector-move)
+  endif()
+elseif(WIN32)
+  # __builtin_cpu_supports needs Clang's own runtime, which it does not link beside Microsoft's.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} --rtlib=compiler-rt -print-libgcc-file-name
+    OUTPUT_VARIABLE builtins OUTPUT_STRIP_TRAILING_WHITESPACE)
+  file(TO_CMAKE_PATH "${builtins}" builtins)
+  target_link_libraries(kernels PRIVATE "${builtins}")
+  set(CMAKE_REQUIRED_LIBRARIES "${builtins}")
 endif()
 install(TARGETS kernels DESTINATION chatcore_kernels/cpu)
 
