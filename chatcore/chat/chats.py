@@ -5,12 +5,13 @@ from __future__ import annotations
 import textwrap
 import uuid
 from dataclasses import asdict, replace
+from functools import partial
 from typing import NamedTuple
 
 from chatcore.chat.answer import Answer
 from chatcore.chat.asking import Question
 from chatcore.chat.assistant import AnswerOptions
-from chatcore.chat.library import MAX_LISTED, Library
+from chatcore.chat.library import Library
 from chatcore.chat.options import ChatOptions
 from chatcore.chat.reading import Reading
 from chatcore.chat.reply import Reply
@@ -20,12 +21,14 @@ from chatcore.chat.tags import chat_tag, tags_of
 from chatcore.documents.questions import asks_for_summary
 from chatcore.engine.request import Tier
 from chatcore.errors import RequestError
-from chatcore.store.chats import ListedChat, StoredChat
+from chatcore.store.chats import Choice, ListedChat, StoredChat, whole_branch
 from chatcore.store.documents import ListedDocument
 from chatcore.store.tables import LOCAL_OWNER
 from chatcore.store.turns import Turn, TurnTree
-from chatcore.text import well_formed
+from chatcore.text import one_line, well_formed
 
+LIST_ROWS = 30
+_MAX_HANDOUTS = 6
 _TITLE_CHARACTERS = 70
 
 
@@ -37,17 +40,28 @@ class ChatView(NamedTuple):
     reading: Reading | None
     options: ChatOptions
     tree: TurnTree
-    turns: list[Turn]  # Of the branch that goes on
+    turns: list[Turn]  # Those that were chosen
     live: Reply | None
 
     @property
     def num_dropped_turns(self) -> int:
-        return self.turns[-1].num_dropped_turns if self.turns else 0
+        return self.tree.count_dropped(self.tree.branch)
+
+
+class Skipped(NamedTuple):
+    """How many of each list's newest rows are passed over."""
+
+    chats: int = 0
+    documents: int = 0
+    shared: int = 0
 
 
 class Listing(NamedTuple):
+    """Each list has up to LIST_ROWS rows, and one more if it goes on."""
+
     chats: list[tuple[ListedChat, Tier | None]]  # With the slowest tier that holds each one's KV
     documents: list[ListedDocument]
+    shared: list[ListedDocument]  # By others
 
 
 class Chats:
@@ -59,6 +73,7 @@ class Chats:
         self.assistant = room.assistant.for_user(owner_id)
         self.library = Library(room, owner_id)
         self._rows = room.store.chats(owner_id)
+        self._documents = room.store.documents(owner_id)
         self._asking = room.locks[owner_id]
 
     def create(self) -> str:
@@ -68,22 +83,32 @@ class Chats:
     def ids(self) -> list[str]:
         return self._rows.ids()
 
-    def search(self, words: str) -> Listing:
-        words = well_formed(words).strip()
-        found = self._rows.search(words, MAX_LISTED)
+    def search(self, words: str, skipped: Skipped | None = None) -> Listing:
+        words, limit, skipped = well_formed(words).strip(), LIST_ROWS + 1, skipped or Skipped()
+        found = self._rows.search(words, limit, skipped.chats)
         tiers = self.assistant.engine.locate([tags_of(c.id, c.document_ids) for c in found])
-        return Listing(list(zip(found, tiers, strict=True)), self.library.search(words))
+        return Listing(
+            list(zip(found, tiers, strict=True)),
+            self._documents.search(words, limit, skipped.documents),
+            self._documents.search_others(words, limit, skipped.shared),
+        )
 
-    def view(self, chat_id: str) -> ChatView:
+    def handouts(self) -> list[ListedDocument]:
+        """The shared documents that a new chat offers."""
+        return self._documents.newest_shared(_MAX_HANDOUTS)
+
+    def view(self, chat_id: str, choose: Choice = whole_branch) -> ChatView:
         with self._asking:
-            chat, live = self._load(chat_id)
+            chat, live = self._load(chat_id, choose)
+        if not chat.turns or chat.turns[-1].answer_id != chat.tree.branch[-1]:
+            live = None
         documents = self.library.describe(chat.document_ids)
         reading, options = self.library.reading(chat.document_ids), ChatOptions(**chat.options)
         return ChatView(chat.title, documents, reading, options, chat.tree, chat.turns, live)
 
     def version(self, chat_id: str) -> str:
-        """Changes with each question, and with the chat's title, branch and documents."""
-        return self._rows.version(chat_id)
+        """Changes with all that a chat at rest shows."""
+        return f"{self._rows.version(chat_id)} {[each.id for each in self.handouts()]}"
 
     def is_answering(self, chat_id: str) -> bool:
         unsaved = list(self.room.saver.unsaved.copy())
@@ -94,7 +119,6 @@ class Chats:
 
     def start_about(self, document_id: str) -> str:
         """Returns the id of a chat about it that has no question yet."""
-        self.library.corpus([document_id])
         chat_id = self._rows.find_unused(document_id) or self.create()
         self.attach(chat_id, document_id)
         return chat_id
@@ -134,36 +158,36 @@ class Chats:
         document_ids = self._rows.document_ids(chat_id)
         corpus = self.library.corpus(document_ids) if document_ids else None
         with self._asking:
-            chat = self._load_at_rest(chat_id)
+            chat = self._load_at_rest(chat_id, partial(_still_seen, instead_of))
             self.room.require_free_requests(self.owner_id)
             self.room.require_storage(self.owner_id, len(text.encode()))
-            turns = chat.tree.path_to(instead_of)[:-1] if instead_of else chat.turns
+            num_dropped = chat.tree.count_dropped(chat.tree.before(instead_of))
             chosen = ChatOptions(**chat.options)
-            question = Question(self.assistant, corpus, text, turns, chosen, can_wait)
+            question = Question(self.assistant, corpus, text, chat.turns, chosen, can_wait)
             names = [each.name for each in corpus.documents.values()] if corpus else []
             answer_id = self._rows.add_turn(
                 chat_id,
-                turns[-1].answer_id if turns else None,
+                chat.turns[-1].answer_id if chat.turns else None,
                 text,
-                question.num_dropped_turns,
+                num_dropped + question.num_dropped_turns,
                 _title(text, names),
             )
             reply = question.start(options or chosen.for_answer(), chat_tag(chat_id))
             self.room.saver.watch(answer_id, reply)
         if question.unread:
-            self.library.reader(document_ids).need(question.unread)
+            self.library.read(document_ids, only=question.unread)
         return reply
 
     def regenerate(
         self, chat_id: str, answer_id: int, options: AnswerOptions | None = None
     ) -> Reply:
-        question = self.view(chat_id).tree.get(answer_id).question
+        question = self._rows.question_of(chat_id, answer_id)
         return self.ask(chat_id, question, options, instead_of=answer_id)
 
     def choose_branch(self, chat_id: str, answer_id: int) -> None:
         """The chat goes on from the newest turn that follows from this one."""
         with self._asking:
-            tree = self._load_at_rest(chat_id).tree
+            tree = self._load_at_rest(chat_id, no_turns).tree
             self._rows.choose_branch(chat_id, tree.newest_after(answer_id))
 
     def complete(self, prompts: list[tuple[list[int], AnswerOptions]]) -> list[Answer]:
@@ -182,7 +206,7 @@ class Chats:
 
     def stop(self, chat_id: str) -> None:
         """The answer, or if there is none the reading."""
-        chat, live = self._load(chat_id)
+        chat, live = self._load(chat_id, no_turns)
         if live and not live.finish_reason:
             live.cancel()
         elif reading := self.library.reading(chat.document_ids):
@@ -206,26 +230,35 @@ class Chats:
         if document_ids:
             self.library.read(document_ids)
 
-    def _load_at_rest(self, chat_id: str) -> StoredChat:
-        chat, live = self._load(chat_id)
+    def _load_at_rest(self, chat_id: str, choose: Choice) -> StoredChat:
+        chat, live = self._load(chat_id, choose)
         if live and not live.finish_reason:
             raise RequestError("Wait for this answer to end, or stop it first.")
         return chat
 
-    def _load(self, chat_id: str) -> tuple[StoredChat, Reply | None]:
+    def _load(self, chat_id: str, choose: Choice) -> tuple[StoredChat, Reply | None]:
+        """With the branch's last answer, if that is not stored whole yet."""
         unsaved = self.room.saver.unsaved.copy()  # First: an answer leaves it once it is stored.
-        chat = self._rows.load(chat_id, self.assistant.tokenizer.fingerprint)
-        for answer_id in unsaved.keys() & chat.tree.turns.keys():
-            turn = chat.tree.turns[answer_id]
-            chat.tree.turns[answer_id] = turn._replace(answer=snapshot(unsaved[answer_id]))
-        turns = [chat.tree.turns[turn.answer_id] for turn in chat.turns]
-        return chat._replace(turns=turns), unsaved.get(turns[-1].answer_id) if turns else None
+        chat = self._rows.load(chat_id, self.assistant.tokenizer.fingerprint, choose)
+        for index, turn in enumerate(chat.turns):
+            if reply := unsaved.get(turn.answer_id):
+                chat.turns[index] = turn._replace(answer=snapshot(reply))
+        return chat, unsaved.get(chat.tree.branch[-1]) if chat.tree.branch else None
+
+
+def no_turns(_tree: TurnTree) -> list[int]:
+    return []
+
+
+def _still_seen(instead_of: int | None, tree: TurnTree) -> list[int]:
+    path = tree.before(instead_of)
+    return path[tree.count_dropped(path) :]
 
 
 def _title(question: str, document_names: list[str]) -> str:
     """From the first question, at no cost to the model."""
     if document_names and asks_for_summary(question):
         return f"Summary of {', '.join(document_names)}"
-    line = question.strip().partition("\n")[0][: 2 * _TITLE_CHARACTERS]
+    line = one_line(question)[: 2 * _TITLE_CHARACTERS]
     short = textwrap.shorten(line, _TITLE_CHARACTERS, placeholder="…")
     return short if len(short) > 1 else line[:_TITLE_CHARACTERS]  # Some scripts have no spaces.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 
@@ -9,7 +11,9 @@ from chatcore.chat.chats import Chats
 from chatcore.chat.grounding import Grounding
 from chatcore.chat.library import Citation
 from chatcore.chat.thoughts import split_thought
+from chatcore.errors import NotFoundError
 from chatcore.store.turns import Turn
+from chatcore.text import one_line
 
 
 def as_markdown(chats: Chats, chat_id: str) -> str:
@@ -23,14 +27,13 @@ def as_markdown(chats: Chats, chat_id: str) -> str:
     for turn in view.turns:
         blocks += ["## Question", turn.question, "## Answer", split_thought(turn.answer.text).said]
         blocks += (
-            f"> {' '.join(each.text.split())} ({each.name}, {each.place})"
-            for each in _sources(chats, turn)
+            f"> {one_line(each.text)} ({each.name}, {each.place})" for each in _sources(chats, turn)
         )
     return "\n\n".join(blocks) + "\n"
 
 
 def as_json(chats: Chats, chat_id: str) -> dict[str, object]:
-    view = chats.view(chat_id)
+    view = chats.view(chat_id, lambda tree: list(tree.parents))
     turns = [
         {
             "id": turn.answer_id,
@@ -44,15 +47,22 @@ def as_json(chats: Chats, chat_id: str) -> dict[str, object]:
                 for each in _sources(chats, turn)
             ],
         }
-        for turn in view.tree.turns.values()
+        for turn in view.turns
     ]
     return {
         "title": view.title,
         "documents": [each.name for each in view.documents.values()],
         "options": asdict(view.options),
         "turns": turns,
-        "branch": [turn.answer_id for turn in view.turns],
+        "branch": view.tree.branch,
     }
+
+
+def all_as_json(chats: Chats) -> Iterator[dict[str, object]]:
+    """One chat at a time, oldest first."""
+    for chat_id in chats.ids():
+        with contextlib.suppress(NotFoundError):  # It was deleted meanwhile.
+            yield as_json(chats, chat_id)
 
 
 def _sources(chats: Chats, turn: Turn) -> list[Citation]:

@@ -1,6 +1,6 @@
 """The names under which the KV cache knows users, chats and documents: a kind, and ids."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from chatcore.store.store import Store
 
@@ -29,9 +29,9 @@ def tags_of(chat_id: str, document_ids: list[str]) -> list[str]:
     return [chat_tag(chat_id), *map(document_tag, reversed(document_ids))]
 
 
-def stale_tags(tags: Iterable[str], store: Store) -> list[str]:
+def stale_tags(tags: Collection[str], store: Store) -> list[str]:
     """Those that name anything deleted. Get the tags first, so that new things have their rows."""
-    ids = store.all_ids()
+    ids = store.all_ids(among={each for tag in tags for each in ids_in(tag)})
     return [tag for tag in tags if not ids.issuperset(ids_in(tag))]
 
 

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sqlalchemy import LargeBinary, delete, exists, func, select
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError, RequestError
-from chatcore.store.database import Database
+from chatcore.store.database import Database, holds_words, is_among
 from chatcore.store.documents import NO_SUCH_DOCUMENT, readable_by
-from chatcore.store.tables import AttachmentRow, ChatRow, DocumentRow, MessageRow
-from chatcore.store.turns import Turn, TurnTree
+from chatcore.store.tables import AttachmentRow, ChatRow, DocumentRow, MessageRow, OwnerRow
+from chatcore.store.turns import NO_SUCH_ANSWER, Turn, TurnTree, add_message_bytes, read_turns
+from chatcore.text import one_line
 
 MAX_TITLE_CHARACTERS = 200
 MAX_DOCUMENTS = 100  # In one chat
 # Each new tab makes one, which is not listed until it holds something.
 _MAX_EMPTY_CHATS = 200
-_IS_EMPTY = (ChatRow.title == "") & ChatRow.id.not_in(select(AttachmentRow.chat_id))
+_IS_EMPTY = (ChatRow.title == "") & ~exists().where(AttachmentRow.chat_id == ChatRow.id)
+
+# Gives the ids of the turns to read, so that a long chat need not be read whole.
+Choice = Callable[[TurnTree], list[int]]
 
 
 class ListedChat(NamedTuple):
@@ -32,7 +37,11 @@ class StoredChat(NamedTuple):
     document_ids: list[str]
     options: dict[str, Any]
     tree: TurnTree
-    turns: list[Turn]  # Of the branch that goes on
+    turns: list[Turn]  # Those that were chosen
+
+
+def whole_branch(tree: TurnTree) -> list[int]:
+    return tree.branch
 
 
 class ChatStore:
@@ -52,13 +61,23 @@ class ChatStore:
                 ChatRow(id=chat_id, owner_id=self._owner_id, title="", updated_at=time.time())
             )
 
-    def load(self, chat_id: str, tokenizer: str) -> StoredChat:
+    def load(self, chat_id: str, tokenizer: str, choose: Choice = whole_branch) -> StoredChat:
         with self._database.reading() as session:
-            chat, tree = self._find(session, chat_id), TurnTree(session, chat_id, tokenizer)
-            turns = tree.path_to(chat.last_answer_id or max(tree.turns, default=None))
+            chat = self._find(session, chat_id)
+            tree = TurnTree(session, chat)
+            turns = read_turns(session, choose(tree), tokenizer)
             return StoredChat(
                 chat.title, self._attached(session, chat_id), chat.options or {}, tree, turns
             )
+
+    def question_of(self, chat_id: str, answer_id: int) -> str:
+        answer = select(MessageRow.parent_id).filter_by(id=answer_id, role="assistant")
+        query = select(MessageRow.text).filter_by(chat_id=chat_id, id=answer.scalar_subquery())
+        with self._database.reading() as session:
+            self._find(session, chat_id)
+            if question := session.scalar(query):
+                return question
+        raise NotFoundError(NO_SUCH_ANSWER)
 
     def ids(self) -> list[str]:
         """Oldest first."""
@@ -76,24 +95,27 @@ class ChatStore:
 
     def titles(self, chat_ids: list[str]) -> dict[str, str]:
         """Of those that are the owner's."""
-        query = select(ChatRow.id, ChatRow.title).where(self._is_own, ChatRow.id.in_(chat_ids))
+        query = select(ChatRow.id, ChatRow.title, self._is_own).where(
+            is_among(ChatRow.id, chat_ids)
+        )
         with self._database.reading() as session:
-            return {row.id: row.title for row in session.execute(query)}
+            return {chat_id: title for chat_id, title, is_own in session.execute(query) if is_own}
 
     def count_bytes(self) -> int:
-        size = func.sum(func.length(MessageRow.text.cast(LargeBinary)))
         with self._database.reading() as session:
-            return session.scalar(select(size).join(ChatRow).where(self._is_own)) or 0
+            return session.scalar(select(OwnerRow.message_bytes).filter_by(id=self._owner_id)) or 0
 
     def document_ids(self, chat_id: str) -> list[str]:
         with self._database.reading() as session:
             return self._attached(session, chat_id)
 
     def version(self, chat_id: str) -> str:
+        """Changes with each question, and with the chat's title, branch and documents."""
+        attached = select(DocumentRow.id, DocumentRow.is_shared).join(AttachmentRow)
         with self._database.reading() as session:
             chat = self._find(session, chat_id)
-            attached = self._attached(session, chat_id)
-            return f"{chat.updated_at} {chat.last_answer_id} {chat.title} {attached}"
+            documents = session.execute(attached.where(AttachmentRow.chat_id == chat_id)).all()
+            return f"{chat.updated_at} {chat.last_answer_id} {chat.title} {documents}"
 
     def find_unused(self, document_id: str) -> str | None:
         query = (
@@ -108,18 +130,19 @@ class ChatStore:
                 (each for each in chat_ids if len(self._attached(session, each)) == 1), None
             )
 
-    def search(self, words: str, limit: int) -> list[ListedChat]:
+    def search(self, words: str, limit: int, skip: int = 0) -> list[ListedChat]:
         """The newest first, of those whose title, messages or documents' names hold `words`."""
         query = (
             select(ChatRow.id, ChatRow.title)
             .where(self._is_own, ~_IS_EMPTY)
             .order_by(ChatRow.updated_at.desc())
             .limit(limit)
+            .offset(skip)
         )
         attached = select(AttachmentRow.chat_id, DocumentRow.id, DocumentRow.name).join(DocumentRow)
         if words:
             title, name, text = (
-                column.icontains(words, autoescape=True)
+                holds_words(column, words)
                 for column in (ChatRow.title, DocumentRow.name, MessageRow.text)
             )
             has_name = attached.where(AttachmentRow.chat_id == ChatRow.id, name).exists()
@@ -180,6 +203,7 @@ class ChatStore:
             answer = MessageRow(parent_id=asked.id, role="assistant", text="", **common)
             answer.finish_reason, answer.num_dropped_turns = "interrupted", num_dropped
             session.add(answer)
+            add_message_bytes(session, chat_id, len(question.encode()))
         return answer.id
 
     def choose_branch(self, chat_id: str, last_answer_id: int) -> None:
@@ -197,11 +221,16 @@ class ChatStore:
             self._find(session, chat_id).title = _title(title)
 
     def delete(self, chat_id: str) -> None:
+        size = select(func.sum(func.length(MessageRow.text.cast(LargeBinary))))
         with self._database.writing() as session:
-            session.delete(self._find(session, chat_id))
+            chat = self._find(session, chat_id)
+            num_bytes = session.scalar(size.where(MessageRow.chat_id == chat_id)) or 0
+            add_message_bytes(session, chat_id, -num_bytes)
+            session.delete(chat)
         self._database.erase_deleted()
 
     def delete_all(self, session: Session) -> None:
+        """For an owner who is removed."""
         session.execute(delete(ChatRow).where(self._is_own))
 
     def _find(self, session: Session, chat_id: str) -> ChatRow:
@@ -222,4 +251,4 @@ class ChatStore:
 
 
 def _title(text: str) -> str:
-    return " ".join(text.split())[:MAX_TITLE_CHARACTERS]
+    return one_line(text)[:MAX_TITLE_CHARACTERS]

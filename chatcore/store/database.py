@@ -1,19 +1,23 @@
-"""Opens the database. With upgrade.py, this is all that is particular to SQLite."""
+"""Opens the database, and words conditions for it. With upgrade.py, this is all that knows SQLite."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, create_engine, event, text
+from sqlalchemy import URL, ColumnElement, create_engine, event, func, or_, select, text
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from chatcore.errors import StoreError
 from chatcore.store.upgrade import LOCK_SECONDS, upgrade
+
+_MAX_SEARCHED_CHARACTERS = 1000  # SQLite refuses a very long pattern.
 
 
 class Database:
@@ -76,8 +80,34 @@ class Database:
                 time.sleep(0.05)
 
 
+def holds_words(column: InstrumentedAttribute[str], words: str) -> ColumnElement[bool]:
+    """In either case. All in SQLite, since a Python function would take the GIL for each row."""
+    words = words[:_MAX_SEARCHED_CHARACTERS]
+    if all(each.isascii() or each.lower() == each.upper() for each in words):
+        return column.contains(words, autoescape=True)  # LIKE is quicker, but folds ASCII alone.
+    # GLOB skips ahead quickly to a plain character, but not to one of a set.
+    rest = "".join(_one_of(_cases_of(each)) for each in words[1:])
+    patterns = (f"*{_one_of(first)}{rest}*" for first in _cases_of(words[0]))
+    return or_(*map(column.bool_op("GLOB"), patterns))
+
+
+def is_among(
+    column: InstrumentedAttribute[Any], values: Iterable[int | str]
+) -> ColumnElement[bool]:
+    """For any number of values, as one parameter: a statement can have only so many."""
+    listed = func.json_each(json.dumps(list(values))).table_valued("value")
+    return column.in_(select(listed.c.value))
+
+
+def _cases_of(character: str) -> str:
+    forms = (character, character.lower(), character.upper(), character.casefold())
+    return "".join({each for each in forms if len(each) == 1})
+
+
+def _one_of(characters: str) -> str:
+    return f"[{characters}]" if len(characters) > 1 or characters in "*?[" else characters
+
+
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
     for setting in ("foreign_keys = ON", "synchronous = FULL", "secure_delete = ON"):
         connection.execute(f"PRAGMA {setting}")
-    # SQLite's own knows only ASCII, so searches would miss other alphabets' capitals.
-    connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)

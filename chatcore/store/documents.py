@@ -1,20 +1,27 @@
-"""The documents that one owner may read: a row with the text, and the file as it was given."""
+"""The documents that one owner may read: their text in rows, and the file as it was given."""
 
 from __future__ import annotations
 
-import os
 import time
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, delete, func, select
-from sqlalchemy.orm import Session, load_only
+from sqlalchemy import ColumnElement, delete, func, select, true
+from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError
-from chatcore.store.database import Database
-from chatcore.store.tables import AccountRow, AttachmentRow, ChatRow, DocumentRow, MessageRow
+from chatcore.store.database import Database, holds_words, is_among
+from chatcore.store.files import write_durably
+from chatcore.store.tables import (
+    AccountRow,
+    AttachmentRow,
+    ChatRow,
+    DocumentRow,
+    DocumentTextRow,
+    MessageRow,
+)
 
 NO_SUCH_DOCUMENT = "There is no such document. It may have been deleted, or be shared no longer."
 
@@ -27,6 +34,13 @@ class ListedDocument(NamedTuple):
     is_shared: bool
     is_own: bool
     owner_name: str | None
+
+
+class StoredDocument(NamedTuple):
+    name: str
+    warning: str
+    text: str
+    places: list[Any]
 
 
 class DocumentStore:
@@ -45,29 +59,34 @@ class DocumentStore:
                 select(DocumentRow).where(self._is_own, DocumentRow.digest == digest)
             )
             if row is None:
-                row = DocumentRow(
-                    id=uuid.uuid4().hex, owner_id=self._owner_id, digest=digest, text=text
-                )
+                row = DocumentRow(id=uuid.uuid4().hex, owner_id=self._owner_id, digest=digest)
                 session.add(row)
                 write_durably(self._path(row.id), data)
-            row.name, row.warning, row.places, row.added_at = name, warning, places, time.time()
+            row.name, row.warning, row.added_at = name, warning, time.time()
             row.num_bytes = len(data) + len(text.encode())
+            session.flush()
+            session.merge(DocumentTextRow(document_id=row.id, text=text, places=places))
         return row
 
-    def get(self, document_id: str) -> DocumentRow:
-        query = select(DocumentRow).where(
-            readable_by(self._owner_id), DocumentRow.id == document_id
+    def get(self, document_id: str) -> StoredDocument:
+        query = (
+            select(
+                DocumentRow.name, DocumentRow.warning, DocumentTextRow.text, DocumentTextRow.places
+            )
+            .join(DocumentTextRow)
+            .where(readable_by(self._owner_id), DocumentRow.id == document_id)
         )
         with self._database.reading() as session:
-            if row := session.scalar(query):
-                return row
+            if found := session.execute(query).first():
+                return StoredDocument(*found)
         raise NotFoundError(NO_SUCH_DOCUMENT)
 
     def describe(self, document_ids: Iterable[str]) -> dict[str, ListedDocument]:
         """Those that may be read, in their order."""
         if not (wanted := list(document_ids)):
             return {}
-        found = {each.id: each for each in self._list(DocumentRow.id.in_(wanted), len(wanted))}
+        listed = self._list(is_among(DocumentRow.id, wanted))
+        found = {each.id: each for each in listed if each.is_own or each.is_shared}
         return {each: found[each] for each in wanted if each in found}
 
     def read_file(self, document_id: str) -> bytes:
@@ -76,12 +95,20 @@ class DocumentStore:
         with self._database.reporting_errors():
             return self._path(document_id).read_bytes()
 
-    def search(self, words: str, limit: int) -> list[ListedDocument]:
-        """The newest of others', and the newest of the owner's."""
-        matches = DocumentRow.name.icontains(words, autoescape=True)
-        return self._list(matches & ~self._is_own, limit) + self._list(
-            matches & self._is_own, limit
-        )
+    def search(self, words: str, limit: int | None = None, skip: int = 0) -> list[ListedDocument]:
+        """Of the owner's, by name. The newest first."""
+        return self._list(self._is_own & holds_words(DocumentRow.name, words), limit, skip)
+
+    def search_others(
+        self, words: str, limit: int | None = None, skip: int = 0
+    ) -> list[ListedDocument]:
+        """The same, of those that others have shared."""
+        matches = holds_words(DocumentRow.name, words)
+        return self._list(DocumentRow.is_shared & ~self._is_own & matches, limit, skip)
+
+    def newest_shared(self, limit: int) -> list[ListedDocument]:
+        """Whoever owns them."""
+        return self._list(DocumentRow.is_shared == true(), limit)
 
     def count_bytes(self) -> int:
         with self._database.reading() as session:
@@ -115,19 +142,22 @@ class DocumentStore:
 
     def _own(self, session: Session, document_id: str) -> DocumentRow:
         query = select(DocumentRow).where(self._is_own, DocumentRow.id == document_id)
-        if row := session.scalar(query.options(load_only(DocumentRow.is_shared))):
+        if row := session.scalar(query):
             return row
         raise NotFoundError("You have no such document. It may have been deleted.")
 
-    def _list(self, condition: ColumnElement[bool], limit: int) -> list[ListedDocument]:
+    def _list(
+        self, condition: ColumnElement[bool], limit: int | None = None, skip: int = 0
+    ) -> list[ListedDocument]:
         row = DocumentRow
         query = (
             select(row.id, row.name, row.warning, row.num_bytes, row.is_shared)
             .add_columns(self._is_own, AccountRow.name)
             .outerjoin(AccountRow, AccountRow.owner_id == row.owner_id)
-            .where(readable_by(self._owner_id), condition)
+            .where(condition)
             .order_by(row.added_at.desc())
             .limit(limit)
+            .offset(skip)
         )
         with self._database.reading() as session:
             return [ListedDocument(*found) for found in session.execute(query)]
@@ -154,20 +184,10 @@ def _detach(session: Session, document_id: str, *conditions: ColumnElement[bool]
     is_attached = AttachmentRow.document_id == document_id
     chats = select(ChatRow.id).join(AttachmentRow).where(is_attached, *conditions)
     chat_ids = list(session.scalars(chats))
-    for message in session.scalars(select(MessageRow).where(MessageRow.chat_id.in_(chats))).all():
-        if message.grounding and message.grounding["notes"]:
-            message.grounding = message.grounding | {"notes": []}
-    session.execute(delete(AttachmentRow).where(is_attached, AttachmentRow.chat_id.in_(chat_ids)))
+    is_summary = MessageRow.grounding["mode"].as_string() == "summary"
+    summaries = select(MessageRow).where(MessageRow.chat_id.in_(chats), is_summary)
+    for message in session.scalars(summaries).all():
+        message.grounding = (message.grounding or {}) | {"notes": []}
+    removal = delete(AttachmentRow).where(is_attached, is_among(AttachmentRow.chat_id, chat_ids))
+    session.connection().execute(removal)
     return chat_ids
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    path.touch(mode=0o600)
-    try:
-        with path.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError:
-        path.unlink()
-        raise

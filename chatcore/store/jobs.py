@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError
 from chatcore.store.database import Database
-from chatcore.store.documents import write_durably
+from chatcore.store.files import write_durably
 from chatcore.store.tables import JobRow
 
 State = Literal["draft", "running", "paused", "done"]
@@ -59,16 +59,17 @@ class JobStore:
         return job
 
     def get(self, job_id: str) -> Job:
-        for job in self.all(job_id):
-            return job
+        query = select(JobRow).filter_by(owner_id=self._owner_id, id=job_id)
+        with self._database.reading() as session:
+            if row := session.scalar(query):
+                return self._job(row)
         raise NotFoundError("There is no such job. It may have been deleted.")
 
-    def all(self, job_id: str | None = None) -> list[Job]:
+    def all(self) -> list[Job]:
         """Oldest first."""
         query = select(JobRow).filter_by(owner_id=self._owner_id).order_by(JobRow.created_at)
         with self._database.reading() as session:
-            rows = session.scalars(query if job_id is None else query.filter_by(id=job_id))
-            return list(map(self._job, rows))
+            return list(map(self._job, session.scalars(query)))
 
     def change(self, job: Job, **values: object) -> None:
         with self._database.writing() as session:

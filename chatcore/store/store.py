@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from pathlib import Path
 
 from sqlalchemy import select, union_all
@@ -10,7 +11,7 @@ from sqlalchemy.orm import Session
 from chatcore.errors import StoreError
 from chatcore.store.accounts import AccountStore
 from chatcore.store.chats import ChatStore
-from chatcore.store.database import Database
+from chatcore.store.database import Database, is_among
 from chatcore.store.documents import DocumentStore, remove_stray_files
 from chatcore.store.jobs import JobStore, remove_stray_folders
 from chatcore.store.tables import LOCAL_OWNER, ChatRow, DocumentRow, JobRow, OwnerRow
@@ -59,13 +60,14 @@ class Store:
         self.database.erase_deleted()
         return chat_ids
 
-    def all_ids(self) -> set[str]:
+    def all_ids(self, among: Collection[str] | None = None) -> set[str]:
         """Of every owner, chat, document and job."""
-        query = union_all(
-            select(OwnerRow.id), select(ChatRow.id), select(DocumentRow.id), select(JobRow.id)
-        )
+        queries = [
+            select(row.id) if among is None else select(row.id).where(is_among(row.id, among))
+            for row in (OwnerRow, ChatRow, DocumentRow, JobRow)
+        ]
         with self.database.reading() as session:
-            return set(session.scalars(query))
+            return set(session.scalars(union_all(*queries)))
 
     def close(self) -> None:
         self.database.close()

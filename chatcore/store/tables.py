@@ -9,12 +9,12 @@ from sqlalchemy import (
     BigInteger,
     Double,
     ForeignKey,
+    Index,
     LargeBinary,
     MetaData,
     String,
     Text,
     UniqueConstraint,
-    false,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -40,6 +40,8 @@ class OwnerRow(Base):
     __tablename__ = "owners"
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
+    # Of all their messages' text, which is too much to add up before each question
+    message_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
 
 
 class AccountRow(Base):
@@ -76,29 +78,47 @@ class InvitationRow(Base):
 
 class DocumentRow(Base):
     __tablename__ = "documents"
-    __table_args__ = (UniqueConstraint("owner_id", "digest"),)
+    __table_args__ = (
+        UniqueConstraint("owner_id", "digest"),
+        Index("ix_documents_newest", "owner_id", "added_at"),
+        Index("ix_documents_shared", "is_shared", "added_at"),
+    )
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
     owner_id: Mapped[str] = mapped_column(ForeignKey("owners.id"))
     digest: Mapped[str] = mapped_column(String(64))  # SHA-256 of the file and its text
     name: Mapped[str] = mapped_column(Text)
-    text: Mapped[str] = mapped_column(Text)
     warning: Mapped[str] = mapped_column(Text)
-    places: Mapped[list[Any] | None] = mapped_column(JSON)  # [start, label, page]
     added_at: Mapped[float] = mapped_column(Double)
-    num_bytes: Mapped[int] = mapped_column(BigInteger, server_default="0")  # The file and the text
-    is_shared: Mapped[bool] = mapped_column(server_default=false())
+    num_bytes: Mapped[int] = mapped_column(BigInteger)  # The file and the text
+    is_shared: Mapped[bool] = mapped_column(default=False)
+
+
+class DocumentTextRow(Base):
+    """Apart, or listing documents would read through all their text."""
+
+    __tablename__ = "document_texts"
+
+    document_id: Mapped[str] = mapped_column(
+        ForeignKey("documents.id", ondelete="CASCADE"), primary_key=True
+    )
+    text: Mapped[str] = mapped_column(Text)
+    places: Mapped[list[Any]] = mapped_column(JSON)  # [start, label, page]
 
 
 class ChatRow(Base):
     __tablename__ = "chats"
+    __table_args__ = (
+        Index("ix_chats_newest", "owner_id", "updated_at"),
+        Index("ix_chats_titles", "owner_id", "title", "updated_at"),  # To find the untitled
+    )
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
     owner_id: Mapped[str] = mapped_column(ForeignKey("owners.id"))
     title: Mapped[str] = mapped_column(Text)  # Empty until its first question
-    updated_at: Mapped[float] = mapped_column(Double, index=True)
-    options: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    updated_at: Mapped[float] = mapped_column(Double)
     last_answer_id: Mapped[int | None]  # Of the branch that goes on; None for the newest
+    options: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
 
 class AttachmentRow(Base):

@@ -1,4 +1,4 @@
-"""A chat's messages as turns: the tree that they form, and the branch that goes on."""
+"""A chat's messages as turns: the tree that they form, reading some of them, and saving answers."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session, aliased
 
 from chatcore.errors import NotFoundError
-from chatcore.store.database import Database
-from chatcore.store.tables import AnswerTokensRow, AttachmentRow, MessageRow
+from chatcore.store.database import Database, is_among
+from chatcore.store.tables import AnswerTokensRow, AttachmentRow, ChatRow, MessageRow, OwnerRow
+
+NO_SUCH_ANSWER = "This chat has no such answer."
+_Question = aliased(MessageRow)
 
 
 @dataclass(frozen=True)
@@ -31,51 +34,67 @@ class Turn(NamedTuple):
     answer_id: int
     answer: SavedAnswer
     parent_id: int | None = None
-    num_dropped_turns: int = 0  # The oldest, which its prompt left out
     asked_at: float = 0.0
 
 
 class TurnTree:
-    """An edit, or the same question again, is a further turn with the same parent."""
+    """Of ids alone. An edit, or the same question again, is a further turn with the same parent."""
 
-    def __init__(self, session: Session, chat_id: str, tokenizer: str) -> None:
-        is_usable = (AnswerTokensRow.message_id == MessageRow.id) & (
-            AnswerTokensRow.tokenizer == tokenizer
-        )
+    def __init__(self, session: Session, chat: ChatRow) -> None:
         query = (
-            select(MessageRow, AnswerTokensRow.tokens)
-            .outerjoin(AnswerTokensRow, is_usable)
-            .where(MessageRow.chat_id == chat_id)
+            select(MessageRow.id, _Question.parent_id, MessageRow.num_dropped_turns)
+            .join(_Question, _Question.id == MessageRow.parent_id)
+            .where(MessageRow.chat_id == chat.id, MessageRow.role == "assistant")
             .order_by(MessageRow.id)
         )
-        self.turns: dict[int, Turn] = {}  # Oldest first
+        self.parents: dict[int, int | None] = {}  # Oldest first
         self.children: dict[int | None, list[int]] = {}
-        questions: dict[int | None, MessageRow] = {}
-        for row, packed in session.execute(query):
-            if row.role == "user":
-                questions[row.id] = row
-            else:
-                self.turns[row.id] = turn = _turn(questions[row.parent_id], row, packed)
-                self.children.setdefault(turn.parent_id, []).append(row.id)
+        self._num_dropped: dict[int, int] = {}
+        for answer_id, parent_id, num_dropped in session.execute(query):
+            self.parents[answer_id], self._num_dropped[answer_id] = parent_id, num_dropped or 0
+            self.children.setdefault(parent_id, []).append(answer_id)
+        # The one that goes on
+        self.branch = self._path_to(chat.last_answer_id or max(self.parents, default=None))
 
-    def path_to(self, answer_id: int | None) -> list[Turn]:
-        turns = []
-        while answer_id is not None:
-            turns.append(self.get(answer_id))
-            answer_id = turns[-1].parent_id
-        return turns[::-1]
+    def before(self, answer_id: int | None) -> list[int]:
+        """The turns that lead up to this one, or with None to the next question."""
+        return self.branch if answer_id is None else self._path_to(answer_id)[:-1]
+
+    def count_dropped(self, path: list[int]) -> int:
+        """How many of its oldest turns the model no longer sees."""
+        return self._num_dropped[path[-1]] if path else 0
 
     def newest_after(self, answer_id: int) -> int:
         """Of this turn and all that follow from it."""
-        below = [self.get(answer_id).answer_id]
+        below = self._path_to(answer_id)[-1:]
         for each in below:
             below += self.children.get(each, [])
         return max(below)
 
-    def get(self, answer_id: int) -> Turn:
-        if answer_id not in self.turns:
-            raise NotFoundError("This chat has no such answer.")
-        return self.turns[answer_id]
+    def _path_to(self, answer_id: int | None) -> list[int]:
+        if answer_id is not None and answer_id not in self.parents:
+            raise NotFoundError(NO_SUCH_ANSWER)
+        path = []
+        while answer_id is not None:
+            path.append(answer_id)
+            answer_id = self.parents[answer_id]
+        return path[::-1]
+
+
+def read_turns(session: Session, answer_ids: list[int], tokenizer: str) -> list[Turn]:
+    """Oldest first."""
+    is_usable = (AnswerTokensRow.message_id == MessageRow.id) & (
+        AnswerTokensRow.tokenizer == tokenizer
+    )
+    query = (
+        select(_Question, MessageRow, AnswerTokensRow.tokens)
+        .select_from(MessageRow)
+        .join(_Question, _Question.id == MessageRow.parent_id)
+        .outerjoin(AnswerTokensRow, is_usable)
+        .where(is_among(MessageRow.id, answer_ids))
+        .order_by(MessageRow.id)
+    )
+    return [_turn(*found) for found in session.execute(query)] if answer_ids else []
 
 
 def save_answers(database: Database, answers: dict[int, SavedAnswer], tokenizer: str) -> None:
@@ -83,19 +102,28 @@ def save_answers(database: Database, answers: dict[int, SavedAnswer], tokenizer:
     with database.writing() as session:
         for answer_id, answer in answers.items():
             if row := session.get(MessageRow, answer_id):
-                row.text, row.finish_reason, row.error = (
-                    answer.text,
-                    answer.finish_reason,
-                    answer.error,
-                )
-                row.receipt, row.grounding = answer.receipt, answer.grounding
-                if answer.grounding and not _has_documents(session, row.chat_id, answer.grounding):
-                    row.grounding = answer.grounding | {"notes": []}
-                if answer.tokens:
-                    packed = struct.pack(f"<{len(answer.tokens)}I", *answer.tokens)
-                    session.merge(
-                        AnswerTokensRow(message_id=answer_id, tokenizer=tokenizer, tokens=packed)
-                    )
+                _overwrite(session, row, answer, tokenizer)
+
+
+def add_message_bytes(session: Session, chat_id: str, num_bytes: int) -> None:
+    """To the count of the chat's owner."""
+    owner_id = select(ChatRow.owner_id).where(ChatRow.id == chat_id).scalar_subquery()
+    change = update(OwnerRow).where(OwnerRow.id == owner_id)
+    if num_bytes:
+        session.connection().execute(
+            change.values(message_bytes=OwnerRow.message_bytes + num_bytes)
+        )
+
+
+def _overwrite(session: Session, row: MessageRow, answer: SavedAnswer, tokenizer: str) -> None:
+    add_message_bytes(session, row.chat_id, len(answer.text.encode()) - len(row.text.encode()))
+    row.text, row.finish_reason, row.error = answer.text, answer.finish_reason, answer.error
+    row.receipt, row.grounding = answer.receipt, answer.grounding
+    if answer.grounding and not _has_documents(session, row.chat_id, answer.grounding):
+        row.grounding = answer.grounding | {"notes": []}
+    if answer.tokens:
+        packed = struct.pack(f"<{len(answer.tokens)}I", *answer.tokens)
+        session.merge(AnswerTokensRow(message_id=row.id, tokenizer=tokenizer, tokens=packed))
 
 
 def _has_documents(session: Session, chat_id: str, grounding: dict[str, Any]) -> bool:
@@ -111,5 +139,4 @@ def _turn(question: MessageRow, row: MessageRow, packed: bytes | None) -> Turn:
     answer = SavedAnswer(
         row.text, row.finish_reason, row.error or "", row.receipt, tokens, row.grounding
     )
-    num_dropped = row.num_dropped_turns or 0
-    return Turn(question.text, row.id, answer, question.parent_id, num_dropped, question.created_at)
+    return Turn(question.text, row.id, answer, question.parent_id, question.created_at)

@@ -67,7 +67,7 @@ def add_migration(tmp_path, monkeypatch):
         folder = shutil.copytree(upgrade.MIGRATIONS, tmp_path / "migrations 100%")
         (folder / "versions" / "0099.py").write_text(
             "import sqlalchemy as sa\nfrom alembic import op\n"
-            "revision, down_revision = '0099', '0004'\n"
+            "revision, down_revision = '0099', '0001'\n"
             "def upgrade():\n"
             "    with op.batch_alter_table('chats', recreate='always') as table:\n"
             "        table.add_column(sa.Column('mood', sa.Text))\n"
@@ -80,48 +80,18 @@ def add_migration(tmp_path, monkeypatch):
 
 def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migration):
     add_migration("pass")
-    assert len(Store(data_dir).chats().load(CHAT, "").turns) == 1
+    document = store.documents().add("a.txt", "digest", b"a", "a", "", [])
+    store.chats().attach(CHAT, document.id)
+    chat = Store(data_dir).chats().load(CHAT, "")  # Dropping the old table must not cascade.
+    assert (len(chat.turns), chat.document_ids) == (1, [document.id])
     (backup,) = data_dir.glob("*.backup")
     assert backup.stat().st_mode & 0o077 == 0
     assert sql(backup, "SELECT version_num, COUNT(*) FROM alembic_version, messages") == [
-        ("0004", 2)
+        ("0001", 2)
     ]
     assert sql(
         data_dir / "chatcore.db", "SELECT version_num, mood FROM alembic_version, chats"
     ) == [("0099", None)]
-
-
-def test_a_chat_of_the_first_format_keeps_its_document_and_messages(
-    data_dir, tmp_path, monkeypatch
-):
-    with monkeypatch.context() as patch:
-        ignore = shutil.ignore_patterns("000[2-9]*")
-        patch.setattr(
-            upgrade,
-            "MIGRATIONS",
-            shutil.copytree(upgrade.MIGRATIONS, tmp_path / "old", ignore=ignore),
-        )
-        data_dir.mkdir()
-        upgrade.upgrade(path := data_dir / "chatcore.db")
-    sql(path, "INSERT INTO owners VALUES ('local')")
-    sql(path, "INSERT INTO documents VALUES ('d', 'local', '', 'a.txt', 'Words', '', 0)")
-    sql(path, f"INSERT INTO chats VALUES ('{CHAT}', 'local', 'd', 'Why?', 0)")
-    sql(
-        path,
-        f"INSERT INTO messages VALUES (1, '{CHAT}', NULL, 'user', 'Why?', 0, NULL, NULL, NULL, NULL)",
-    )
-    sql(
-        path,
-        f"INSERT INTO messages VALUES (2, '{CHAT}', 1, 'assistant', 'So.', 0, 'stop', '', NULL, 0)",
-    )
-    with closing(Store(data_dir)) as store:
-        chat = store.chats().load(CHAT, "")
-        assert (chat.document_ids, chat.turns[0][:3]) == (
-            ["d"],
-            ("Why?", 2, SavedAnswer("So.", "stop")),
-        )
-        assert store.documents().describe(["d"])["d"][1:6] == ("a.txt", "", 5, False, True)
-        assert store.chats().search("a.tx", 9) == [(CHAT, "Why?", ["d"])]
 
 
 def test_a_failed_migration_changes_nothing(store, data_dir, add_migration):
@@ -170,10 +140,34 @@ def test_a_very_long_chat_can_be_deleted(store):
 
 @pytest.mark.parametrize(
     ("words", "is_found"),
-    [("PREMIÈRE", True), ("100% _s", True), ("1%e", False), ("s_re", False), ("' OR 1 --", False)],
+    [
+        ("PREMIÈRE", True),
+        ("QUESTION", True),
+        ("100% _s", True),
+        ("ÈRE QUESTION: 100% _SURE_?", True),
+        ("1%e", False),
+        ("s_re", False),
+        ("è*e", False),
+        ("*ère", False),
+        ("è?e", False),
+        ("è[r]e", False),
+        ("' OR 1 --", False),
+        pytest.param("é" * 50_000, False, id="long"),
+    ],
 )
 def test_search_takes_words_as_they_are(store, words, is_found):
     assert bool(store.chats().search(words, 9)) == is_found
+
+
+def test_the_count_of_stored_bytes_follows_answers_and_deletions(store):
+    before = store.count_bytes("local")
+    store.chats().create("other")
+    answer_id = store.chats().add_turn("other", None, "é?", 0, "")
+    for written in ("Y", "Yés."):
+        save_answers(store.database, {answer_id: SavedAnswer(written)}, "")
+    assert store.count_bytes("local") == before + len("é?Yés.".encode())
+    store.chats().delete("other")
+    assert store.count_bytes("local") == before == len("Première question: 100% _sure_?".encode())
 
 
 def test_another_owner_sees_nothing(store, data_dir):

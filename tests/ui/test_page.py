@@ -48,6 +48,11 @@ def test_a_pdf_is_read_at_upload_and_once(open_tab, real_assistant, tmp_path):
     source.click()
     expect(tab.locator(".pane mark")).to_contain_text("fourteen")
     tab.wait_for_function("document.querySelector('.pane img').naturalWidth > 1000")
+    tab.set_viewport_size({"width": 390, "height": 780})
+    assert tab.locator(".pane img").bounding_box()["width"] > 700
+    tab.locator(".pane .picture").click()
+    assert tab.locator(".pane img").bounding_box()["width"] < 390
+    tab.set_viewport_size({"width": 1280, "height": 720})
     tab.get_by_placeholder("Find in this document").fill("FERRY")
     expect(tab.locator(".mention")).to_have_count(tiny.SAMPLE.read_text().lower().count("ferry"))
     tab.locator(".mention").last.press("Enter")
@@ -402,3 +407,12 @@ def test_the_batch_page_tries_runs_and_downloads(open_tab, tmp_path):
         tab.get_by_role("link", name="JSONL").click()
     rows = list(map(json.loads, download.value.path().read_text().splitlines()))
     assert [(row["id"], row["label"]) for row in rows] == [(str(n), "bird") for n in range(12)]
+
+    tab.on("dialog", lambda dialog: dialog.accept())
+    press(tab, "Start again")
+    tab.get_by_label("What to do").select_option("extract")
+    tab.get_by_label("Fields").fill("bird, number:integer")
+    for limit, refusal in (("many", "a whole number"), ("2", "limit of 2 tokens")):
+        tab.get_by_label("Longest answer").fill(limit)
+        press(tab, "Try five rows")
+        expect(tab.locator("main")).to_contain_text(refusal)

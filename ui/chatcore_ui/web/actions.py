@@ -11,9 +11,10 @@ from weakref import WeakValueDictionary
 import gradio as gr
 from starlette.types import Scope
 
-from chatcore.chat.chats import Chats
+from chatcore.chat.chats import Chats, no_turns
 from chatcore.chat.options import ChatOptions
 from chatcore.errors import ChatcoreError, RequestError
+from chatcore.store.turns import NO_SUCH_ANSWER
 from chatcore_ui.web.elements import notice
 from chatcore_ui.web.following import Tab
 from chatcore_ui.web.sources import parse_target, render_mentions, render_pane
@@ -29,8 +30,8 @@ class Commands:
     async def run(
         self, event: gr.EventData, request: gr.Request
     ) -> AsyncIterator[dict[gr.Component, object]]:
-        action, chat_id, text, target = (
-            str(getattr(event, name, "")) for name in ("action", "chat_id", "text", "id")
+        action, chat_id, text, target, first_turn = (
+            str(getattr(event, name, "")) for name in ("action", "chat_id", "text", "id", "first")
         )
         tab, chats = self._tabs.setdefault(request.session_hash, Tab()), _chats(request)
         tab.chat_id = chat_id
@@ -41,8 +42,9 @@ class Commands:
                 yield {self._parts["question"]: ""}
         except ChatcoreError as error:
             first = {"notice": notice(str(error))}
+        can_share = _scope(request)["account"] is not None
         try:
-            async for parts in tab.follow(chats, chat_id, _scope(request)["account"] is not None):
+            async for parts in tab.follow(chats, chat_id, _number(first_turn), can_share):
                 yield {self._parts[name]: html for name, html in (first | parts).items()}
                 first = {}
         except ChatcoreError as error:
@@ -75,7 +77,7 @@ def find(document_id: str, words: str, request: gr.Request) -> str:
 def load_options(event: gr.EventData, request: gr.Request) -> tuple[object, ...]:
     chat_id = str(getattr(event, "chat_id", ""))
     try:
-        return chat_id, *astuple(_chats(request).view(chat_id).options)
+        return chat_id, *astuple(_chats(request).view(chat_id, no_turns).options)
     except ChatcoreError as error:
         raise _shown(error) from error
 
@@ -117,9 +119,14 @@ def _act(chats: Chats, action: str, chat_id: str, text: str, target: str) -> Non
 
 
 def _answer_id(target: str) -> int:
-    if not (target.isascii() and target.isdigit() and len(target) < 19):
-        raise RequestError("This chat has no such answer.")
-    return int(target)
+    if answer_id := _number(target):
+        return answer_id
+    raise RequestError(NO_SUCH_ANSWER)
+
+
+def _number(text: str) -> int | None:
+    """If it is one that the database can hold."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
 def _chats(request: gr.Request) -> Chats:

@@ -1,6 +1,6 @@
 """The Batch page: upload a table, say what to do, try five rows, run, watch and download."""
 
-import json
+import contextlib
 import tempfile
 from collections.abc import Callable
 from dataclasses import fields, replace
@@ -13,17 +13,19 @@ from fastapi.responses import RedirectResponse, StreamingResponse
 from starlette.datastructures import FormData
 
 from chatcore.chat.chats import Chats
-from chatcore.errors import ChatcoreError, NotFoundError
+from chatcore.chat.options import MAX_ANSWER_TOKENS
+from chatcore.errors import ChatcoreError, JobError, NotFoundError
 from chatcore.jobs.desk import Desk
 from chatcore.jobs.form import TRIAL_ROWS, Form, batch_of, first_rows
 from chatcore.jobs.sources import read_examples
 from chatcore.jobs.tables.writing import require_form, write_table
-from chatcore.text import well_formed
+from chatcore.text import cell_text, well_formed
 from chatcore_ui.gate import OwnChats
-from chatcore_ui.web.chat_routes import download_headers
-from chatcore_ui.web.templating import PRIVATE, show
+from chatcore_ui.web.response_headers import PRIVATE, download_headers
+from chatcore_ui.web.templating import show
 
 _MAX_SHOWN_CHARACTERS = 300
+_HIDDEN_COLUMNS = ("given", "false_quotes", "finish_reason")  # They are in the download.
 
 
 async def _posted(request: Request) -> FormData:
@@ -45,27 +47,24 @@ def batch_routes(desk: Desk) -> APIRouter:
     ) -> Response:
         job = desk.get(chats, job_id)
         first = first_rows(job)
-        columns = list(dict.fromkeys(name for row in first for name in row))
+        columns = _columns(first)
         longest = max(
             columns, key=lambda name: sum(len(str(row.get(name))) for row in first), default=""
         )
         form = Form(**job.form) if job.form else Form(column=longest)
         if job.state == "done":
             tried = list(islice(batch_of(job).rows_so_far(), TRIAL_ROWS))
-        values = {
-            "job": job,
-            "form": form,
-            "columns": columns,
-            "documents": chats.library.search(""),
-        }
-        table = _table(tried or first)
+        documents = chats.room.store.documents(chats.owner_id)
         return show(
             "batch",
             error,
-            table=table,
+            job=job,
+            form=form,
+            columns=columns,
+            documents=documents.search_others("") + documents.search(""),
+            table=_table(tried or first),
             has_results=bool(tried),
             progress=desk.progress(job),
-            **values,
         )
 
     @router.get("")
@@ -132,11 +131,14 @@ def batch_routes(desk: Desk) -> APIRouter:
 
 
 def _fill_in(desk: Desk, chats: Chats, job_id: str, posted: FormData) -> None:
-    """What was typed is saved first, so that a bad file of examples loses none of it."""
-    names = [each.name for each in fields(Form) if each.name != "examples"]
+    """What was typed is saved first, so that a bad limit or file of examples loses none of it."""
+    names = [each.name for each in fields(Form) if each.name not in ("examples", "max_tokens")]
     typed: dict[str, Any] = {name: well_formed(str(posted.get(name, ""))) for name in names}
     kept = Form(**desk.get(chats, job_id).form).examples if "keep_examples" in posted else []
     desk.fill_in(chats, job_id, form := Form(examples=kept, **typed))
+    if "max_tokens" in posted:
+        form = replace(form, max_tokens=_token_limit(str(posted["max_tokens"])))
+        desk.fill_in(chats, job_id, form)
     upload = posted.get("examples")
     if upload and not isinstance(upload, str) and upload.filename:
         with tempfile.TemporaryDirectory() as folder:
@@ -144,30 +146,28 @@ def _fill_in(desk: Desk, chats: Chats, job_id: str, posted: FormData) -> None:
             desk.fill_in(chats, job_id, replace(form, examples=read_examples(path)))
 
 
+def _token_limit(typed: str) -> int:
+    with contextlib.suppress(ValueError):
+        if 1 <= int(typed) <= MAX_ANSWER_TOKENS:
+            return int(typed)
+    raise JobError(f"The longest answer needs a whole number from 1 to {MAX_ANSWER_TOKENS:,}.")
+
+
 def _table(rows: list[dict[str, Any]]) -> list[list[str]]:
     """With its header."""
-    columns = list(
-        dict.fromkeys(
-            name
-            for row in rows
-            for name in row
-            if name not in ("given", "false_quotes", "finish_reason")
-        )
-    )
+    columns = [name for name in _columns(rows) if name not in _HIDDEN_COLUMNS]
     return [
         list(map(well_formed, columns)),
-        *([_shown(row.get(name), name) for name in columns] for row in rows),
+        *([_cell(row.get(name), name) for name in columns] for row in rows),
     ]
 
 
-def _shown(value: object, column: str) -> str:
+def _columns(rows: list[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def _cell(value: object, column: str) -> str:
     if column == "sources" and isinstance(value, list):
         value = " ".join(str(each.get("text")) for each in value if isinstance(each, dict))
-    text = (
-        ""
-        if value is None
-        else value
-        if isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False)
-    )
+    text = cell_text(value)
     return well_formed(text[:_MAX_SHOWN_CHARACTERS]) + "…" * (len(text) > _MAX_SHOWN_CHARACTERS)

@@ -4,24 +4,28 @@ Gradio's own uploads have no owner, and its timer would cost every idle tab an e
 """
 
 import asyncio
+import hashlib
 import json
-import re
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from typing import Annotated, Literal
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Header, Request, Response
+from fastapi import APIRouter, Body, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from chatcore.chat import export
+from chatcore.chat.chats import Skipped, no_turns
 from chatcore.documents.document import parse_document
 from chatcore.errors import NotFoundError
 from chatcore_ui.gate import OwnChats
+from chatcore_ui.web.response_headers import download_headers
 from chatcore_ui.web.sidebar import render_sidebar
-from chatcore_ui.web.templating import PRIVATE
 
 router = APIRouter(prefix="/page")
+_Skip = Annotated[int, Query(ge=0, le=10**9)]
 _MAX_NAME_CHARACTERS = 255
 # One file at a time for each user, on threads of their own, so that slow ones hold up nobody else.
 _uploading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -29,17 +33,31 @@ _parsing = ThreadPoolExecutor(thread_name_prefix="upload")
 
 
 @router.get("/lists")
-def lists(request: Request, chats: OwnChats, chat: str = "", words: str = "") -> dict[str, object]:
-    """`version` changes with what the open chat shows, and is null if there is no such chat."""
-    listing, account = chats.search(words), request.scope["account"]
-    html = render_sidebar(listing, chat, words, account)
+def lists(
+    request: Request,
+    chats: OwnChats,
+    chat: str = "",
+    words: str = "",
+    skip_chats: _Skip = 0,
+    skip_documents: _Skip = 0,
+    skip_shared: _Skip = 0,
+    known: str = "",
+) -> dict[str, object]:
+    """With the open chat's state. There is no `html` if the tab has it, as `known` tells."""
+    skipped = Skipped(skip_chats, skip_documents, skip_shared)
+    listing, account = chats.search(words, skipped), request.scope["account"]
+    html = render_sidebar(listing, skipped, chat, words, account)
+    digest = hashlib.sha256(html.encode()).hexdigest()[:32]
+    return chat_state(chats, chat) | ({} if digest == known else {"html": html, "digest": digest})
+
+
+@router.get("/state")
+def chat_state(chats: OwnChats, chat: str = "") -> dict[str, object]:
+    """`version` changes with what the chat shows, and is null if there is no such chat."""
     try:
-        version = (
-            f"{chats.version(chat)} {[each.id for each in listing.documents if each.is_shared]}"
-        )
-        return {"html": html, "version": version, "is_answering": chats.is_answering(chat)}
+        return {"version": chats.version(chat), "is_answering": chats.is_answering(chat)}
     except NotFoundError:
-        return {"html": html, "version": None}
+        return {"version": None}
 
 
 @router.post("/chats")
@@ -88,24 +106,30 @@ def use_sample(chats: OwnChats, chat_id: str) -> None:
 
 @router.get("/chats/{chat_id}/export")
 def export_chat(chats: OwnChats, chat_id: str, form: Literal["md", "json"]) -> Response:
+    title = chats.view(chat_id, no_turns).title[:80] or "Chat"
     text = (
         export.as_markdown(chats, chat_id)
         if form == "md"
         else _json(export.as_json(chats, chat_id))
     )
-    return _download(f"{chats.view(chat_id).title[:80] or 'Chat'}.{form}", text.encode())
+    return Response(text, headers=download_headers(f"{title}.{form}"))
 
 
 @router.get("/export")
 def export_all(chats: OwnChats) -> Response:
-    return _download(
-        "chats.json", _json([export.as_json(chats, each) for each in chats.ids()]).encode()
-    )
+    def pieces() -> Iterator[str]:
+        yield "["
+        for index, chat in enumerate(export.all_as_json(chats)):
+            yield f"{',' if index else ''}\n{_json(chat)}"
+        yield "\n]\n"
+
+    return StreamingResponse(pieces(), headers=download_headers("chats.json"))
 
 
 @router.get("/documents/{document_id}")
 def download_document(chats: OwnChats, document_id: str) -> Response:
-    return _download(*chats.library.file(document_id))
+    name, content = chats.library.file(document_id)
+    return Response(content, headers=download_headers(name))
 
 
 @router.put("/documents/{document_id}/shared")
@@ -120,17 +144,3 @@ def delete_document(chats: OwnChats, document_id: str) -> None:
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, indent=1)
-
-
-def _download(name: str, content: bytes) -> Response:
-    return Response(content, headers=download_headers(name))
-
-
-def download_headers(name: str) -> dict[str, str]:
-    """Never shown in place: a shared HTML file would run as its reader."""
-    name = quote(re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name))
-    disposition = f"attachment; filename*=UTF-8''{name}"
-    return PRIVATE | {
-        "Content-Disposition": disposition,
-        "Content-Type": "application/octet-stream",
-    }

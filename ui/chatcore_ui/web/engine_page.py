@@ -9,7 +9,8 @@ from fastapi.responses import JSONResponse
 from chatcore.chat.overview import list_cache
 from chatcore_kernels.batch import BLOCK_TOKENS
 from chatcore_ui.gate import OwnChats
-from chatcore_ui.web.templating import PRIVATE, show
+from chatcore_ui.web.response_headers import PRIVATE
+from chatcore_ui.web.templating import show
 
 router = APIRouter()
 

@@ -8,13 +8,14 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from chatcore.chat.chats import Chats, ChatView
 from chatcore.chat.saver import snapshot
 from chatcore_ui.web.elements import notice
 from chatcore_ui.web.header import render_header
+from chatcore_ui.web.history import page_from, render_history
 from chatcore_ui.web.turns import render_ended, render_live
-from chatcore_ui.web.welcome import render_welcome
 
 # Each update takes a few milliseconds from the engine, so all tabs together get only so many.
 _UPDATES_A_SECOND = 16
@@ -41,7 +42,9 @@ class Tab:
         self.chat_id = ""
         self._follower: _Follower | None = None
 
-    async def follow(self, chats: Chats, chat_id: str, can_share: bool) -> AsyncIterator[Parts]:
+    async def follow(
+        self, chats: Chats, chat_id: str, first_turn: int | None, can_share: bool
+    ) -> AsyncIterator[Parts]:
         if chat_id != self.chat_id:
             return
         previous, self._follower = self._follower, (this := _Follower())
@@ -50,7 +53,7 @@ class Tab:
                 # Its last update must not arrive after ours. One whose client left never ends.
                 previous.is_replaced.set()
                 await _wait(previous.has_ended, _HANDOVER_SECONDS)
-            view = await asyncio.to_thread(chats.view, chat_id)
+            view = await asyncio.to_thread(chats.view, chat_id, partial(page_from, first_turn))
             async for parts in _changes(chats, view, can_share, this.is_replaced):
                 yield parts
         finally:
@@ -62,7 +65,7 @@ async def _changes(
 ) -> AsyncIterator[Parts]:
     live, saver, shown = view.live, chats.room.saver, Parts()
     # Off the event loop, since it may load the documents that answers cite.
-    history = await asyncio.to_thread(_render_history, chats, view)
+    history = await asyncio.to_thread(render_history, chats, view)
     while not is_replaced.is_set():
         started = time.perf_counter()
         is_reading = bool(view.reading and view.reading.is_busy)
@@ -71,7 +74,7 @@ async def _changes(
         parts = {"header": render_header(view, can_share), "history": history, "live": ""}
         if live and live.finish_reason and is_saved:
             last = view.turns[-1]._replace(answer=snapshot(live))
-            history += await asyncio.to_thread(render_ended, chats.library, view, last, False)
+            history += await asyncio.to_thread(render_ended, chats.library, view, last)
             parts |= {"history": history} | ({"notice": notice(saver.error)} if saver.error else {})
             live = None
         elif live:
@@ -93,16 +96,6 @@ async def _rest(is_replaced: asyncio.Event, is_live: bool, rendering_seconds: fl
         await _wait(is_replaced, min(max(least, each * _resting[is_live]), _LONGEST_SECONDS))
     finally:
         _resting[is_live] -= 1
-
-
-def _render_history(chats: Chats, view: ChatView) -> str:
-    if not view.turns:
-        return render_welcome(chats, view)
-    ended = view.turns[:-1] if view.live else view.turns
-    return "".join(
-        render_ended(chats.library, view, turn, index < view.num_dropped_turns)
-        for index, turn in enumerate(ended)
-    )
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from html import escape
 
-from chatcore.chat.chats import Listing
-from chatcore.chat.library import MAX_LISTED
+from chatcore.chat.chats import LIST_ROWS, Listing, Skipped
 from chatcore.engine.request import Tier
 from chatcore.sizes import format_size
 from chatcore.store.accounts import Account
@@ -21,14 +20,16 @@ _MARKS: dict[Tier | None, tuple[str, str]] = {
 }
 
 
-def render_sidebar(listing: Listing, open_chat_id: str, words: str, account: Account | None) -> str:
+def render_sidebar(
+    listing: Listing, skipped: Skipped, open_chat_id: str, words: str, account: Account | None
+) -> str:
     chats = [_chat(chat, tier, chat.id == open_chat_id) for chat, tier in listing.chats]
-    shared = [_document(each, False) for each in listing.documents if not each.is_own]
-    own = [_document(each, account is not None) for each in listing.documents if each.is_own]
+    shared = [_document(each, False) for each in listing.shared]
+    own = [_document(each, account is not None) for each in listing.documents]
     lists = (
-        _section("Shared with the room", shared)
-        + _section("Chats", chats)
-        + _section("Your documents", own)
+        _section("Shared with the room", shared, "shared", skipped.shared)
+        + _section("Chats", chats, "chats", skipped.chats)
+        + _section("Your documents", own, "documents", skipped.documents)
     )
     nothing = "Nothing matches." if words.strip() else "Your chats and documents will be kept here."
     links = [("/batch", "table", "Batch"), ("/engine", "engine", "Engine")]
@@ -42,10 +43,16 @@ def render_sidebar(listing: Listing, open_chat_id: str, words: str, account: Acc
     return f'<div class="lists">{lists or line("status", nothing)}</div><div class="links">{footer}</div>'
 
 
-def _section(heading: str, rows: list[str]) -> str:
-    more = line("status", f"These are the newest {MAX_LISTED}. Search finds the rest.")
-    ending = more if len(rows) == MAX_LISTED else ""
-    return f"<h2>{heading}</h2><ul>{''.join(rows)}</ul>{ending}" if rows else ""
+def _section(heading: str, rows: list[str], name: str, num_skipped: int) -> str:
+    def step(text: str, skip: int) -> str:
+        return button("list-from", text, "small", f"{text}: {heading}", id=name, skip=skip)
+
+    steps = step("Newest", 0) if num_skipped > LIST_ROWS else ""
+    steps += step("Newer", max(0, num_skipped - LIST_ROWS)) if num_skipped else ""
+    steps += step("Older", num_skipped + LIST_ROWS) if len(rows) > LIST_ROWS else ""
+    pager = f'<div class="pager">{steps}</div>' if steps else ""
+    listed = f'<h2 id="list-{name}">{heading}</h2><ul>{"".join(rows[:LIST_ROWS])}</ul>{pager}'
+    return listed if rows or steps else ""
 
 
 def _chat(chat: ListedChat, tier: Tier | None, is_open: bool) -> str:

@@ -65,7 +65,10 @@ def render_pane(library: Library, passage: Passage) -> str:
     image = ""
     if picture:
         source = f"data:image/jpeg;base64,{base64.b64encode(picture.jpeg).decode()}"
-        image = f'<img alt="{place}" data-top="{picture.highlight_top:.3f}" src="{source}">'
+        image = (
+            '<div class="picture" data-action="zoom" role="button" tabindex="0" title="Zoom">'
+            f'<img alt="{place}" data-top="{picture.highlight_top:.3f}" src="{source}"></div>'
+        )
     return (
         f'<div class="pane"><div class="bar"><div class="name">{escape(document.name)}, {place}</div>{buttons}'
         f"{icon_button('passage', 'close', 'Close')}</div>"

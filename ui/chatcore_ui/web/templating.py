@@ -12,8 +12,7 @@ from chatcore.errors import ChatcoreError
 from chatcore.sizes import format_size
 from chatcore_ui.api.errors import headers_of, status_of
 from chatcore_ui.web.elements import icon
-
-PRIVATE = {"Cache-Control": "no-store"}
+from chatcore_ui.web.response_headers import PRIVATE
 
 
 def resource(name: str) -> str:

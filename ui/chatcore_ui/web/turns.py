@@ -22,8 +22,8 @@ _ENDINGS = {
 _DROPPED = "Dropped to make room: the model no longer sees this turn."
 
 
-def render_ended(library: Library, view: ChatView, turn: Turn, is_dropped: bool) -> str:
-    answer = turn.answer
+def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
+    answer, number = turn.answer, view.tree.branch.index(turn.answer_id)
     notes = _ENDINGS.get(answer.finish_reason), answer.receipt and str(Receipt(**answer.receipt))
     basis = explain(library, Grounding.from_json(answer.grounding)) if answer.grounding else None
     tools = (
@@ -34,8 +34,8 @@ def render_ended(library: Library, view: ChatView, turn: Turn, is_dropped: bool)
     )
     receipt = line("receipt", " · ".join(str(note) for note in notes if note))
     return (
-        f'<article class="turn">{line("question", turn.question)}'
-        + (line("dropped", _DROPPED) if is_dropped else "")
+        f'<article class="turn" data-number="{number}">{line("question", turn.question)}'
+        + (line("dropped", _DROPPED) if number < view.num_dropped_turns else "")
         + _render_answer(answer.text, is_final=True)
         + notice(answer.error)
         + (render_basis(basis) if basis else "")

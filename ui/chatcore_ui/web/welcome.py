@@ -6,8 +6,6 @@ from chatcore.chat.chats import Chats, ChatView
 from chatcore.documents.suggestions import suggest_questions
 from chatcore_ui.web.elements import button
 
-_MAX_HANDOUTS = 6
-
 
 def render_welcome(chats: Chats, view: ChatView) -> str:
     if view.documents:
@@ -16,10 +14,9 @@ def render_welcome(chats: Chats, view: ChatView) -> str:
         questions = suggest_questions(newest, is_long=len(corpus.contexts) > 1)
         choices = [button("suggest", each, "choice suggestion", text=each) for each in questions]
         return _welcome("Ask about it", "Answers show the passages that support them.", choices)
-    shared = [each for each in chats.library.search("") if each.is_shared][:_MAX_HANDOUTS]
     choices = [
         button("open-document", f"Ask about {each.name}", "choice handout", id=each.id)
-        for each in shared
+        for each in chats.handouts()
     ]
     choices += [
         button("attach", "Add a document", "choice"),

@@ -1,9 +1,12 @@
 // The open chat, whose id is in the address, and the lists beside it.
-import { stayAtEnd } from "./scrolling.js";
+import { revealTurn, stayAtEnd } from "./scrolling.js";
 import { call, tell } from "./server.js";
+import { listsQuery, searchedWords, showLists, toNewest } from "./sidebar.js";
 
 const POLL_MILLISECONDS = 4000;
-let trigger, listed, version, timer;
+const SEARCH_MILLISECONDS = 150;
+const ASKING = ["ask", "suggest", "edit", "regenerate"];
+let trigger, version, timer;
 let numPolls = 0;
 let isCutOff = false;
 let isBehind = false;
@@ -13,8 +16,17 @@ export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
 // Through Gradio's queue, which then streams the chat into the page
 export function command(action, details = {}) {
     if (action !== "refresh") version = undefined; // The change is this tab's own, and comes by itself.
-    if (!["refresh", "branch"].includes(action)) stayAtEnd(true);
-    trigger("submit", { ...details, action, chat_id: chatId() });
+    const goesToEnd = action === "open" || ASKING.includes(action);
+    const keepsPage = !goesToEnd && (action === "branch" || document.querySelector(".pager.later"));
+    const first = keepsPage ? document.querySelector(".turn").dataset.number : "";
+    if (goesToEnd) stayAtEnd();
+    if (ASKING.includes(action)) toNewest("chats"); // Where this one will be
+    trigger("submit", { first, ...details, action, chat_id: chatId() });
+}
+
+export function showTurns(first, revealed) {
+    revealTurn(revealed);
+    command("refresh", { first });
 }
 
 export async function startChat(gradioTrigger) {
@@ -42,33 +54,36 @@ async function show() {
     await list();
 }
 
-// Another tab, or another user, may have changed what this one shows.
-export async function list() {
+// Once the typing pauses, since a search may read every message
+export function search() {
+    toNewest("chats", "documents", "shared");
     clearTimeout(timer);
-    const poll = ++numPolls;
-    const query = new URLSearchParams({ chat: chatId(), words: document.querySelector("#search").value });
-    const lists = await call("GET", `lists?${query}`, null, AbortSignal.timeout?.(5 * POLL_MILLISECONDS)).catch((error) => error);
-    if (poll !== numPolls) return;
-    if (!document.hidden) timer = setTimeout(list, POLL_MILLISECONDS);
-    if (lists instanceof Error) return (isCutOff = true), tell(lists.message);
+    numPolls += 1;
+    timer = setTimeout(list, SEARCH_MILLISECONDS);
+}
+
+export const list = () => look(`lists?${listsQuery()}&chat=${chatId()}`);
+
+// For the same reason a search is not repeated unasked.
+const poll = () => (searchedWords() && !isCutOff ? look(`state?chat=${chatId()}`) : list());
+
+// Another tab, or another user, may have changed what this one shows.
+async function look(path) {
+    clearTimeout(timer);
+    const number = ++numPolls;
+    const state = await call("GET", path, null, AbortSignal.timeout?.(5 * POLL_MILLISECONDS)).catch((error) => error);
+    if (number !== numPolls) return;
+    if (!document.hidden) timer = setTimeout(poll, POLL_MILLISECONDS);
+    if (state instanceof Error) return (isCutOff = true), tell(state.message);
     if (isCutOff) tell("");
-    if (lists.html !== listed) showLists(lists.html);
-    if (lists.version === null) {
+    if (state.html) showLists(state.html, state.digest);
+    if (state.version === null) {
         await openNew("", true);
         return tell("There is no such chat. It may have been deleted, so here is a new one.");
     }
     // An answer that the server has twice called ended, but the page has not, has lost its stream.
     const wasBehind = isBehind;
-    isBehind = !lists.is_answering && document.querySelector(".is-answering") !== null;
-    if (isCutOff || (wasBehind && isBehind) || (version && version !== lists.version)) command("refresh");
-    [version, isCutOff] = [lists.version, false];
-}
-
-function showLists(html) {
-    const sidebar = document.querySelector("#sidebar");
-    const top = sidebar.querySelector(".lists")?.scrollTop ?? 0;
-    const { action, id } = sidebar.contains(document.activeElement) ? document.activeElement.dataset : {};
-    sidebar.innerHTML = listed = html;
-    sidebar.querySelector(".lists").scrollTop = top;
-    sidebar.querySelector(`[data-action="${action}"][data-id="${id}"]`)?.focus();
+    isBehind = !state.is_answering && document.querySelector(".is-answering") !== null;
+    if (isCutOff || (wasBehind && isBehind) || (version && version !== state.version)) command("refresh");
+    [version, isCutOff] = [state.version, false];
 }

@@ -25,7 +25,7 @@ export function startComposer() {
         if (isSending(event) && !matchMedia("(pointer: coarse)").matches) {
             event.preventDefault();
             send();
-        } else if (event.key === "ArrowUp" && !box().value && !document.querySelector(".is-answering")) {
+        } else if (event.key === "ArrowUp" && !box().value && !document.querySelector(".is-answering, .pager.later")) {
             [...document.querySelectorAll('[data-action="edit"]')].at(-1)?.click();
         }
     });

@@ -1,10 +1,11 @@
 // Starts the chat page, and says what each button and key does.
-import { chatId, command, list, open, openNew, startChat } from "./chat.js";
+import { chatId, command, list, open, openNew, search, showTurns, startChat } from "./chat.js";
 import { copy } from "./clipboard.js";
 import { startComposer } from "./composer.js";
 import { ask } from "./dialog.js";
-import { startScrolling } from "./scrolling.js";
+import { startScrolling, zoomPicture } from "./scrolling.js";
 import { call, tell } from "./server.js";
+import { listFrom } from "./sidebar.js";
 import { upload } from "./uploads.js";
 
 const root = document.documentElement;
@@ -19,6 +20,8 @@ const actions = {
     new: () => openNew(),
     open: ({ id }) => open(id),
     "open-document": ({ id }) => openNew(id),
+    "list-from": ({ id, skip }) => (listFrom(id, skip), list()),
+    turns: ({ first, revealed }) => showTurns(first, revealed),
     menu: () => root.classList.toggle("has-menu"),
     attach: () => find("#files").click(),
     sample: () => call("POST", `chats/${chatId()}/sample`).then(refresh),
@@ -29,6 +32,7 @@ const actions = {
     use: ({ id }) => (command("use", { id }), root.classList.remove("has-menu")),
     detach: ({ id }) => command("detach", { id }),
     passage: ({ passage }) => trigger("select", { passage }),
+    zoom: zoomPicture,
     options: () => trigger("edit", { chat_id: chatId() }),
     download: ({ id }) => download(`documents/${id}`),
     copy: ({ text }, button) => copy(text ?? "", button),
@@ -130,7 +134,7 @@ export async function start(gradioTrigger) {
         root.classList.toggle("has-options", isOpen);
         isOpen ? find("#options textarea").focus() : command("refresh");
     });
-    find("#search").addEventListener("input", list);
+    find("#search").addEventListener("input", search);
     takeFiles();
     startComposer();
     startScrolling(() => (find("#notice .notice") || edits.clear(), list()));

@@ -3,8 +3,21 @@ const observe = (element, react) =>
     new MutationObserver(react).observe(element, { childList: true, subtree: true, characterData: true });
 
 let isAtEnd = true;
+let awaitedTurn; // Its number
 
-export const stayAtEnd = (isWanted) => (isAtEnd = isWanted);
+export function stayAtEnd() {
+    [awaitedTurn, isAtEnd] = [undefined, true];
+}
+
+// Once the page of turns that holds it has come
+export function revealTurn(number) {
+    [awaitedTurn, isAtEnd] = [number, false];
+}
+
+export function zoomPicture() {
+    document.querySelector(".pane .picture").classList.toggle("is-toggled");
+    revealPassage();
+}
 
 export function startScrolling(onChatChange) {
     const messages = document.querySelector("#messages");
@@ -16,8 +29,14 @@ export function startScrolling(onChatChange) {
     });
     observe(messages, () => isAtEnd && (messages.scrollTop = messages.scrollHeight));
     keepThoughtOpen(document.querySelector("#live"));
-    observe(document.querySelector("#history"), onChatChange);
+    observe(document.querySelector("#history"), () => (scrollToAwaitedTurn(), onChatChange()));
     observe(document.querySelector("#passage"), revealPassage);
+}
+
+function scrollToAwaitedTurn() {
+    const turn = document.querySelector(`.turn[data-number="${awaitedTurn}"]`);
+    turn?.scrollIntoView();
+    if (turn) awaitedTurn = undefined;
 }
 
 // Each update would fold it again.
@@ -32,5 +51,7 @@ async function revealPassage() {
     const picture = sheet?.querySelector("img");
     await picture?.decode().catch(() => {});
     const top = picture ? picture.dataset.top * picture.height : sheet?.querySelector("mark")?.offsetTop;
+    // Past the page's margin, where it is too wide to fit
+    if (picture) picture.parentElement.scrollLeft = picture.width / 12;
     if (sheet) sheet.scrollTop = (top ?? 0) - sheet.clientHeight / 3;
 }

@@ -1,0 +1,16 @@
+"""HTTP headers for what belongs to one user."""
+
+import re
+from urllib.parse import quote
+
+PRIVATE = {"Cache-Control": "no-store"}
+
+
+def download_headers(name: str) -> dict[str, str]:
+    """Never shown in place: a shared HTML file would run as its reader."""
+    name = quote(re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name))
+    disposition = f"attachment; filename*=UTF-8''{name}"
+    return PRIVATE | {
+        "Content-Disposition": disposition,
+        "Content-Type": "application/octet-stream",
+    }
