@@ -24,6 +24,7 @@ from chatcore.sizes import format_size
 
 _COMMAND = [sys.executable, "-P", "-m", "chatcore.documents.readers.main"]
 _POLL_SECONDS = 0.05
+_LEAST_SHARE_OF_A_CORE = 0.1
 # By job, so that slow files do not hold up the picture of a page
 _slots = {"read": threading.Semaphore(4), "render": threading.Semaphore(2)}
 
@@ -57,18 +58,25 @@ def run(request: dict[str, object], data: bytes) -> tuple[dict[str, Any], bytes]
 
 
 def _watch(process: subprocess.Popen[bytes], output: IO[bytes]) -> None:
-    written, deadline = 0, time.monotonic() + limits.MAX_WORKER_SECONDS
+    written, started, used, used_before = 0, time.monotonic(), 0.0, 0.0
     while True:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_POLL_SECONDS)
             return
+        with contextlib.suppress(psutil.Error):
+            worker = psutil.Process(process.pid)
+            used = sum(worker.cpu_times()[:2])
+            if worker.memory_info().rss > limits.MAX_WORKER_BYTES:
+                limit = format_size(limits.MAX_WORKER_BYTES)
+                raise DocumentError(f"it needs more memory than the limit of {limit}.")
         if (size := os.fstat(output.fileno()).st_size) > written:
-            written, deadline = size, time.monotonic() + limits.MAX_WORKER_SECONDS
-        if time.monotonic() > deadline:
+            written, started, used_before = size, time.monotonic(), used
+        if _charged(time.monotonic() - started, used - used_before) > limits.MAX_WORKER_SECONDS:
             raise DocumentError(
                 f"it takes longer than the limit of {limits.MAX_WORKER_SECONDS} seconds."
             )
-        with contextlib.suppress(psutil.Error):
-            if psutil.Process(process.pid).memory_info().rss > limits.MAX_WORKER_BYTES:
-                limit = format_size(limits.MAX_WORKER_BYTES)
-                raise DocumentError(f"it needs more memory than the limit of {limit}.")
+
+
+def _charged(seconds: float, processor_seconds: float) -> float:
+    """Waiting counts for little: at its low priority, a worker gives way to a busy engine."""
+    return min(seconds, max(processor_seconds, seconds * _LEAST_SHARE_OF_A_CORE))

@@ -207,7 +207,6 @@ def test_markdown_and_code_stay_as_written(name, places):
     [
         (zipped({"a.txt": "a"}), "ZIP archive, but no document"),
         (zipped({"a": "0" * 200_001}), "unpacked, it is larger than the limit of 200 kB"),
-        (word_file("<a>" * 300 + "</a>" * 300), "nested deeper than the limit of 256"),
         (b"<html>" + b"<div>" * 102, "nested deeper than the limit of 100"),
         (zipped({"content.xml": "", "META-INF/manifest.xml": "encryption-data"}), "encrypted"),
         (
@@ -227,6 +226,33 @@ def test_refusals(monkeypatch, data, cause):
     monkeypatch.setattr(limits, "MAX_HTML_DEPTH", 100)
     with pytest.raises(DocumentError, match=cause):
         read(data)
+
+
+@pytest.mark.parametrize("gap", ["\n\n\n", "  \n\n", "\n \t\n", " \r\n \r\n"])
+def test_a_heading_is_found_after_any_empty_lines(gap):
+    assert read(f"# Ferry{gap}## Dogs\nNone".encode(), "a.md") == (
+        "# Ferry\n\n## Dogs\nNone",
+        {"Ferry": "# Ferry", "Dogs": "## Dogs"},
+    )
+
+
+def test_a_table_away_from_the_corner_and_a_stray_cell_far_from_it():
+    book = openpyxl.Workbook()
+    book.active["C2"], book.active["D2"], book.active["C9000"] = "Quay", 0, "Late"
+    assert read(saved(book))[0] == "# Sheet\n\nQuay | 0\nLate"
+    book.active["XFD1048576"] = "Stray"
+    with pytest.raises(DocumentError, match=r"Sheet spans .* 100,000,000 cells.*stray"):
+        read(saved(book))
+
+
+def test_xml_nesting_at_and_over_the_limit():
+    def nested(depth):
+        wrappers = depth - 5  # document, body, p, r and t
+        return word_file(f"{'<sdt>' * wrappers}<p><r><t>Heron</t></r></p>{'</sdt>' * wrappers}")
+
+    assert read(nested(256))[0] == "Heron"
+    with pytest.raises(DocumentError, match="nested deeper than the limit of 256"):
+        read(nested(257))
 
 
 def test_an_entity_cannot_bring_in_another_file(tmp_path):

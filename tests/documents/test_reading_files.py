@@ -157,12 +157,17 @@ def test_too_many_pages(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_PAGES", 2)
     with pytest.raises(DocumentError, match="3 pages, and the limit is 2"):
         extract("a", write_pdf(tmp_path / "a.pdf", ["a"] * 3).read_bytes(), "")
+    page = Image.new("1", (8, 8))
+    page.save(fax := tmp_path / "a.tiff", save_all=True, append_images=[page] * 2)
+    with pytest.raises(DocumentError, match="3 pages, and the limit is 2"):
+        extract("a", fax.read_bytes(), "")
 
 
 @pytest.mark.parametrize(
     ("script", "limit", "cause"),
     [
-        ("import time; time.sleep(60)", {"MAX_WORKER_SECONDS": 0.2}, "longer than the limit"),
+        ("import time; time.sleep(60)", {"MAX_WORKER_SECONDS": 0.05}, "longer than the limit"),
+        ("while True: pass", {"MAX_WORKER_SECONDS": 0.2}, "longer than the limit"),
         (
             "import time; x = b'x' * 10**8; time.sleep(60)",
             {"MAX_WORKER_BYTES": 5 * 10**7},
@@ -179,6 +184,13 @@ def test_a_reader_that_hangs_swells_or_crashes_is_ended(
         monkeypatch.setattr(limits, name, value)
     with pytest.raises(DocumentError, match=cause):
         read_document(write_pdf(tmp_path / "a.pdf", ["a"]))
+
+
+def test_a_reader_that_waits_for_a_core_is_not_ended_for_that(monkeypatch):
+    script = "import time; time.sleep(1.2); print('{}')"
+    monkeypatch.setattr(worker, "_COMMAND", [sys.executable, "-c", script])
+    monkeypatch.setattr(limits, "MAX_WORKER_SECONDS", 1)
+    assert worker.run({"job": "read"}, b"") == ({}, b"")
 
 
 def test_the_right_one_of_two_equal_passages_is_highlighted(tmp_path):

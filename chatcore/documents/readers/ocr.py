@@ -35,14 +35,19 @@ def read_image(data: bytes) -> Extraction:
         raise DocumentError(f"it is an image, and has no text layer. {ADVICE}")
     Image.MAX_IMAGE_PIXELS = None
     image = Image.open(io.BytesIO(data))
-    is_paged = image.format == "TIFF" and getattr(image, "n_frames", 1) > 1
+    num_pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+    if num_pages > limits.MAX_PAGES:
+        raise DocumentError(f"it has {num_pages:,} pages, and the limit is {limits.MAX_PAGES:,}.")
+    is_paged = num_pages > 1
     blocks = []
     for number, frame in enumerate(ImageSequence.Iterator(image) if is_paged else [image], 1):
         if frame.width * frame.height > limits.MAX_IMAGE_PIXELS:
             raise DocumentError(
                 f"it has more than the limit of {limits.MAX_IMAGE_PIXELS:,} pixels."
             )
-        upright = ImageOps.exif_transpose(frame).convert("RGBA")
+        # At full size, the copies of a large picture would pass the worker's memory.
+        factor = max(1, max(frame.size) // (2 * LONGEST_SIDE))
+        upright = ImageOps.exif_transpose(frame).convert("RGBA").reduce(factor)
         paper = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
         blocks.append(Block(recognise(paper), place=f"page {number}" if is_paged else ""))
     return Extraction(blocks, f"It was read {CAUTION}")

@@ -24,7 +24,8 @@ _COMMON = [
 ]
 _HEADING_OR_FENCE = re.compile(
     r"^ {0,3}(?P<fence>```|~~~)"
-    r"|(?:\A|(?<=\S\n\n))(?:#{1,6} +(?P<hashed>\S.*)|(?P<underlined>\w.*)\n(?:===+|---+) *$)",
+    r"|(?:\A|\n[ \t]*+\n)"
+    r"(?P<heading>#{1,6} +(?P<hashed>\S.*)|(?P<underlined>\w.*)\n(?:===+|---+) *$)",
     re.MULTILINE,
 )
 
@@ -50,14 +51,15 @@ def find_encoding(data: bytes) -> str | None:
 
 
 def text_blocks(text: str, may_be_markdown: bool) -> list[Block]:
-    """Cut before each Markdown heading that follows an empty line, so the text stays the same."""
+    """Cut before each Markdown heading that follows an empty line. Only that gap may change."""
     text, blocks, start, place, is_code = clean(text), [], 0, "", False
     for found in _HEADING_OR_FENCE.finditer(text) if may_be_markdown else ():
         if found["fence"]:
             is_code = not is_code
         elif not is_code:
             blocks.append(Block(text[start : found.start()], place=place))
-            start, place = found.start(), (found["hashed"] or found["underlined"]).strip("# *_")
+            start = found.start("heading")
+            place = (found["hashed"] or found["underlined"]).strip("# *_")
     return [*blocks, Block(text[start:], place=place)]
 
 

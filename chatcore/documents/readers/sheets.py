@@ -5,9 +5,11 @@ from __future__ import annotations
 import datetime
 import io
 import re
+from collections.abc import Iterator, Sequence
 
 import python_calamine as calamine
 
+from chatcore.documents import limits
 from chatcore.documents.readers.archive import Archive
 from chatcore.documents.readers.blocks import Block, Extraction, line_of
 from chatcore.errors import DocumentError
@@ -29,7 +31,7 @@ def read_sheets(data: bytes) -> Extraction:
     blocks = []
     for about in workbook.sheets_metadata:
         if about.typ == calamine.SheetTypeEnum.WorkSheet:
-            rows = workbook.get_sheet_by_name(about.name).to_python()
+            rows = _rows(workbook, about.name)
             lines = [line for cells in rows if (line := line_of(map(_shown, cells))).text]
             blocks += [Block(about.name, "heading", f"sheet {about.name}"), *lines] if lines else []
     count = _count_uncomputed(data)
@@ -37,6 +39,21 @@ def read_sheets(data: bytes) -> Extraction:
         raise DocumentError(f"it holds only formulas, without their results. {_ADVICE}")
     warning = f"Formulas without a stored result are left out: {count:,}. {_ADVICE}"
     return Extraction(blocks, warning if count else "")
+
+
+def _rows(workbook: calamine.CalamineWorkbook, name: str) -> Iterator[Sequence[object]]:
+    """Those that hold something. One stray cell can put a million empty ones before it."""
+    try:
+        sheet = workbook.get_sheet_by_name(name)
+    except calamine.CalamineError as error:
+        if "Cell limit" not in str(error):
+            raise
+        raise DocumentError(
+            f"its sheet {name} spans more than the limit of {limits.MAX_SHEET_CELLS:,} cells, "
+            "empty ones included. Look for a stray cell far from the rest."
+        ) from error
+    if sheet.start is not None:
+        yield from (cells for cells in sheet.iter_rows() if cells.count("") < len(cells))
 
 
 def _count_uncomputed(data: bytes) -> int:
