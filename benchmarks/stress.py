@@ -47,10 +47,7 @@ class Run:
             self._users.append(User(f"Guest {number}", word, browser, chance.random(), tally))
 
     async def perform(self, minutes: float, num_kills: int) -> None:
-        started = time.monotonic()
-        self._server.start()
         invitation = await self._server.link()
-        start_seconds = time.monotonic() - started
         account = {"name": "Admin", "password": secrets.token_hex()}
         await self._admin.call("POST", await self._server.link("set-up"), data=account)
         inspector = Inspector(self._server, self._admin, self._tally)
@@ -58,15 +55,14 @@ class Run:
 
         await self._load(inspector, minutes)
         for number in range(num_kills):
-            if number:
-                self._server.start()
-            moment = await self._live_and_die(start_seconds if number else 0)
+            # The first meets the server that has had the load, and is past its start.
+            is_at_start = number > 0 and self._chance.random() < KILLS_AT_START
+            moment = await self._live_and_die(is_at_start)
             print(f"kill {number + 1} of {num_kills}: {moment}", flush=True)
-        if num_kills:
             self._server.start()
-            await self._server.link()
-            await inspector.rest()
-            await self._check_ledgers()
+        await self._server.link()
+        await inspector.rest()
+        await self._check_ledgers()
         for user in self._users:
             await self._admin.call("POST", "/room/remove", data={"name": user.name})
         await inspector.require_empty()
@@ -88,11 +84,11 @@ class Run:
                 f"tokens {kind} before the kills", int(metrics[f"{kind}_tokens_total"])
             )
 
-    async def _live_and_die(self, start_seconds: float) -> str:
-        """Returns when the kill came. A server that is ready already has no `start_seconds`."""
-        is_at_start = self._chance.random() < KILLS_AT_START and start_seconds > 0
+    async def _live_and_die(self, is_at_start: bool) -> str:
+        """Returns when the kill came."""
         is_for_jobs = self._chance.random() < LIVES_FOR_JOBS
-        seconds = self._chance.random() * (start_seconds if is_at_start else LONGEST_LIFE_SECONDS)
+        longest = self._server.start_seconds if is_at_start else LONGEST_LIFE_SECONDS
+        seconds = self._chance.random() * longest
         workers = self._chance.sample(self._users, min(3, len(self._users)))
 
         async def come_back(user: User) -> None:

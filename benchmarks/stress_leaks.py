@@ -30,7 +30,12 @@ class Inspector:
         self._server = server
         self._admin = admin
         self._tally = tally
-        self._known_files = stress_files.listing(server.temporary)  # What its libraries make
+        # Its libraries make empty folders at the start. Stray files join these once reported.
+        self._known_files = {
+            name
+            for name in stress_files.listing(server.temporary)
+            if (server.temporary / name).is_dir()
+        }
 
     async def metrics(self) -> dict[str, float]:
         lines = (await self._admin.call("GET", "/metrics")).text.splitlines()

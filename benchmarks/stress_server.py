@@ -10,13 +10,14 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
 
 IDLE_SECONDS = 5
-# With the default model the pool holds 1,400 tokens, and each lower tier overflows too.
-_TIERS = ("--kv-memory", "32MB", "--host-memory", "24MB", "--disk-cache", "100MB")
+# With the default model the pool holds 1,000 tokens, and each lower tier overflows too.
+_TIERS = ("--kv-memory", "24MB", "--host-memory", "16MB", "--disk-cache", "100MB")
 _START_SECONDS = 300
 
 
@@ -33,12 +34,12 @@ class Server:
             *("--model", model, "--threads", str(threads), "--idle-seconds", str(IDLE_SECONDS)),
             *_TIERS,
         ]
-        self._lives: list[subprocess.Popen[bytes]] = []
-        self._log_start = 0
+        self.start_seconds = 0.0  # Of the last start that was waited for
+        self.start()
 
     @property
     def process(self) -> psutil.Process:
-        return psutil.Process(self._lives[-1].pid)
+        return psutil.Process(self._life.pid)
 
     def start(self) -> None:
         environment = {
@@ -46,11 +47,9 @@ class Server:
         }
         environment |= {"TMPDIR": str(self.temporary), "COLUMNS": "300"}
         with self.log.open("ab") as log:
-            self._log_start = log.tell()
-            self._lives.append(
-                subprocess.Popen(
-                    self._command, env=environment, stdout=log, stderr=log, start_new_session=True
-                )
+            self._log_start, self._started_at = log.tell(), time.monotonic()
+            self._life = subprocess.Popen(
+                self._command, env=environment, stdout=log, stderr=log, start_new_session=True
             )
 
     async def link(self, kind: str = "join") -> str:
@@ -58,14 +57,15 @@ class Server:
         async with asyncio.timeout(_START_SECONDS):
             while not (found := re.search(rf"(/{kind}/[\w-]+)\s", self._output())):
                 self._require_alive()
+                self.start_seconds = time.monotonic() - self._started_at
                 await asyncio.sleep(0.05)
         return found[1]
 
     def kill(self) -> None:
         """The server alone, as a crash would: its readers of files must end by themselves."""
         self._require_alive()
-        self._lives[-1].kill()
-        self._lives[-1].wait()
+        self._life.kill()
+        self._life.wait()
 
     def tracebacks(self) -> list[str]:
         """The last line of each, over all its lives."""
@@ -73,14 +73,13 @@ class Server:
         return re.findall(pattern, self.log.read_text("utf-8", "replace"))
 
     def close(self) -> None:
-        for life in self._lives[-1:]:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(life.pid, signal.SIGKILL)
-            life.wait()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._life.pid, signal.SIGKILL)
+        self._life.wait()
 
     def _output(self) -> str:
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
     def _require_alive(self) -> None:
-        if (status := self._lives[-1].poll()) is not None:
+        if (status := self._life.poll()) is not None:
             raise RuntimeError(f"The server ended with status {status}:\n{self._output()[-3000:]}")

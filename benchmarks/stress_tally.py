@@ -31,9 +31,9 @@ class Proof(Enum):
 
     OWN_WORD = "answers with the user's own code word"
     PREEMPTION = "requests pushed out of the pool"
-    MESSAGE = "acknowledged questions found again"
-    DOCUMENT = "acknowledged documents found again"
-    JOB = "jobs found with the right rows"
+    MESSAGE = "checks that found an acknowledged question"
+    DOCUMENT = "checks that found an acknowledged document"
+    JOB = "checks that found a finished job's rows right"
 
 
 class Tally:

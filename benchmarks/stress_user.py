@@ -8,7 +8,7 @@ import itertools
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import httpx
 
@@ -53,6 +53,7 @@ class User:
             self._stop_an_answer: 2,
             self._leave_during_an_answer: 2,
             self._upload: 2,
+            self._abandon_an_upload: 1,
             self._share_or_unshare: 1,
             self._ask_about_a_shared_document: 2,
             self._use_the_api: 3,
@@ -78,6 +79,9 @@ class User:
         except WrongReplyError as error:
             self._tally.fault(error.fault, str(error))
         except httpx.TransportError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                self._browser.reload()
+                raise asyncio.CancelledError from error  # httpx has swallowed the kill's.
             self._tally.fault(Fault.WRONG_REPLY, f"{action.__name__}: {error!r}")
         except TimeoutError:
             self._tally.fault(Fault.HANG, action.__name__)
@@ -130,6 +134,20 @@ class User:
 
     async def _upload(self) -> None:
         await self._ask(await self._add_document("private", self._secret))
+
+    async def _abandon_an_upload(self) -> None:
+        async def first_part() -> AsyncIterator[bytes]:
+            yield b'--edge\r\nContent-Disposition: form-data; name="file"; filename="a.csv"\r\n\r\n'
+            yield b"row\n" * 300_000  # Enough to be spooled to a file
+            await asyncio.Event().wait()
+
+        document = f"/page/chats/{await self._some_chat()}/documents?name=a.txt"
+        path = self._chance.choice((document, "/batch"))
+        headers = {"Content-Type": "multipart/form-data; boundary=edge"}
+        await self._is_cut_short(
+            self._browser.call("POST", path, content=first_part(), headers=headers)
+        )
+        self._tally.count("disconnections from an upload")
 
     async def _share_or_unshare(self) -> None:
         """Only handouts, which have no code word."""
@@ -272,9 +290,10 @@ class User:
         self._tally.count("documents uploaded")
         return chat_id
 
-    async def _is_cut_short(self, action: Awaitable[None]) -> bool:
+    async def _is_cut_short(self, action: Awaitable[object]) -> bool:
         try:
-            await asyncio.wait_for(action, self._chance.expovariate(1 / 6))
+            async with asyncio.timeout(self._chance.expovariate(1 / 6)):
+                await action
         except TimeoutError:
             return True
         return False

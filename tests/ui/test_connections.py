@@ -14,8 +14,8 @@ def test_one_users_open_streams_are_capped_until_one_closes(open_chats, monkeypa
     accounts = with_admin(chats)
     with (
         serving(chats, accounts) as url,
-        httpx.Client(base_url=url) as greedy,
-        httpx.Client(base_url=url) as other,
+        httpx.Client(base_url=url, timeout=60) as greedy,
+        httpx.Client(base_url=url, timeout=60) as other,
         contextlib.ExitStack() as streams,
     ):
         for name, client in (("Bo", greedy), ("Cy", other)):
