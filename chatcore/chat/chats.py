@@ -212,6 +212,12 @@ class Chats:
         elif reading := self.library.reading(chat.document_ids):
             reading.cancel()
 
+    def read(self, chat_id: str) -> None:
+        """Its documents, after a pause or a restart."""
+        self.room.require_free_requests(self.owner_id)
+        if document_ids := self._rows.document_ids(chat_id):
+            self.library.read(document_ids)
+
     def set_options(self, chat_id: str, options: ChatOptions) -> None:
         options = replace(options, instructions=well_formed(options.instructions))
         self._rows.set_options(chat_id, asdict(options))

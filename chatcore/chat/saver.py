@@ -27,9 +27,9 @@ class Saver:
         self._thread = threading.Thread(target=self._serve, name="saver", daemon=True)
         self._thread.start()
 
-    def watch(self, answer_id: int, answer: Reply) -> None:
-        answer.on_change = lambda: self._wake.set() if answer.finish_reason else None
-        self.unsaved[answer_id] = answer
+    def watch(self, answer_id: int, reply: Reply) -> None:
+        reply.on_change = lambda: self._wake.set() if reply.finish_reason else None
+        self.unsaved[answer_id] = reply
         self._wake.set()
 
     def close(self) -> None:
@@ -45,12 +45,11 @@ class Saver:
         self._save()
 
     def _save(self) -> None:
-        answers = self.unsaved.copy()
-        finished = [answer_id for answer_id, answer in answers.items() if answer.finish_reason]
+        replies = self.unsaved.copy()
+        finished = [answer_id for answer_id, reply in replies.items() if reply.finish_reason]
+        answers = {answer_id: snapshot(reply) for answer_id, reply in replies.items()}
         try:
-            save_answers(
-                self._database, {key: snapshot(a) for key, a in answers.items()}, self._tokenizer
-            )
+            save_answers(self._database, answers, self._tokenizer)
         except StoreError as error:
             if not self.error:
                 _log.warning("%s", error)
@@ -61,15 +60,15 @@ class Saver:
             del self.unsaved[answer_id]
 
 
-def snapshot(answer: Reply) -> SavedAnswer:
-    reason = answer.finish_reason  # Read first: once it is set, the rest is final.
-    tokens = tuple(answer.tokens) if reason else ()
-    grounding = answer.grounding
+def snapshot(reply: Reply) -> SavedAnswer:
+    reason = reply.finish_reason  # Read first: once it is set, the rest is final.
+    tokens = tuple(reply.tokens) if reason else ()
+    grounding = reply.grounding
     return SavedAnswer(
-        answer.text,
+        reply.text,
         reason or "interrupted",
-        answer.error,
-        asdict(answer.receipt),
+        reply.error,
+        asdict(reply.receipt),
         tokens,
         grounding.to_json() if grounding else None,
     )

@@ -16,6 +16,7 @@ from chatcore.model.text_stream import TextStream
 from chatcore.store.store import Store
 from chatcore_ui.web import chat_routes
 from pdfs import write_pdf
+from rooms import add
 from runs import swap_out
 from serving import server_process, serving, stepping, wait_until
 from tabs import ask, confirm, press, receipt
@@ -103,6 +104,22 @@ def test_a_locked_long_file_is_asked_at_once_and_joined_by_another(
         expect(tab.locator(".pane mark")).to_be_in_viewport()
         tab.get_by_role("button", name="Take second.txt out").click()
         expect(tab.locator(".document .name")).to_have_text(["locked.txt"])
+        tab.get_by_role("button", name="Take locked.txt out").click()
+        expect(tab.locator("#header")).to_contain_text("from the model alone")
+
+
+def test_reading_goes_on_after_a_restart_and_a_pause(open_tab, open_chats):
+    chats, chat_id = open_chats(), "a" * 32
+    document_id = add(chats, text=tiny.SAMPLE.read_text())
+    chats.room.store.chats().attach(chat_id, document_id)
+    with serving(chats) as url:
+        tab = open_tab(f"{url}/#{chat_id}")
+        with stepping(chats.assistant.engine):
+            press(tab, "Read now")
+            press(tab, "Pause")
+            wait_until(chats.library.reading([document_id])._stopped.is_set)
+        press(tab, "Go on")
+        expect(tab.locator(".document")).to_contain_text("Ready")
 
 
 def test_two_tabs_stream_together_and_stop_apart(open_tab, real_assistant, monkeypatch):
@@ -411,7 +428,7 @@ def test_the_batch_page_tries_runs_and_downloads(open_tab, tmp_path):
     tab.on("dialog", lambda dialog: dialog.accept())
     press(tab, "Start again")
     tab.get_by_label("What to do").select_option("extract")
-    tab.get_by_label("Fields").fill("bird, number:integer")
+    tab.get_by_label("Fields, or").fill("bird, number:integer")
     for limit, refusal in (("many", "a whole number"), ("2", "limit of 2 tokens")):
         tab.get_by_label("Longest answer").fill(limit)
         press(tab, "Try five rows")

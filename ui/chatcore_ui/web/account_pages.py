@@ -76,7 +76,10 @@ def account_routes(accounts: Accounts, url: str) -> APIRouter:
 
     @router.get("/room")
     def room_page(request: Request, account: OwnAccount, chats: OwnChats) -> Response:
-        require_admin(account)
+        try:
+            require_admin(account)
+        except ChatcoreError as error:  # Guests copy this address from the admin's screen.
+            return show("refusal", error)
         return room(request, chats)
 
     @router.post("/room/reset")

@@ -19,6 +19,9 @@ from chatcore_ui.web.elements import notice
 from chatcore_ui.web.following import Tab
 from chatcore_ui.web.sources import parse_target, render_mentions, render_pane
 
+# An event follows its answer even if no stream is ever opened, and Gradio's places are everybody's.
+_MAX_FOLLOWING_TABS = 32
+
 
 class Commands:
     """Each acts on the tab's chat, and then follows it."""
@@ -42,6 +45,10 @@ class Commands:
                 yield {self._parts["question"]: ""}
         except ChatcoreError as error:
             first = {"notice": notice(str(error))}
+        if self._count_tabs(chats.owner_id) > _MAX_FOLLOWING_TABS:
+            refusal = notice("Too many of your tabs are busy. Close one first.")
+            yield {self._parts["notice"]: refusal}
+            return
         can_share = _scope(request)["account"] is not None
         try:
             async for parts in tab.follow(chats, chat_id, _number(first_turn), can_share):
@@ -53,6 +60,10 @@ class Commands:
             yield {self._parts[name]: html for name, html in first.items()}
         # Gradio sends a generator's last update again at its end, when it may be out of date.
         yield {self._parts["notice"]: gr.skip()}
+
+    def _count_tabs(self, owner_id: str) -> int:
+        """Those with a command under way. QueueGuard starts each one's name with its owner."""
+        return sum(str(name).startswith(f"{owner_id}-") for name in self._tabs)
 
 
 def show_passage(event: gr.EventData, request: gr.Request) -> tuple[str, str]:
@@ -67,7 +78,7 @@ def show_passage(event: gr.EventData, request: gr.Request) -> tuple[str, str]:
         return "", ""
 
 
-def find(document_id: str, words: str, request: gr.Request) -> str:
+def show_mentions(document_id: str, words: str, request: gr.Request) -> str:
     try:
         return render_mentions(document_id, _chats(request).library.get(document_id), words)
     except ChatcoreError:  # The pane is closed, or its document deleted.
@@ -112,6 +123,8 @@ def _act(chats: Chats, action: str, chat_id: str, text: str, target: str) -> Non
             chats.choose_branch(chat_id, _answer_id(target))
         case "stop":
             chats.stop(chat_id)
+        case "read":
+            chats.read(chat_id)
         case "use":
             chats.attach(chat_id, target)
         case "detach":

@@ -11,6 +11,11 @@ from chatcore.store.documents import ListedDocument
 from chatcore_ui.web.elements import button, icon, icon_button, line
 from chatcore_ui.web.sources import link
 
+_DOCUMENT_GONE = (
+    "This chat's document was taken out or deleted, or is shared no longer. "
+    "New answers come from the model alone."
+)
+
 
 def render_header(view: ChatView, can_share: bool) -> str:
     bar = (
@@ -21,11 +26,12 @@ def render_header(view: ChatView, can_share: bool) -> str:
         + icon_button("options", "options", "Instructions and sampling")
     )
     rows = "".join(_render_document(each, can_share) for each in view.documents.values())
-    progress = _render_reading(view.reading) if view.reading and view.reading.parts else ""
-    documents = (
-        f'<div class="document"><div class="rows">{rows}</div>{progress}</div>' if rows else ""
-    )
-    return f'<div class="bar">{bar}</div>{documents}'
+    below = ""
+    if rows:
+        below = f'<div class="document"><div class="rows">{rows}</div>{_render_reading(view.reading)}</div>'
+    elif any(turn.answer.grounding for turn in view.turns):
+        below = line("doubt gone", _DOCUMENT_GONE)
+    return f'<div class="bar">{bar}</div>{below}'
 
 
 def _render_document(document: ListedDocument, can_share: bool) -> str:
@@ -42,7 +48,9 @@ def _render_document(document: ListedDocument, can_share: bool) -> str:
     )
 
 
-def _render_reading(reading: Reading) -> str:
+def _render_reading(reading: Reading | None) -> str:
+    if not (reading and (reading.parts or reading.is_busy)):
+        return _offer("What is not cached is read when a question needs it.", "read", "Read now")
     is_busy, state = reading.is_busy, reading.state
     done, total = state.num_done_tokens, state.num_tokens
     amount = (
@@ -51,11 +59,17 @@ def _render_reading(reading: Reading) -> str:
         else f"{done:,} of {total:,} tokens"
     )
     if is_busy:
-        status = line("status", f"Reading: {amount}. You can ask already.")
         bar = f'<progress aria-label="Reading" value="{done}" max="{total}"></progress>'
-        return f'<div class="row">{status}{button("stop", "Pause", "small")}</div>{bar}'
+        return _offer(f"Reading: {amount}. You can ask already.", "stop", "Pause") + bar
     if state.num_read_sections == state.num_sections:
         how = "found in the cache" if state.was_cached else "read once"
         return line("status", f"Ready: {total:,} tokens, {how}.")
     rest = "The rest is read when a question needs it."
-    return line("status", f"{state.error} Read so far: {amount}. {rest}")
+    status = f"{state.error} Read so far: {amount}. {rest}"
+    # One that ended by itself has filled its share of the cache, and would go no further.
+    was_cut_short = state.num_read_sections < len(reading.parts)
+    return _offer(status, "read", "Go on") if was_cut_short else line("status", status)
+
+
+def _offer(status: str, action: str, text: str) -> str:
+    return f'<div class="row">{line("status", status)}{button(action, text, "small")}</div>'

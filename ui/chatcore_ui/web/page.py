@@ -15,6 +15,7 @@ from chatcore.documents.limits import MAX_FILE_BYTES
 from chatcore_ui.web import actions
 from chatcore_ui.web.elements import icon_button
 from chatcore_ui.web.head import change_head
+from chatcore_ui.web.tab_state import keep_no_tab_state
 from chatcore_ui.web.templating import fill
 
 _START = 'import("/page/static/main.js").then((main) => main.start(trigger));'
@@ -33,6 +34,7 @@ def mount_page(app: FastAPI, assistant: Assistant) -> None:
     # Polling each millisecond and summarising each event would take time from the engine.
     page._queue.sleep_when_free = 0.02
     page._queue.ANAYLTICS_CACHE_FREQUENCY = sys.maxsize
+    page._queue.ANALYTICS_MAX_EVENTS = 1  # Or it keeps a record of the last 10,000.
     gr.mount_gradio_app(
         app,
         page,
@@ -48,6 +50,7 @@ def mount_page(app: FastAPI, assistant: Assistant) -> None:
             font_mono=["ui-monospace", "monospace"],
         ),
     )
+    keep_no_tab_state(app)
 
 
 def _lay_out(assistant: Assistant) -> gr.Blocks:
@@ -103,7 +106,9 @@ def _lay_out_pane(shell: gr.HTML) -> None:
         mentions = _html(elem_id="mentions")
     latest = partial(_listen, trigger_mode="always_last")
     latest(shell.select, actions.show_passage, None, [pane, document_id])
-    latest([words.change, document_id.change], actions.find, [document_id, words], mentions)
+    latest(
+        [words.change, document_id.change], actions.show_mentions, [document_id, words], mentions
+    )
 
 
 def _lay_out_options(shell: gr.HTML, can_think: bool) -> None:

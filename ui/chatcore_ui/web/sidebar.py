@@ -69,7 +69,7 @@ def _chat(chat: ListedChat, tier: Tier | None, is_open: bool) -> str:
 
 def _document(document: ListedDocument, can_share: bool) -> str:
     data = {"id": document.id, "name": document.name}
-    facts = [format_size(document.num_bytes)]
+    facts = [f"{format_size(document.num_bytes)} stored"]
     tools = icon_button("use", "add", "Add to this chat", **data)
     tools += icon_button("download", "download", "Download the file", **data)
     if can_share and document.is_shared:

@@ -15,14 +15,14 @@ from chatcore_ui.web.elements import icon
 from chatcore_ui.web.response_headers import PRIVATE
 
 
-def resource(name: str) -> str:
+def _resource(name: str) -> str:
     return (files("chatcore_ui.web") / "static" / name).read_text("utf-8")
 
 
 _environment = Environment(
     loader=PackageLoader("chatcore_ui.web"), autoescape=True, undefined=StrictUndefined
 )
-_environment.globals |= {"resource": resource, "icon": icon}
+_environment.globals |= {"resource": _resource, "icon": icon}
 _environment.filters |= {
     "size": format_size,
     "day": lambda seconds: time.strftime("%Y-%m-%d", time.localtime(seconds)),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from html import escape
+
 from chatcore.chat.answer import Receipt
 from chatcore.chat.basis import FROM_EXCERPTS, explain
 from chatcore.chat.chats import ChatView
@@ -32,14 +34,16 @@ def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
         + icon_button("edit", "edit", "Edit the question", id=turn.answer_id)
         + icon_button("regenerate", "again", "Answer again", id=turn.answer_id)
     )
-    receipt = line("receipt", " · ".join(str(note) for note in notes if note))
+    # Each figure in a box of its own, so that a line breaks between them
+    figures = [each for note in notes if note for each in str(note).split(" · ")]
+    receipt = " · ".join(f"<span>{escape(each)}</span>" for each in figures)
     return (
         f'<article class="turn" data-number="{number}">{line("question", turn.question)}'
         + (line("dropped", _DROPPED) if number < view.num_dropped_turns else "")
         + _render_answer(answer.text, is_final=True)
         + notice(answer.error)
         + (render_basis(basis) if basis else "")
-        + f'<footer><div class="tools">{tools}</div>{receipt}</footer></article>'
+        + f'<footer><div class="tools">{tools}</div><div class="receipt">{receipt}</div></footer></article>'
     )
 
 

@@ -1,7 +1,9 @@
 // A job's page: it shows the fields for the chosen kind of work, and follows a run.
-const form = document.querySelector("form.job");
-const status = document.querySelector("#progress");
-const bar = document.querySelector("progress");
+import { find } from "./dom.js";
+
+const form = find("form.job");
+const status = find("#progress");
+const bar = find("progress");
 const kind = form.querySelector('[name="kind"]');
 
 function showFields() {

@@ -1,4 +1,5 @@
 // The open chat, whose id is in the address, and the lists beside it.
+import { find } from "./dom.js";
 import { revealTurn, stayAtEnd } from "./scrolling.js";
 import { call, tell } from "./server.js";
 import { listsQuery, searchedWords, showLists, toNewest } from "./sidebar.js";
@@ -7,6 +8,7 @@ const POLL_MILLISECONDS = 4000;
 const SEARCH_MILLISECONDS = 150;
 const ASKING = ["ask", "suggest", "edit", "regenerate"];
 let trigger, version, timer;
+let firstTurn = ""; // Of the page of turns that is shown; empty for the last page
 let numPolls = 0;
 let isCutOff = false;
 let isBehind = false;
@@ -16,17 +18,16 @@ export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
 // Through Gradio's queue, which then streams the chat into the page
 export function command(action, details = {}) {
     if (action !== "refresh") version = undefined; // The change is this tab's own, and comes by itself.
-    const goesToEnd = action === "open" || ASKING.includes(action);
-    const keepsPage = !goesToEnd && (action === "branch" || document.querySelector(".pager.later"));
-    const first = keepsPage ? document.querySelector(".turn").dataset.number : "";
-    if (goesToEnd) stayAtEnd();
+    if (action === "branch") firstTurn = find(".turn").dataset.number; // So that its turn stays
+    if (action === "open" || ASKING.includes(action)) (firstTurn = ""), stayAtEnd();
     if (ASKING.includes(action)) toNewest("chats"); // Where this one will be
-    trigger("submit", { first, ...details, action, chat_id: chatId() });
+    trigger("submit", { ...details, action, chat_id: chatId(), first: firstTurn });
 }
 
 export function showTurns(first, revealed) {
+    firstTurn = first;
     revealTurn(revealed);
-    command("refresh", { first });
+    command("refresh");
 }
 
 export async function startChat(gradioTrigger) {
@@ -47,10 +48,10 @@ export const openNew = async (about = "", replaces) => open(await call("POST", `
 async function show() {
     if (!chatId()) return openNew();
     document.documentElement.classList.remove("has-menu");
-    if (document.querySelector(".pane")) trigger("select", {});
+    if (find(".pane")) trigger("select", {});
     command("open");
     sessionStorage.chatcoreChat = chatId(); // For the way back from the other pages
-    if (matchMedia("(pointer: fine)").matches) document.querySelector("#question textarea").focus();
+    if (matchMedia("(pointer: fine)").matches) find("#question textarea").focus();
     await list();
 }
 
@@ -83,7 +84,7 @@ async function look(path) {
     }
     // An answer that the server has twice called ended, but the page has not, has lost its stream.
     const wasBehind = isBehind;
-    isBehind = !state.is_answering && document.querySelector(".is-answering") !== null;
+    isBehind = !state.is_answering && find(".is-answering") !== null;
     if (isCutOff || (wasBehind && isBehind) || (version && version !== state.version)) command("refresh");
     [version, isCutOff] = [state.version, false];
 }

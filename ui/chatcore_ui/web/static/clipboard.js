@@ -1,9 +1,11 @@
 // Copies text, on plain HTTP too, where there is no navigator.clipboard.
+import { make } from "./dom.js";
+
 export async function copy(text, button) {
     try {
         await navigator.clipboard.writeText(text);
     } catch {
-        const area = Object.assign(document.createElement("textarea"), { value: text, readOnly: true });
+        const area = make("textarea", { value: text, readOnly: true });
         area.style = "position: fixed; opacity: 0";
         document.body.append(area);
         area.select();

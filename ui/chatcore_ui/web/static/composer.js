@@ -1,12 +1,13 @@
 // The question box: sending, and a draft that outlives a reload.
 import { chatId, command } from "./chat.js";
 import { isSending } from "./dialog.js";
+import { find } from "./dom.js";
 import { call, tell } from "./server.js";
 import { isUploading, uploadsEnd } from "./uploads.js";
 
 const TYPING_MILLISECONDS = 2000;
 const DOUBLE_TAP_MILLISECONDS = 500;
-const box = () => document.querySelector("#question textarea");
+const box = () => find("#question textarea");
 let typedAt = 0;
 let sent = {};
 
@@ -16,8 +17,8 @@ export function startComposer() {
         box().dispatchEvent(new Event("input", { bubbles: true }));
     }
     addEventListener("pagehide", () => (sessionStorage.chatcoreDraft = box().value));
-    document.querySelector("#send").addEventListener("click", send);
-    document.querySelector("#stop").addEventListener("click", () => command("stop"));
+    find("#send").addEventListener("click", send);
+    find("#stop").addEventListener("click", () => command("stop"));
     // Gradio would swallow Enter.
     box().addEventListener("keypress", (event) => event.stopImmediatePropagation(), true);
     box().addEventListener("keydown", (event) => {
@@ -25,7 +26,7 @@ export function startComposer() {
         if (isSending(event) && !matchMedia("(pointer: coarse)").matches) {
             event.preventDefault();
             send();
-        } else if (event.key === "ArrowUp" && !box().value && !document.querySelector(".is-answering, .pager.later")) {
+        } else if (event.key === "ArrowUp" && !box().value && !find(".is-answering, .pager.later")) {
             [...document.querySelectorAll('[data-action="edit"]')].at(-1)?.click();
         }
     });

@@ -1,10 +1,7 @@
 // Asks the user something. It gives the chosen button and the typed text, or null if they cancel.
+import { make } from "./dom.js";
+
 export function ask({ title, text, buttons, field }) {
-    const make = (tag, properties, ...children) => {
-        const element = Object.assign(document.createElement(tag), properties);
-        element.append(...children);
-        return element;
-    };
     const input = field && make(field.rows ? "textarea" : "input", { ariaLabel: title, required: true, ...field });
     const choices = buttons.map((name, index) => make("button", { value: name, className: index ? "" : "primary" }, name));
     const cancel = make("button", { type: "button", onclick: () => dialog.close() }, "Cancel");

@@ -1,18 +1,13 @@
 // Draws the engine page, once a second while it is in view.
+import { find, make } from "./dom.js";
+
 const TIERS = ["pool", "host", "disk"];
 const NUM_CELLS = 24 * 16;
 const MAX_ROWS = 40;
-const find = (selector) => document.querySelector(selector);
 const count = (number) => Math.round(number).toLocaleString("en");
 const total = (entry) => TIERS.reduce((sum, tier) => sum + (entry.blocks[tier] ?? 0), 0);
 const order = new Map(); // Each key's number, in order of first sight, so that nothing changes its place or hue
 const recent = [];
-
-function make(tag, properties, ...children) {
-    const element = Object.assign(document.createElement(tag), properties);
-    element.append(...children);
-    return element;
-}
 
 // A document has a strong colour, and the chats that follow it paler ones near the same hue.
 function colour(entry) {
@@ -37,7 +32,8 @@ function drawFigures(state) {
     const saved = state.saved_seconds;
     find("#writing").textContent = rate("written_tokens");
     find("#reading").textContent = rate("read_tokens");
-    find("#queue").textContent = `${state.num_writing} + ${state.num_queued}`;
+    find("#answering").textContent = count(state.num_writing);
+    find("#queued").textContent = count(state.num_queued);
     find("#reuse").textContent = `${Math.floor(100 * state.reuse_ratio)}%`;
     find("#saved").textContent = saved < 120 ? `${count(saved)} s` : saved < 7200 ? `${count(saved / 60)} min` : `${(saved / 3600).toFixed(1)} h`;
 }

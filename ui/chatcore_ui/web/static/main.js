@@ -3,15 +3,15 @@ import { chatId, command, list, open, openNew, search, showTurns, startChat } fr
 import { copy } from "./clipboard.js";
 import { startComposer } from "./composer.js";
 import { ask } from "./dialog.js";
+import { find, make } from "./dom.js";
 import { startScrolling, zoomPicture } from "./scrolling.js";
 import { call, tell } from "./server.js";
 import { listFrom } from "./sidebar.js";
 import { upload } from "./uploads.js";
 
 const root = document.documentElement;
-const find = (selector) => document.querySelector(selector);
 const refresh = () => void (command("refresh"), list());
-const download = (path) => Object.assign(document.createElement("a"), { href: `/page/${path}`, download: "" }).click();
+const download = (path) => make("a", { href: `/page/${path}`, download: "" }).click();
 const edits = new Map(); // So that one which is refused is not lost
 let trigger;
 
@@ -27,6 +27,7 @@ const actions = {
     sample: () => call("POST", `chats/${chatId()}/sample`).then(refresh),
     suggest: ({ text }) => command("suggest", { text }),
     stop: () => command("stop"),
+    read: () => command("read"),
     regenerate: ({ id }) => command("regenerate", { id }),
     branch: ({ id }) => command("branch", { id }),
     use: ({ id }) => (command("use", { id }), root.classList.remove("has-menu")),

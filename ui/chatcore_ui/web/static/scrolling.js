@@ -1,4 +1,6 @@
 // Keeps the newest words, and a passage that was opened, in view.
+import { find } from "./dom.js";
+
 const observe = (element, react) =>
     new MutationObserver(react).observe(element, { childList: true, subtree: true, characterData: true });
 
@@ -15,12 +17,12 @@ export function revealTurn(number) {
 }
 
 export function zoomPicture() {
-    document.querySelector(".pane .picture").classList.toggle("is-toggled");
+    find(".pane .picture").classList.toggle("is-toggled");
     revealPassage();
 }
 
 export function startScrolling(onChatChange) {
-    const messages = document.querySelector("#messages");
+    const messages = find("#messages");
     let top = 0;
     messages.addEventListener("scroll", () => {
         const isNear = messages.scrollHeight - messages.scrollTop - messages.clientHeight < 40;
@@ -28,13 +30,13 @@ export function startScrolling(onChatChange) {
         top = messages.scrollTop;
     });
     observe(messages, () => isAtEnd && (messages.scrollTop = messages.scrollHeight));
-    keepThoughtOpen(document.querySelector("#live"));
-    observe(document.querySelector("#history"), () => (scrollToAwaitedTurn(), onChatChange()));
-    observe(document.querySelector("#passage"), revealPassage);
+    keepThoughtOpen(find("#live"));
+    observe(find("#history"), () => (scrollToAwaitedTurn(), onChatChange()));
+    observe(find("#passage"), revealPassage);
 }
 
 function scrollToAwaitedTurn() {
-    const turn = document.querySelector(`.turn[data-number="${awaitedTurn}"]`);
+    const turn = find(`.turn[data-number="${awaitedTurn}"]`);
     turn?.scrollIntoView();
     if (turn) awaitedTurn = undefined;
 }
@@ -47,11 +49,11 @@ function keepThoughtOpen(live) {
 }
 
 async function revealPassage() {
-    const sheet = document.querySelector(".pane .sheet");
+    const sheet = find(".pane .sheet");
     const picture = sheet?.querySelector("img");
     await picture?.decode().catch(() => {});
     const top = picture ? picture.dataset.top * picture.height : sheet?.querySelector("mark")?.offsetTop;
     // Past the page's margin, where it is too wide to fit
-    if (picture) picture.parentElement.scrollLeft = picture.width / 12;
+    if (picture) picture.parentElement.scrollLeft = picture.width / 20;
     if (sheet) sheet.scrollTop = (top ?? 0) - sheet.clientHeight / 3;
 }

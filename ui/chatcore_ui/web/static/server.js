@@ -1,4 +1,5 @@
 // Calls to the server's own routes, and the line in which the page tells what went wrong.
+import { find, make } from "./dom.js";
 
 export class Refusal extends Error {
     constructor(status, text) {
@@ -25,8 +26,7 @@ export async function call(method, path, body, signal) {
 }
 
 export function tell(text, isError = true) {
-    const line = Object.assign(document.createElement("div"), { textContent: text });
-    line.className = isError ? "notice" : "done";
+    const line = make("div", { className: isError ? "notice" : "done" }, text);
     if (isError) line.setAttribute("role", "alert");
-    document.querySelector("#alert").replaceChildren(...(text ? [line] : []));
+    find("#alert").replaceChildren(...(text ? [line] : []));
 }

@@ -1,9 +1,11 @@
 // Which page of each list the sidebar shows.
+import { find } from "./dom.js";
+
 const skipped = { chats: 0, documents: 0, shared: 0 };
 let known = ""; // The digest of what is shown, so that the server need not send it again
 let turned; // The list whose new page is awaited
 
-export const searchedWords = () => document.querySelector("#search").value.trim();
+export const searchedWords = () => find("#search").value.trim();
 
 export function listFrom(name, skip) {
     skipped[name] = skip;
@@ -20,7 +22,7 @@ export function listsQuery() {
 }
 
 export function showLists(html, digest) {
-    const sidebar = document.querySelector("#sidebar");
+    const sidebar = find("#sidebar");
     const top = sidebar.querySelector(".lists")?.scrollTop ?? 0;
     const { action, id } = sidebar.contains(document.activeElement) ? document.activeElement.dataset : {};
     [sidebar.innerHTML, known] = [html, digest];

@@ -1,5 +1,6 @@
 // Sends files into a chat, one after the other.
 import { ask } from "./dialog.js";
+import { find } from "./dom.js";
 import { Refusal, tell } from "./server.js";
 
 let last = Promise.resolve(true);
@@ -18,13 +19,13 @@ export function upload(files, chatId, onArrival) {
         const haveArrived = await earlier;
         for (const file of files) await send(file, chatId).then(onArrival, (error) => errors.push(error.message));
         numRunning -= 1;
-        tell(errors.join(" "));
+        tell(errors.join("\n"));
         return haveArrived && !errors.length;
     })();
 }
 
 async function send(file, chatId) {
-    const { maxBytes, limit } = document.querySelector("#files").dataset;
+    const { maxBytes, limit } = find("#files").dataset;
     if (file.size > maxBytes) throw new Error(`${file.name} is larger than the limit of ${limit}.`);
     for (let password = ""; ; ) {
         try {
