@@ -103,7 +103,7 @@ CASES = {
     "characters": Case(
         limits.MAX_TEXT_CHARACTERS, write_text, "ask file -q Beds? --max-tokens 4", "30,000,000"
     ),
-    "cell": Case(MAX_CELL_CHARACTERS, write_cell, _CLASSIFY, str(MAX_CELL_CHARACTERS)),
+    "cell": Case(MAX_CELL_CHARACTERS, write_cell, _CLASSIFY, f"{MAX_CELL_CHARACTERS:,}"),
     "rows": Case(MAX_XLSX_ROWS, write_rows, _CLASSIFY, "1,048,575"),
 }
 

@@ -43,7 +43,7 @@ class Reading:
         parts = self.parts.copy()
         sizes = self._corpus.contexts | {key: part.num_prompt_tokens for key, part in parts.items()}
         return ReadingState(
-            sum(part.progress.num_done_tokens for part in parts.values()),
+            sum(self._count_done(context, part) for context, part in parts.items()),
             sum(sizes.values()),
             sum(part.finish_reason == "length" for part in parts.values()),
             len(sizes),
@@ -76,6 +76,13 @@ class Reading:
         for part in self.parts.copy().values():
             if not part.finish_reason:
                 part.cancel()
+
+    def _count_done(self, context: Context, part: Answer) -> int:
+        if part.finish_reason or part.progress.num_done_tokens:
+            return part.progress.num_done_tokens
+        # It may be waiting while another user's request reads the same text.
+        prefix = self._corpus.prefix(context)
+        return self._assistant.count_cached(prefix.tokens, prefix.spans(prefix.tokens))
 
     def _read_while_idle(self, stopped: threading.Event) -> None:
         room = _SHARE_OF_CACHE * self._assistant.engine.cache_tokens

@@ -33,7 +33,7 @@ def check_answer(index: Index, query: Query, excerpts: list[Passage], answer: st
     quoted = {quote: _find_quote(index, quote) for quote in _quotes(answer)}
     false_quotes = [quote for quote, found in quoted.items() if not found]
     if index.coverage(query.terms) < _LEAST_COVERAGE and not (query.follows_up or query.place):
-        return Support([], False, false_quotes)
+        return Support(excerpts, False, false_quotes)
 
     claims = [answer[start:end] for start, end in split_passages(answer)][:_MAX_CLAIMS]
     found = [_best_passage(index, query, excerpts, claim) for claim in claims]

@@ -35,9 +35,12 @@ class Classify:
     ) -> None:
         given = [one_line(label) for label in labels or (label for _, label in examples)]
         self._labels = list(dict.fromkeys(given))
-        if "" in self._labels or not 2 <= len(self._labels) <= MAX_LABELS:
+        if "" in self._labels:
+            raise JobError("A label is empty.")
+        if not 2 <= len(self._labels) <= MAX_LABELS:
             raise JobError(
-                f"Give 2 to {MAX_LABELS:,} labels, none empty, or examples that have them."
+                f"Give 2 to {MAX_LABELS:,} labels, not {len(self._labels):,}. "
+                "Name them, or give examples that have them."
             )
         spellings = {label.casefold(): label for label in self._labels} | {
             e: e for e in self._labels

@@ -9,6 +9,7 @@ from chatcore.chat.assistant import AnswerOptions
 from chatcore.engine.prefix_tree import common_length
 from chatcore.errors import JobError, RequestError
 from chatcore.jobs.calls import Calls
+from chatcore.jobs.dates import iso_date
 from chatcore.jobs.task import ERROR, Result
 from chatcore.model.grammar import Constraint
 from chatcore.model.tokenizer import Message
@@ -19,6 +20,7 @@ _TYPES: dict[str, dict[str, Any]] = {
     "date": {"type": ["string", "null"], "format": "date"},
     "list": {"type": "array", "items": {"type": "string"}},
 }
+_PLAIN_KEYS = {"type", "format", "title", "description"}
 _MAX_REPEATED_CHARACTERS = 200
 # It shows null, and the layout that the grammar requires.
 _EXAMPLE = (
@@ -66,6 +68,13 @@ class Extract:
             raise JobError(
                 f"The column {ERROR!r} says why a row failed. Give that field another name."
             )
+        self._dates = [
+            name
+            for name, each in (schema["properties"] if self._is_spread else {}).items()
+            if isinstance(each, dict)
+            and each.get("format") == "date"
+            and each.keys() <= _PLAIN_KEYS
+        ]
         self._instructions = instructions.strip()
         self._max_tokens = max_tokens
         self._constraint: Constraint | None = None
@@ -73,7 +82,7 @@ class Extract:
         self.settings = ["extract", schema, self._instructions, max_tokens]
 
     def prepare(self, calls: Calls) -> None:
-        self._constraint = calls.assistant.vocabulary.constrain(self.schema)
+        self._constraint = calls.assistant.vocabulary.constrain(self._with_free_dates())
         first, second = (calls.assistant.encode(self.messages(text)) for text in ("A", "1"))
         calls.read_prefix(first[: common_length(first, second)])
 
@@ -92,7 +101,7 @@ class Extract:
         except ValueError as error:  # Such as 1e999
             raise RequestError(f"The result cannot be used: {error}.") from error
         if self._is_spread:
-            return value if isinstance(value, dict) else {}
+            return self._with_iso_dates(value) if isinstance(value, dict) else {}
         return {"value": value}
 
     def messages(self, text: str) -> list[Message]:
@@ -109,6 +118,26 @@ class Extract:
             Message("assistant", "Send the text."),
             Message("user", f"{text}\n\n{self._instructions if is_short else ''}".strip()),
         ]
+
+    def _with_free_dates(self) -> dict[str, Any]:
+        """A model starts to copy "3 March", and held to YYYY-MM-DD would make the 3 a year."""
+        if not self._dates:
+            return self.schema
+        properties = dict(self.schema["properties"])
+        for name in self._dates:
+            properties[name] = {"type": properties[name].get("type", "string")}
+        return self.schema | {"properties": properties}
+
+    def _with_iso_dates(self, values: Result) -> Result:
+        for name in (name for name in self._dates if isinstance(values.get(name), str)):
+            try:
+                values[name] = iso_date(written := values[name])
+            except ValueError as error:
+                values[name] = None
+                may_be_null = "null" in self.schema["properties"][name].get("type", ())
+                if any(map(str.isdigit, written)) or not may_be_null:  # Not "unknown" or "n/a"
+                    values[ERROR] = f"In {name}, {written!r} {error}."
+        return values
 
 
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:

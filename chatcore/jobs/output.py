@@ -32,8 +32,10 @@ class Output:
         )
         self._may_overwrite = may_overwrite
         require_form(path.suffix, 0)
-        if not path.parent.is_dir() or path.is_dir():
-            raise JobError(f"{path} cannot be written: its folder is missing, or it is one.")
+        if not path.parent.is_dir():
+            raise JobError(f"{path} cannot be written: there is no folder {path.parent}.")
+        if path.is_dir():
+            raise JobError(f"{path} cannot be written: it is a folder.")
         if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
             raise JobError(f"{path} is an input too. Choose another --out.")
         self._require_free()

@@ -13,6 +13,7 @@ from chatcore.chat.assistant import AnswerOptions
 from chatcore.errors import JobError, RequestError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.classify import Classify
+from chatcore.jobs.dates import iso_date
 from chatcore.jobs.extract import Extract, schema_of_fields
 from chatcore.jobs.sources import Item
 from chatcore.jobs.task import results_of
@@ -165,3 +166,48 @@ def test_the_real_model_copies_fields(real_chats):
         {"carrier": "Seagull Post", "weight_kg": 12.5, "sent": "2024-03-05"}
     ]
     jsonschema.validate(dict.fromkeys(schema["properties"]), schema)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "3 April 2024",
+        "Apr 3rd, 2024, 4 kg",
+        "2024-04-03",
+        "2024/4/3",
+        "03.04.2024",
+        "2024年4月3日",
+        "20240403",
+    ],
+)
+def test_a_date_is_read_in_any_usual_form(written):
+    assert iso_date(written) == "2024-04-03"
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        ("03/04/2024", "day or its month first"),
+        ("April 2024", "lacks"),
+        ("3 April", "lacks"),
+        ("soon", "not a date"),
+        ("2024-13-01", "not a date"),
+        ("", "not a date"),
+    ],
+)
+def test_a_date_is_never_guessed(written, cause):
+    with pytest.raises(ValueError, match=cause):
+        iso_date(written)
+
+
+def test_a_date_with_its_day_first_is_not_bent_into_a_year(real_chats):
+    texts = [
+        "Sent by DHL on 3 March 2024.",
+        "Sent by DHL on 25/12/2021.",
+        "Sent by DHL on 03/04/2024.",
+    ]
+    task = Extract(schema_of_fields(["carrier", "sent:date"]), "")
+    items = (Item({}, lambda text=text: text) for text in texts)
+    results = [result for _, result in results_of(task, Calls(real_chats), items)]
+    assert [each["sent"] for each in results] == ["2024-03-03", "2021-12-25", None]
+    assert results[2]["carrier"] == "DHL" and "'03/04/2024' could have" in results[2]["error"]

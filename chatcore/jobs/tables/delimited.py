@@ -79,7 +79,9 @@ def _lines(path: Path, encoding: str, dialect: _Dialect) -> Iterator[list[str]]:
                 yield cells
                 start = reader.line_num + 1
         except csv.Error as error:
-            cause = error if "limit" in str(error) else "a quotation mark is stray, or never closed"
+            cause = "a quotation mark is stray, or never closed"
+            if "limit" in str(error):
+                cause = f"a cell is longer than the limit of {MAX_CELL_CHARACTERS:,} characters"
             raise JobError(
                 f"{path.name} cannot be read from line {start:,} on: {cause}."
             ) from error

@@ -57,12 +57,12 @@ def _read_text(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
     with path.open(encoding=encoding, errors="replace") as file:
         start = file.read(1000).lstrip()
         file.seek(0)
-        if path.suffix.lower() in (".jsonl", ".ndjson") or (
+        if start.startswith("[") and start[1:].lstrip().startswith(("{", '"', "]")):
+            yield from _read_json(path.name, file, "item", wanted)
+        elif path.suffix.lower() in (".jsonl", ".ndjson") or (
             start[:1] == "{" and _has_object_lines(file)
         ):
             yield from (_parse_line(line, wanted) for line in file if line.strip())
-        elif start.startswith("[") and start[1:].lstrip().startswith(("{", '"', "]")):
-            yield from _read_json(path.name, file, "item", wanted)
         elif start.startswith("{"):
             yield from _read_json(path.name, file, _place_of_rows(path.name, file), wanted)
         else:
