@@ -106,7 +106,7 @@ def use_sample(chats: OwnChats, chat_id: str) -> None:
 
 @router.get("/chats/{chat_id}/export")
 def export_chat(chats: OwnChats, chat_id: str, form: Literal["md", "json"]) -> Response:
-    title = chats.view(chat_id, no_turns).title[:80] or "Chat"
+    title = chats.view(chat_id, no_turns).title[:80].rstrip("….") or "Chat"
     text = (
         export.as_markdown(chats, chat_id)
         if form == "md"

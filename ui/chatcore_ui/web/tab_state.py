@@ -33,7 +33,7 @@ class _Unchanging(SessionState):
 
 class _OneForAll(StateHolder):
     def __init__(self, page: gr.Blocks) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.set_blocks(page)
         self._state = _Unchanging(page)
 
