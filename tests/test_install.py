@@ -33,6 +33,15 @@ def test_a_wheel_answers_a_question(tmp_path, tiny_model, has_compiler):
     installed = {path.name for path in packages.iterdir() if path.suffix != ".dist-info"}
     assert installed == {"chatcore", "chatcore_kernels", "chatcore_ui"}
     assert (packages / "chatcore_ui/web/sample.md").read_text() == tiny.SAMPLE.read_text()
+    for folder in (
+        "ui/chatcore_ui/web/static",
+        "ui/chatcore_ui/web/templates",
+        "chatcore/store/migrations/versions",
+    ):
+        names = {path.name for path in (ROOT / folder).glob("[!.]*.*")}
+        assert names and names <= {
+            path.name for path in (packages / folder.removeprefix("ui/")).iterdir()
+        }
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     (tmp_path / "notes.txt").write_text("The code word is heron.")
