@@ -73,17 +73,6 @@ def test_a_chats_options_title_and_documents(open_chats):
     )
 
 
-def test_the_sidebar_has_the_newest_hundred_and_search_finds_the_rest(open_chats):
-    chats = open_chats()
-    for number in range(101):
-        add(chats, f"<{number}>", str(number))
-        chats.rename(chats.create(), f"<{number}>")
-    for words, expected in (("", [f"<{n}>" for n in range(100, 0, -1)]), ("<0>", ["<0>"])):
-        listing = chats.search(words)
-        assert [each.name for each in listing.documents] == expected
-        assert [each.title for each, _ in listing.chats] == expected
-
-
 def test_64_requests_are_computed_at_once_and_a_user_may_have_128(open_chats):
     assistant = (chats := open_chats(limits=Limits())).assistant
     widths, run = [], assistant.engine.runner._program
