@@ -1,0 +1,115 @@
+"""Makes this release's data folder: `python tests/releases/make.py tests/releases/VERSION`.
+
+Run it once, at a release that changes a stored format. The folders are never made again.
+"""
+
+import json
+import shutil
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+from chatcore.accounts.accounts import Accounts
+from chatcore.chat.assistant import Assistant
+from chatcore.chat.chats import Chats
+from chatcore.chat.export import as_json
+from chatcore.chat.options import ChatOptions
+from chatcore.chat.room import Room
+from chatcore.documents.document import read_document
+from chatcore.jobs.desk import Desk
+from chatcore.jobs.form import Form, batch_of
+from chatcore.settings import Settings
+from chatcore.store.store import Store
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SAMPLE = Path(__file__).parents[2] / "data" / "sample.md"
+PASSWORD = "only for this test"
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.01)
+
+
+def ask(chats, chat_id, question, **options):
+    chats.ask(chat_id, question, can_wait=True, **options).wait()
+    wait_until(lambda: not chats.room.saver.unsaved)
+
+
+def hold_chats(admin, guest):
+    document_id = admin.library.add(read_document(SAMPLE))
+    admin.library.share(document_id, True)
+    branched = admin.start_about(document_id)
+    admin.set_options(branched, ChatOptions("Be brief.", temperature=0, max_tokens=40))
+    ask(admin, branched, "How many beds does the bunkhouse have?")
+    ask(admin, branched, "Are dogs allowed?")
+    ask(
+        admin,
+        branched,
+        "When does the ferry leave?",
+        instead_of=admin.view(branched).turns[-1].answer_id,
+    )
+    admin.rename(branched, "Île ⛴")
+    for chats, chat_id in ((admin, admin.create()), (guest, guest.start_about(document_id))):
+        chats.set_options(chat_id, ChatOptions(temperature=0, max_tokens=20))
+        ask(chats, chat_id, "What is a puffin?")
+    return document_id
+
+
+def run_jobs(chats, document_id):
+    desk = Desk(chats.room)
+
+    def begin(texts, form):
+        job = desk.add(chats, f"{form.kind}.csv", "\n".join(["text", *texts]).encode())
+        desk.run(chats, desk.fill_in(chats, job.id, form).id)
+        return desk.get(chats, job.id)
+
+    for job in (
+        begin(["Are dogs allowed?"], Form("ask", "text", document_id=document_id, max_tokens=20)),
+        begin(["A bed costs 32 euros."], Form("extract", "text", fields="price:integer")),
+    ):
+        wait_until(lambda job=job: desk.get(chats, job.id).state == "done")
+    examples = [("The ferry is late", "travel"), ("I saw a puffin", "birds")]
+    job = begin(
+        [f"{n} puffins flew by" for n in range(60)], Form("classify", "text", examples=examples)
+    )
+    wait_until(lambda: any(batch_of(job).rows_so_far()))
+    desk.pause(chats, job.id)
+    wait_until(lambda: not desk._busy_owners)
+    return {
+        job.id: {"name": job.name, "state": job.state, "rows": list(batch_of(job).rows_so_far())}
+        for job in chats.room.store.jobs(chats.owner_id).all()
+    }
+
+
+def main(target):
+    settings = Settings(target / "data", MODEL, disk_cache=0)
+    target.mkdir()
+    with (
+        closing(Store(settings.data_dir)) as store,
+        closing(Room(Assistant(settings), store)) as room,
+    ):
+        accounts = Accounts(store)
+        admin = accounts.set_up(accounts.set_up_secret(), "admin", PASSWORD)
+        guest = accounts.join(accounts.invitation(), "guest")
+        chats = {each.name: Chats(room, each.id) for each in (admin, guest)}
+        document_id = hold_chats(chats["admin"], chats["guest"])
+        expected = {
+            "password": PASSWORD,
+            "invitation": accounts.invitation(),
+            "guests key": accounts.make_key(guest, "test"),
+            "guests sign-in": accounts.sign_in(guest),
+            "made at": time.time(),
+            "document": {"id": document_id, "text": chats["admin"].library.get(document_id).text},
+            "chats": {name: {i: as_json(own, i) for i in own.ids()} for name, own in chats.items()},
+            "jobs": run_jobs(chats["admin"], document_id),
+        }
+    shutil.rmtree(settings.cache_folder, ignore_errors=True)
+    for path in [settings.choices_file, *settings.data_dir.glob("jobs/*/lock")]:
+        path.unlink(missing_ok=True)
+    (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute())

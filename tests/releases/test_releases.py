@@ -1,0 +1,61 @@
+"""What any release has stored opens, whole, in this one."""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from chatcore.accounts.accounts import Accounts
+from chatcore.chat.chats import Chats
+from chatcore.chat.export import as_json
+from chatcore.chat.room import Room
+from chatcore.jobs.form import batch_of
+from chatcore.store.store import Store
+from rooms import answered
+
+RELEASES = ["0.1.0"]
+
+
+def holds(now, then):
+    """A later release may add keys."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_its_data_folder_opens_whole_and_goes_on(release, data_dir, load, tiny_model, monkeypatch):
+    folder = Path(__file__).parent / release
+    expected = json.loads((folder / "expected.json").read_text())
+    shutil.copytree(folder / "data", data_dir)
+    with closing(Store(data_dir)) as store, closing(Room(load(tiny_model[0]), store)) as room:
+        accounts = Accounts(store)
+        assert accounts.check_password("admin", expected["password"], "::1").is_admin
+        assert accounts.holder_of_key(expected["guests key"]).name == "guest"
+        accounts.require_invitation(expected["invitation"])
+        with monkeypatch.context() as patch:
+            patch.setattr("time.time", lambda: expected["made at"])
+            assert accounts.signed_in_as(expected["guests sign-in"]).name == "guest"
+
+        for name, exports in expected["chats"].items():
+            chats = Chats(room, accounts.named(name).id)
+            document = expected["document"]
+            assert chats.library.get(document["id"]).text == document["text"]
+            assert chats.library.file(document["id"])[1].decode().strip() == document["text"]
+            assert sorted(chats.ids()) == sorted(exports)
+            for chat_id, export in exports.items():
+                assert holds(as_json(chats, chat_id), export)
+                answered(chats, chat_id, "And then?")
+                assert len(as_json(chats, chat_id)["turns"]) == len(export["turns"]) + 1
+
+        jobs = store.jobs(accounts.named("admin").id).all()
+        assert [job.id for job in jobs] == list(expected["jobs"])
+        for job in jobs:
+            batch = batch_of(job)
+            found = {"name": job.name, "state": job.state, "rows": list(batch.rows_so_far())}
+            assert holds(found, expected["jobs"][job.id]) and found["rows"]
+            batch.journal.require_same(batch.stamp)  # So that it could go on, with its model
