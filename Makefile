@@ -13,11 +13,12 @@ run: .venv/installed
 	$(BIN)/python app.py $(ARGS)
 
 test: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
-test: setup
+test: .venv/dev-tools
+	@$(BIN)/python -m chatcore_ui.cli.download
 	-@$(BIN)/python tests/chromium.py
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/installed
+lint: .venv/dev-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -25,7 +26,7 @@ lint: .venv/installed
 
 # Needs CMake and GCC on Linux. Python has no sanitizer of its own, so the runtime is loaded first,
 # with the C++ library whose exceptions it wraps. Python itself frees little at exit.
-sanitize: .venv/installed
+sanitize: .venv/dev-tools
 	cmake -S kernels -B build/sanitize -DCMAKE_CXX_COMPILER=g++ -DCMAKE_CXX_FLAGS='$(SANITIZE)'
 	cmake --build build/sanitize --parallel 2
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
@@ -33,9 +34,12 @@ sanitize: .venv/installed
 	CXX=g++ CXXFLAGS='$(SANITIZE)' KERNELS_UNDER_TEST=build/sanitize/libchatcore.so \
 	$(BIN)/pytest --noconftest --capture=sys tests/kernels/test_cpu_kernels.py
 
-.venv/installed: pyproject.toml constraints.txt data/sample.md $(KERNEL_SOURCES)
+# The dev extra holds the other, so installing it makes both marks.
+.venv/dev-tools: EXTRAS = dev
+.venv/installed: EXTRAS = ocr
+.venv/installed .venv/dev-tools: pyproject.toml constraints.txt data/sample.md $(KERNEL_SOURCES)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Chatcore needs Python 3.11 or later: try make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(PIP) --editable '.[dev]'
+	$(PIP) --editable '.[$(EXTRAS)]'
 	$(BIN)/chatcore info
-	touch $@
+	touch .venv/installed $@
