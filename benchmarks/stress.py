@@ -89,14 +89,14 @@ class Run:
         is_for_jobs = self._chance.random() < LIVES_FOR_JOBS
         longest = self._server.start_seconds if is_at_start else LONGEST_LIFE_SECONDS
         seconds = self._chance.random() * longest
-        workers = self._chance.sample(self._users, min(3, len(self._users)))
+        worker = self._chance.choice(self._users)
 
         async def come_back(user: User) -> None:
             await user.attempt(user.ledger.check)
             if not is_for_jobs:
                 await user.act_until(math.inf)
-            elif user in workers:
-                await user.attempt(user.run_a_job)
+            elif user is worker:
+                await user.attempt(user.run_a_long_job)
 
         if not is_at_start:
             await self._server.link()

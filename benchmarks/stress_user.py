@@ -58,7 +58,7 @@ class User:
             self._ask_about_a_shared_document: 2,
             self._use_the_api: 3,
             self._hang_up_on_the_api: 1,
-            self.run_a_job: 1,
+            self._run_a_job: 1,
             self._delete_a_chat: 1,
             self._delete_a_document: 1,
             self._look_around: 3,
@@ -90,7 +90,11 @@ class User:
             raise
         self._browser.reload()
 
-    async def run_a_job(self) -> None:
+    async def run_a_long_job(self) -> None:
+        """Its rows end over many steps, so that a kill can come between two."""
+        await self._run_a_job(fewest_rows=60)
+
+    async def _run_a_job(self, fewest_rows: int = 3) -> None:
         jobs, call = self.ledger.jobs, self._browser.call
         if len(jobs) >= _MOST_JOBS:
             path = next(iter(jobs))
@@ -104,7 +108,7 @@ class User:
             await call("POST", path, (303,), data={"action": "delete"})
             self.ledger.deleted.append(f"{path}/progress")
             self._tally.count("jobs deleted")
-        rows = [f"{n},{self._sentence()}" for n in range(self._chance.randint(3, 20))]
+        rows = [f"{n},{self._sentence()}" for n in range(fewest_rows + self._chance.randrange(18))]
         table = "\n".join(["number,text", f"{rows[0]} {self._secret}", *rows[1:]])
         added = await call("POST", "/batch", (303,), files={"file": ("rows.csv", table.encode())})
         job = jobs[added.headers["location"]] = Job(len(rows))

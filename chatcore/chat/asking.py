@@ -14,7 +14,7 @@ from chatcore.chat.prompts import DocumentPrefix, Exchange, Prompt, build_prompt
 from chatcore.chat.reply import Reply
 from chatcore.chat.summary import Summary
 from chatcore.documents.passages import Passage
-from chatcore.documents.questions import Query, asks_for_summary, make_query
+from chatcore.documents.questions import Query, asks_for_summary, is_courtesy, make_query
 from chatcore.documents.sources import check_answer
 from chatcore.store.turns import Turn
 from chatcore_kernels.batch import BLOCK_TOKENS
@@ -63,7 +63,12 @@ class Question:
 
     def _about(self, corpus: Corpus, can_wait: bool) -> Reply:
         is_summary = asks_for_summary(self._text)
-        query = Query([], {}, False) if is_summary else make_query(self._text, self._last_turn())
+        asks_nothing = is_courtesy(self._text)
+        query = (
+            Query([], {}, False)
+            if is_summary or asks_nothing
+            else make_query(self._text, self._last_turn())
+        )
         excerpts = choose_excerpts(self._assistant, corpus, query)
         context = corpus.context_of(excerpts[0]) if excerpts else self._last_context(corpus)
         if is_summary and len(corpus.contexts) > 1:
@@ -74,7 +79,10 @@ class Question:
             self.unread = context
             opening = excerpts or opening_excerpts(self._assistant, corpus)
             grounding = self._from_excerpts(opening, query.follows_up)
-        return Reply(grounding, partial(check_answer, corpus.index, query, excerpts))
+        return Reply(
+            grounding,
+            None if asks_nothing else partial(check_answer, corpus.index, query, excerpts),
+        )
 
     def _from_notes(self, corpus: Corpus) -> Grounding:
         # Now, so that it is refused before it is stored and the sections are read

@@ -41,9 +41,10 @@ class Room:
         self.assistant.tokenizer.forget()
         if forgotten := [*tags, *stale_tags(engine.tags(), self.store)]:
             engine.forget(forgotten, reason)
-        ids = self.store.all_ids()
+        open_ids = self.documents.ids() | self.corpora.ids()
+        deleted = open_ids - self.store.all_ids(among=open_ids)
         for shelf in (self.documents, self.corpora):
-            shelf.drop(lambda key: not ids.issuperset(key))
+            shelf.drop(lambda ids: not deleted.isdisjoint(ids))
 
     def require_storage(self, owner_id: str, num_bytes: int) -> None:
         if (

@@ -55,6 +55,10 @@ class Shelf(Generic[Item]):
             self._trim()
         return future.result()
 
+    def ids(self) -> set[str]:
+        with self._lock:
+            return {each for ids in self._items for each in ids}
+
     def peek(self, ids: Ids) -> Item | None:
         future = self._items.get(ids)
         return future.result() if future and _is_made(future) else None

@@ -48,6 +48,9 @@ _FORMS = {
         r"|\w+teen|\w+[nrfxh]ty|hundred|thousand|million|half)\b"
     ),
 }
+_COURTESY = re.compile(
+    r"\W*(?:(?:thanks|thank you|very much|a lot|hello|hi|ok|okay|great|bye)\b\W*)+", re.IGNORECASE
+)
 _PAGES = re.compile(r"\b(page|slide)s? (\d{1,5})\b", re.IGNORECASE)
 # They speak of the asking, not of the subject.
 _ASKING = frozenset(
@@ -68,6 +71,10 @@ class Query(NamedTuple):
 
 def asks_for_summary(question: str) -> bool:
     return bool(_SUMMARY.search(question[:1000])) and not _PART.search(question[:1000])
+
+
+def is_courtesy(question: str) -> bool:
+    return _COURTESY.fullmatch(question[:100]) is not None
 
 
 def make_query(question: str, previous_turn: str = "") -> Query:

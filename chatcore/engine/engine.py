@@ -158,7 +158,7 @@ class Engine:
             else f"the KV pool holds {self.max_tokens}"
         )
         reserve = f", of which {spare} must stay free" if spare else ""
-        advice = "" if is_window else " Give it more with --kv-memory."
+        advice = "" if is_window else " Shorten it, or give the pool more with --kv-memory."
         raise TooLongError(f"The prompt has {num_tokens} tokens, but {limit}{reserve}.{advice}")
 
     def close(self) -> None:

@@ -208,3 +208,12 @@ def test_an_excerpt_is_sent_again_as_it_was_and_its_spans_outlive_a_restart(open
     chats = open_chats()
     assert Grounding.from_json(chats.view(CHAT).turns[0].answer.grounding) == first.grounding
     assert answered(chats, "Puffin?").receipt.reused_tokens >= first.answer.num_prompt_tokens
+
+
+def test_thanks_get_no_excerpt_and_no_warning(open_chats):
+    chats = open_chats()
+    attach(chats, book())
+    answered(chats, "Where is the heron?")
+    basis = explain(chats.library, answered(chats, "OK, thanks!").grounding)
+    assert not basis.warnings and not basis.sources
+    assert answered(chats, "Thanks, and the puffin?").grounding.excerpts

@@ -22,7 +22,15 @@ def test_maths(text, display):
 
 
 @pytest.mark.parametrize(
-    "text", ["$5 and $10", "List<int> <b>x</b>", "From $5-$10", "5$ and 6$", "Set $HOME and $PATH"]
+    "text",
+    [
+        "$5 and $10",
+        "List<int> <b>x</b>",
+        "To <a@example.com>",
+        "From $5-$10",
+        "5$ and 6$",
+        "Set $HOME and $PATH",
+    ],
 )
 def test_text_stays_text(text):
     assert parsed(text).body.text().strip() == text

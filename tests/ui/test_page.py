@@ -337,7 +337,7 @@ def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_di
         expect(tab.locator(".answer")).to_be_visible()
         server.send_signal(signal.SIGINT)
         expect(tab.locator(".receipt")).to_contain_text("Chatcore stopped while it was answering")
-        assert server.stderr.read() == ""
+        assert server.stderr.read().strip() == "Saving chats and the cache, then stopping…"
         tab.close()
 
 

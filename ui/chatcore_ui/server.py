@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import socket
+import sys
 from pathlib import Path
 
 import uvicorn
@@ -55,5 +57,7 @@ class Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Ends the answers first, so that their streams close by themselves and say why."""
+        with contextlib.suppress(OSError):  # The terminal may be what has closed.
+            print("\nSaving chats and the cache, then stopping…", file=sys.stderr)
         await asyncio.to_thread(self._room.close)
         await super().shutdown(sockets)

@@ -1,6 +1,5 @@
 """`chatcore serve`."""
 
-import contextlib
 import os
 import sys
 import threading
@@ -107,11 +106,7 @@ def serve(
             _warn_of_exposure(lan, tls_cert is not None)
         if not no_browser:
             threading.Thread(target=_open_browser, args=[url], daemon=True).start()
-        try:
-            Server(app, room, tls_cert, tls_key).run([listener])
-        finally:
-            with contextlib.suppress(OSError):  # The terminal may be what has closed.
-                console.print(f"Chatcore has stopped. Your chats are in {settings.data_dir}")
+        Server(app, room, tls_cert, tls_key).run([listener])
 
 
 def _warn_of_exposure(has_sign_in: bool, has_tls: bool) -> None:

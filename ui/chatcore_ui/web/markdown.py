@@ -90,7 +90,7 @@ def _render_link(_: object, tokens: Sequence[Token], index: int, *__: object) ->
 
 
 # No images: showing one would make a request to an address that the model chose.
-_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable("image")
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["image", "autolink"])
 # So that "$5 and $10" stays text
 _MARKDOWN.use(
     dollarmath_plugin, allow_labels=False, allow_space=False, allow_digits=False, double_inline=True
