@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 MAX_PASSAGE_CHARACTERS = 600
 _MIN_WRAPPED_LINE = 35
+_MIN_FULL_LINE = 55  # Above most verse
 _BREAK = re.compile(r"""\n\s*|[.!?؟।]["'”’)]*(?:\[\w{1,4}\])*+ +|[。！？][」』”]?""")  # noqa: RUF001
 _ABBREVIATION = re.compile(
     r"(?:^|[\s(.])(?:[^\W\d_]|Mrs?|Ms|Dr|Prof|St|Mt|No|Nr|Fig|Art|Sec|Gen|Rev|Jr|Sr|vs|al|ca|cf|pp)$"
@@ -39,6 +40,17 @@ def split_passages(text: str) -> Iterator[tuple[int, int]]:
         yield from _pieces(text, start, found.end())
         start = found.end()
     yield from _pieces(text, start, len(text))
+
+
+def unwrap(text: str) -> str:
+    """With spaces where prose was broken only to fit a page. Offsets stay as they are."""
+
+    def join(found: re.Match[str]) -> str:
+        line, following = found[1], text[found.end() : found.end() + 4]
+        is_full = len(line) >= _MIN_FULL_LINE and not line[0].isspace()
+        return f"{line} " if is_full and _is_wrapped(line, following) else found[0]
+
+    return re.sub(r"(?m)^(.+)\n(?=\S)", join, text)
 
 
 def _is_wrapped(line: str, following: str) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 import tiny
 from chatcore.documents.document import Document, Place
-from chatcore.documents.passages import MAX_PASSAGE_CHARACTERS, split_passages
+from chatcore.documents.passages import MAX_PASSAGE_CHARACTERS, split_passages, unwrap
 from chatcore.documents.places import describe, find_mentions, part_around
 from chatcore.documents.questions import asks_for_summary, make_query
 from chatcore.documents.search import Index
@@ -197,3 +197,16 @@ def test_the_first_source_is_about_the_question_not_a_word_said_in_passing():
     excerpts = [hit.passage for hit in index.search(query.weights, 3)]
     support = check_answer(index, query, excerpts, "No, dogs are not allowed on the island.")
     assert len(support.sources) > 1 and index.text(support.sources[0]).startswith("Dogs and drones")
+
+
+def test_only_prose_is_unwrapped_for_the_pane():
+    full = "The keeper climbed the stairs each evening and lit the lamp before"
+    assert unwrap(f"{full}\nthe sun had set.\n\nNext") == f"{full} the sun had set.\n\nNext"
+    for kept in (
+        f"{full}\n- an item",
+        f"# {full}\ntext",
+        f"{full} | b\nc | d",
+        f"    {full}\nx",
+        "A verse\nand more",
+    ):
+        assert unwrap(kept) == kept

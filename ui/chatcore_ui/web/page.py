@@ -6,17 +6,18 @@ import sys
 from functools import partial
 
 import gradio as gr
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from fastapi.staticfiles import StaticFiles
 
 from chatcore.chat.assistant import Assistant
 from chatcore.chat.options import ChatOptions
 from chatcore.documents.limits import MAX_FILE_BYTES
+from chatcore.errors import NotFoundError
 from chatcore_ui.web import actions
 from chatcore_ui.web.elements import icon_button
 from chatcore_ui.web.head import change_head
 from chatcore_ui.web.tab_state import keep_no_tab_state
-from chatcore_ui.web.templating import fill
+from chatcore_ui.web.templating import fill, show
 
 _START = 'import("/page/static/main.js").then((main) => main.start(trigger));'
 _MAX_EVENTS = 2048
@@ -44,6 +45,7 @@ def mount_page(app: FastAPI, assistant: Assistant) -> None:
         show_error=False,
         enable_monitoring=False,
         ssr_mode=False,
+        app_kwargs={"exception_handlers": {404: _no_such_page}},
         theme=gr.themes.Default(
             primary_hue="teal",
             font=["system-ui", "sans-serif"],
@@ -51,6 +53,10 @@ def mount_page(app: FastAPI, assistant: Assistant) -> None:
         ),
     )
     keep_no_tab_state(app)
+
+
+def _no_such_page(*_: object) -> Response:
+    return show("refusal", NotFoundError("There is no such page."))
 
 
 def _lay_out(assistant: Assistant) -> gr.Blocks:

@@ -9,7 +9,7 @@ from html import escape
 from chatcore.chat.basis import Basis
 from chatcore.chat.library import Citation, Library
 from chatcore.documents.document import Document
-from chatcore.documents.passages import Passage
+from chatcore.documents.passages import Passage, unwrap
 from chatcore.documents.places import describe, find_mentions, part_around
 from chatcore.errors import DocumentError, RequestError
 from chatcore_ui.web.elements import icon_button
@@ -61,6 +61,7 @@ def render_pane(library: Library, passage: Passage) -> str:
         picture = library.picture(Passage(document_id, start, end))
     except DocumentError:  # The text is still worth showing.
         picture = None
+    shown = _marked(unwrap(text[first:last]), 0, start - first, end - first, last - first)
     place = escape(describe(document, first, last))
     image = ""
     if picture:
@@ -73,7 +74,7 @@ def render_pane(library: Library, passage: Passage) -> str:
         f'<div class="pane"><div class="bar"><div class="name">{escape(document.name)}, {place}</div>{buttons}'
         f"{icon_button('passage', 'close', 'Close')}</div>"
         f'<div class="sheet">{image}<div class="status">As the model sees it</div>'
-        f'<div class="text" dir="auto">{_marked(text, first, start, end, last)}</div></div></div>'
+        f'<div class="text" dir="auto">{shown}</div></div></div>'
     )
 
 
