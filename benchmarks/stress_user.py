@@ -92,7 +92,7 @@ class User:
 
     async def run_a_long_job(self) -> None:
         """Its rows end over many steps, so that a kill can come between two."""
-        await self._run_a_job(fewest_rows=60)
+        await self._run_a_job(fewest_rows=200)
 
     async def _run_a_job(self, fewest_rows: int = 3) -> None:
         jobs, call = self.ledger.jobs, self._browser.call
