@@ -82,10 +82,11 @@ def plan_attention(
     for group_rows, blocks, start, end in runs:
         offset = len(work.blocks) - start
         work.blocks += blocks[start:end]
-        span = even_span or (SPLIT_BLOCKS if len(group_rows) <= max_queries else end - start)
+        span = even_span or _span(end - start, len(group_rows) <= max_queries)
+        height = _even_part(len(group_rows), max_queries)
         for first in range(start, end, span):
-            for index in range(0, len(group_rows), max_queries):
-                item_rows = group_rows[index : index + max_queries]
+            for index in range(0, len(group_rows), height):
+                item_rows = group_rows[index : index + height]
                 work.add(item_rows, offset + first, min(span, end - first), first * BLOCK_TOKENS)
     return work
 
@@ -101,6 +102,18 @@ def largest_plan(
         num_runs + uncut_queries // max_queries + num_items,
         uncut_queries + num_items * min(max_queries, num_rows),
     )
+
+
+def _span(num_blocks: int, has_few_queries: bool) -> int:
+    """Items are of equal length, and come in pairs, so that threads end together."""
+    if not has_few_queries or num_blocks <= SPLIT_BLOCKS // 2:
+        return num_blocks
+    return _even_part(-(-num_blocks // 2), SPLIT_BLOCKS)
+
+
+def _even_part(total: int, most: int) -> int:
+    num_parts = -(-total // most)
+    return -(-total // num_parts)
 
 
 def _shared_runs(

@@ -42,3 +42,10 @@ def test_a_document_is_read_once_for_all_its_readers():
     document = list(range(100))
     segments = [Segment([0], 3200, [*document, 100 + user], 1) for user in range(8)]
     assert sum(item.num_blocks for item in plan_attention(segments, 32).items) == 100 + 8
+
+
+def test_work_is_cut_into_equal_items():
+    one_reader = plan_attention([Segment([0], 35 * BLOCK_TOKENS, list(range(36)), 1)], 32)
+    assert [item.num_blocks for item in one_reader.items] == [18, 18]
+    one_prompt = plan_attention([Segment([0] * 34, 0, [0, 1], 1)], 32)
+    assert [item.num_queries for item in one_prompt.items] == [17, 17]
