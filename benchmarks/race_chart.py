@@ -34,7 +34,7 @@ def draw(leads: dict[str, float], path: Path) -> None:
     )
     axes.axvline(1, color="#52525b", linestyle="--", linewidth=1)
     axes.invert_yaxis()
-    axes.margins(x=0.1)
+    axes.margins(x=0.15)
     axes.set_xlabel("times faster than llama.cpp (dashed) on the same two cores")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
