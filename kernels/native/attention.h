@@ -54,7 +54,7 @@ public:
         for (int row = 0; row < tiles_.num_rows; ++row) {
             float* partial = partial_of(model_, step_, query_of(row), head_of(row));
             __builtin_memcpy(partial, outputs_ + row * stride_, head_dim_ * sizeof(float));
-            partial[head_dim_] = maxima_[row];
+            partial[head_dim_] = maxima_[row] * query_scales_[row];
             partial[head_dim_ + 1] = sum_of_lanes(sums_[row]);
         }
     }
@@ -146,8 +146,8 @@ private:
                 UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector)
                     maxima[vector] = greater(maxima[vector], load(scores_ + offset + vector * kLanes));
             UNROLLED for (int vector = 1; vector < kBlockVectors; ++vector) maxima[0] = greater(maxima[0], maxima[vector]);
-            const float maximum = greater(maxima_[first_row + row], maximum_of_lanes(maxima[0]) * query_scales_[first_row + row]);
-            corrections_[row] = maxima_[first_row + row] - maximum;
+            const float maximum = greater(maxima_[first_row + row], maximum_of_lanes(maxima[0]));
+            corrections_[row] = (maxima_[first_row + row] - maximum) * query_scales_[first_row + row];
             maxima_[first_row + row] = maximum;
         }
         for (int row = 0; row < height; row += kLanes) store(corrections_ + row, power_of_two(load(corrections_ + row)));
@@ -163,8 +163,9 @@ private:
             const float* value_scales = value_scales_;
             for (int offset = row * kSlabDepth; offset < end; offset += block_stride, value_scales += kBlockTokens) {
                 Floats powers[kBlockVectors];
+                // The difference first, so that the greatest score gives exactly 0, however large it is.
                 UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector)
-                    powers[vector] = multiply_add(load(scores_ + offset + vector * kLanes), scale, -maximum);
+                    powers[vector] = (load(scores_ + offset + vector * kLanes) - maximum) * scale;
                 if constexpr (F::kIsFixed) rough_powers_of_two(powers);
                 UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector) {
                     if constexpr (F::kIsFixed) {
@@ -247,7 +248,7 @@ private:
     float maxima_[kMaxItemRows];
     Floats sums_[kMaxItemRows];
     float corrections_[round_up(kTileRows, kLanes)] = {};
-    float query_scales_[kMaxItemRows];  // What a row's scores are still to be multiplied by
+    float query_scales_[kMaxItemRows];  // What a row's scores and maximum are still to be multiplied by
     // In fixed point. A probability is multiplied by its value's scale before it is rounded.
     float probability_scales_[kTileRows];
     alignas(kCacheLine) float value_scales_[kChunkTokens];
