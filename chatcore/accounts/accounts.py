@@ -14,7 +14,7 @@ from chatcore.errors import NotFoundError, RequestError
 from chatcore.store.accounts import MAX_CREDENTIALS, Account, Credential, Kind, fold
 from chatcore.store.store import Store
 from chatcore.store.tables import LOCAL_OWNER
-from chatcore.text import well_formed
+from chatcore.text import one_line, well_formed
 
 SIGN_IN_SECONDS = 180 * 24 * 3600
 MAX_NAME_CHARACTERS = 60
@@ -136,7 +136,7 @@ def require_admin(account: Account) -> None:
 
 
 def _checked_name(name: str) -> str:
-    name = " ".join(well_formed(name).split())
+    name = one_line(well_formed(name))
     if not 0 < len(name) <= MAX_NAME_CHARACTERS:
         raise RequestError(f"A name needs 1 to {MAX_NAME_CHARACTERS} characters.")
     # These could pass for another name, or command the admin's terminal. Some scripts need joiners.

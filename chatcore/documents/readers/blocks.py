@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from chatcore.text import well_formed
+from chatcore.text import one_line, well_formed
 
 MAX_SPAN = 1000  # Of one cell, in rows or columns
 _MAX_LABEL_CHARACTERS = 80
@@ -49,10 +49,6 @@ def raised(before: str, superscript: str) -> str:
         if before[-1:].isdigit() and re.match(r"[-+\u2212]?\d", superscript)
         else superscript
     )
-
-
-def one_line(text: str) -> str:
-    return " ".join(text.split())
 
 
 def without_repeats(blocks: Iterable[Block]) -> list[Block]:

@@ -7,8 +7,9 @@ import re
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from chatcore.documents import limits
-from chatcore.documents.readers.blocks import MAX_SPAN, Block, one_line, raised, row
+from chatcore.documents.readers.blocks import MAX_SPAN, Block, raised, row
 from chatcore.errors import DocumentError
+from chatcore.text import one_line
 
 _UNSEEN = {
     "script",

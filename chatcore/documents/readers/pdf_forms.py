@@ -8,7 +8,7 @@ from collections.abc import Callable
 import pypdfium2
 import pypdfium2.raw as pdfium
 
-from chatcore.documents.readers.blocks import one_line
+from chatcore.text import one_line
 
 _TICKED_KINDS = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
 _LABEL_POINTS = 200  # How far from its field a label may begin

@@ -10,12 +10,12 @@ from chatcore.documents.readers.blocks import (
     MAX_SPAN,
     Block,
     Extraction,
-    one_line,
     raised,
     row,
     without_repeats,
 )
 from chatcore.documents.readers.word_styles import Styles
+from chatcore.text import one_line
 
 _LEFT_OUT = {"del", "moveFrom", "pPr", "rPr", "sdtPr", "sectPr", "tblPr", "trPr", "tcPr", "rt"}
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
