@@ -74,7 +74,7 @@ def asks_for_summary(question: str) -> bool:
 
 
 def is_courtesy(question: str) -> bool:
-    return _COURTESY.fullmatch(question[:100]) is not None
+    return len(question) <= 100 and _COURTESY.fullmatch(question) is not None
 
 
 def make_query(question: str, previous_turn: str = "") -> Query:

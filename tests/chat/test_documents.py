@@ -217,3 +217,4 @@ def test_thanks_get_no_excerpt_and_no_warning(open_chats):
     basis = explain(chats.library, answered(chats, "OK, thanks!").grounding)
     assert not basis.warnings and not basis.sources
     assert answered(chats, "Thanks, and the puffin?").grounding.excerpts
+    assert answered(chats, f"Thanks\n{'-' * 100}\nWhere is the gannet?").grounding.excerpts
