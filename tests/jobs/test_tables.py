@@ -91,6 +91,36 @@ def test_the_header_is_found_with_or_without_a_columns_name(tmp_path, data, text
     assert [item.values["text"] for item in source_of(tmp_path, data, column).items()] == texts
 
 
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.json", "rows.dat"])
+@pytest.mark.parametrize("first", [["a", "b"], [], [{"a": 1}], [["a"]], "a"], ids=str)
+def test_lines_of_lists_are_told_from_one_list_under_any_name(tmp_path, name, first):
+    values = [first, ["c", "d"]]
+    forms = [json.dumps(values), json.dumps(values, indent=1)]
+    forms += ["\n".join(map(json.dumps, values))] if isinstance(first, list) else []
+    for text in forms:
+        (path := tmp_path / name).write_text(f"{text}\n")
+        assert [row.values["text"] for row in read_table(path, "text")] == values
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "values"),
+    [
+        ("rows.json", '[\n7,\n"a"\n]', [7, "a"]),
+        ("rows.jsonl", '[7]\n["a"]', [[7], ["a"]]),
+        ("rows.csv", "[2024]\nid,text\n1,a", ["a"]),
+    ],
+)
+def test_the_name_settles_whether_a_bracket_and_a_number_begin_json(tmp_path, name, text, values):
+    (path := tmp_path / name).write_text(text)
+    assert [row.values["text"] for row in read_table(path, "text")] == values
+
+
+@pytest.mark.parametrize("text", ['["a",\n["b"]\n["c"]', '{"text":\n{"text": "b"}\n{"text": "c"}'])
+def test_json_lines_are_known_though_the_first_is_damaged(tmp_path, text):
+    (path := tmp_path / "rows").write_text(text)
+    assert [bool(row.error) for row in read_table(path, "text")] == [True, False, False]
+
+
 def test_a_table_that_changes_under_a_run_ends_it(tmp_path):
     items = source_of(tmp_path, "text\na\nb\n").items()
     next(items)

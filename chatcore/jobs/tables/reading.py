@@ -55,24 +55,29 @@ def encoding_of(path: Path) -> str | None:
 
 def _read_text(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
     with path.open(encoding=encoding, errors="replace") as file:
-        start = file.read(1000).lstrip()
+        start, suffix = file.read(1000).lstrip(), path.suffix.lower()
         file.seek(0)
-        if start.startswith("[") and start[1:].lstrip().startswith(("{", '"', "]")):
-            yield from _read_json(path.name, file, "item", wanted)
-        elif path.suffix.lower() in (".jsonl", ".ndjson") or (
-            start[:1] == "{" and _has_object_lines(file)
-        ):
+        is_named_lines = suffix in (".jsonl", ".ndjson")
+        # A bracket may also begin a CSV file's title, or the name of its first column.
+        is_list = start.startswith("[") and (
+            is_named_lines or suffix == ".json" or start[1:].lstrip().startswith(tuple('{["]'))
+        )
+        is_object = start.startswith("{")
+        if (is_named_lines and not is_list) or ((is_list or is_object) and _has_json_lines(file)):
             yield from (_parse_line(line, wanted) for line in file if line.strip())
-        elif start.startswith("{"):
-            yield from _read_json(path.name, file, _place_of_rows(path.name, file), wanted)
+        elif is_list or is_object:
+            place = "item" if is_list else _place_of_rows(path.name, file)
+            yield from _read_json(path.name, file, place, wanted)
         else:
             yield from read_delimited(path, encoding, wanted)
 
 
-def _has_object_lines(file: TextIO) -> bool:
-    lines = list(islice(filter(str.strip, iter(lambda: file.readline(_SAMPLE_BYTES), "")), 2))
+def _has_json_lines(file: TextIO) -> bool:
+    """A single JSON value has nothing after its end, and never two values with no comma between."""
+    lines = islice(filter(str.strip, iter(lambda: file.readline(_SAMPLE_BYTES), "")), 3)
+    are_whole = [not _parse_line(line, None).error for line in lines]
     file.seek(0)
-    return len(lines) == 2 and not _parse_line(lines[0], None).error
+    return len(are_whole) > 1 and (are_whole[0] or are_whole[1:] == [True, True])
 
 
 def _parse_line(line: str, wanted: str | None) -> Row:
