@@ -30,6 +30,12 @@ def test_help_does_not_import_torch(command):
     assert (result.returncode, "Usage" in result.stdout) == (0, True)
 
 
+@pytest.mark.parametrize("command", ["", "serve", "users", "users list", "users remove"])
+def test_help_shows_no_value_after_a_flag(chatcore, command):
+    code, out, _ = chatcore(*command.split(), "--help")
+    assert (code, "Show this message" in out, "bool" in out) == (0, True, False)
+
+
 def test_info_reads_the_environment(chatcore, monkeypatch, tmp_path):
     monkeypatch.setenv("CHATCORE_DATA_DIR", str(tmp_path))
     monkeypatch.setenv("CHATCORE_THREADS", "3")

@@ -14,12 +14,14 @@ from chatcore_ui.cli.batches import classify, extract
 from chatcore_ui.cli.bench import bench
 from chatcore_ui.cli.cache import cache
 from chatcore_ui.cli.console import console
+from chatcore_ui.cli.help_text import Command, Group
 from chatcore_ui.cli.info import info
 from chatcore_ui.cli.serve import serve
 from chatcore_ui.cli.text import text
 from chatcore_ui.cli.users import users
 
 app = typer.Typer(
+    cls=Group,
     help="Local chat and document Q&A in which a document is read once.",
     no_args_is_help=True,
     add_completion=False,
@@ -38,7 +40,7 @@ def show_version(
 
 
 for command in (serve, ask, classify, extract, text, bench, cache, info):
-    app.command()(command)
+    app.command(cls=Command)(command)
 app.add_typer(users, name="users")
 
 

@@ -16,12 +16,13 @@ from chatcore.errors import StoreError
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
 from chatcore_ui.cli import options
+from chatcore_ui.cli.help_text import Command, Group
 
 if TYPE_CHECKING:
     from chatcore.accounts.accounts import Accounts
     from chatcore.store.store import Store
 
-users = typer.Typer(help="List, reset and remove the accounts of `serve --lan`.")
+users = typer.Typer(cls=Group, help="List, reset and remove the accounts of `serve --lan`.")
 Name = Annotated[str, typer.Argument(help="The account's name, in any case.")]
 
 
@@ -36,7 +37,7 @@ def by_default(
         os.environ["CHATCORE_DATA_DIR"] = str(data_dir)
 
 
-@users.command("list")
+@users.command("list", cls=Command)
 def list_users(data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR) -> None:
     """Show each account: its name, role, day of joining and stored bytes."""
     with _opened(data_dir) as (accounts, store):
@@ -48,14 +49,14 @@ def list_users(data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR) -> No
             print("There are no accounts. `chatcore serve --lan` makes them.")
 
 
-@users.command()
+@users.command(cls=Command)
 def reset(name: Name, data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR) -> None:
     """End an account's sign-ins and API keys, and print a new password. Its chats stay."""
     with _opened(data_dir) as (accounts, _):
         print(f"The new password of {accounts.named(name).name} is {accounts.reset(name)}")
 
 
-@users.command()
+@users.command(cls=Command)
 def remove(
     name: Name,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
