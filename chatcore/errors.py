@@ -33,6 +33,10 @@ class NotFoundError(RequestError):
     """There is no such thing, or it is someone else's. The two must look the same."""
 
 
+class SignInError(RequestError):
+    """There are accounts, and the request has no sign-in or key that holds."""
+
+
 class LimitError(RequestError):
     """A user has reached a limit on requests, stored bytes or wrong passwords."""
 

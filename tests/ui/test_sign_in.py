@@ -2,11 +2,13 @@
 
 import json
 import re
+from functools import partial
 
 import httpx
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from selectolax.lexbor import LexborHTMLParser
 
 from chatcore.chat.limits import Limits
 from chatcore_ui import guard
@@ -148,6 +150,27 @@ def test_uploads_and_bodies_have_limits(room, monkeypatch):
     monkeypatch.setattr(guard, "MAX_BODY_BYTES", 10)
     for each in (path, "/v1/chat/completions", "/gradio_api/queue/join"):
         assert ada.post(each, content=iter([b"x" * 11])).status_code == 413
+
+
+def test_a_browser_is_refused_with_a_page_and_a_program_with_json(room, monkeypatch):
+    _, url, ada, bo = room
+    browser = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+    monkeypatch.setattr(guard, "MAX_FILE_BYTES", 10)
+    for send, status in (
+        (partial(bo.get, "/room"), 404),
+        (partial(bo.post, "/room/invitation"), 404),
+        (partial(ada.post, "/room/remove", data={"name": "Nobody"}), 404),
+        (partial(ada.get, f"/batch/{'f' * 32}/results?form=csv"), 404),
+        (partial(ada.post, "/batch", files={"file": ("rows.csv", "text\nHeron\n")}), 413),
+        (partial(httpx.get, f"{url}/account"), 401),
+    ):
+        page, plain = send(headers=browser), send()
+        assert (page.status_code, plain.status_code) == (status, status)
+        alert = LexborHTMLParser(page.text).css_first("[role=alert]")
+        assert alert.text() == plain.json()["error"]["message"]
+    no_key = httpx.get(f"{url}/v1/models", headers=browser)
+    assert no_key.headers["WWW-Authenticate"] == "Bearer"
+    assert no_key.json()["error"]["code"] == "invalid_api_key"
 
 
 def test_anothers_session_hash_or_chat_id_gives_nothing_from_the_queue(room):

@@ -9,16 +9,16 @@ from typing import Annotated
 from fastapi import Depends
 from fastapi.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from chatcore.accounts.accounts import SIGN_IN_SECONDS, Accounts
 from chatcore.chat.chats import Chats
 from chatcore.chat.room import Room
-from chatcore.errors import LimitError, NotFoundError
+from chatcore.errors import LimitError, NotFoundError, SignInError
 from chatcore.store.accounts import Account
 from chatcore.store.tables import LOCAL_OWNER
-from chatcore_ui.api.errors import error_response
+from chatcore_ui.refusals import error_response
 
 COOKIE = "chatcore_sign_in"
 _OPEN = re.compile(r"GET /health|(?:GET|POST) /(?:sign-in|(?:join|set-up)/[\w-]+)")
@@ -43,7 +43,8 @@ class Gate:
         if account or not self._accounts:
             scope["chats"] = Chats(self._room, account.id if account else LOCAL_OWNER)
         elif not _OPEN.fullmatch(f"{request.method} {scope['path']}"):
-            return await _turn_away(scope["path"])(scope, receive, send)
+            refusal = await _turn_away(request)
+            return await refusal(scope, receive, send)
         scope["account"] = account
         if account and self._room.limits:
             limit = self._room.limits.requests + _CONNECTIONS_FOR_TABS
@@ -91,15 +92,8 @@ def _identify(accounts: Accounts, request: Request) -> Account | None:
     return accounts.signed_in_as(request.cookies[COOKIE]) if COOKIE in request.cookies else None
 
 
-def _turn_away(path: str) -> Response:
-    if path == "/":
+async def _turn_away(request: Request) -> Response:
+    if (path := request.scope["path"]) == "/":
         return RedirectResponse("/sign-in", 303)
-    if not _TAKES_KEY.fullmatch(path):
-        return PlainTextResponse("Sign in first, at /sign-in.", 401)
-    error = {
-        "message": _NO_KEY,
-        "type": "invalid_request_error",
-        "param": None,
-        "code": "invalid_api_key",
-    }
-    return JSONResponse({"error": error}, 401, {"WWW-Authenticate": "Bearer"})
+    message = _NO_KEY if _TAKES_KEY.fullmatch(path) else "Sign in first, at /sign-in."
+    return await error_response(request, SignInError(message))

@@ -7,8 +7,8 @@ import re
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import ClientDisconnect
-from starlette.responses import JSONResponse, PlainTextResponse
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
@@ -16,7 +16,7 @@ from chatcore.documents.limits import MAX_FILE_BYTES
 from chatcore.errors import TooLargeError
 from chatcore.sizes import format_size
 from chatcore_ui.addresses import is_loopback
-from chatcore_ui.api.errors import error_body, status_of
+from chatcore_ui.refusals import error_response
 
 MAX_BODY_BYTES = 20_000_000
 _UPLOAD = re.compile(r"/page/chats/\w+/documents|/batch")
@@ -61,7 +61,8 @@ class Guard:
             with contextlib.suppress(ClientDisconnect):
                 await app(scope, receive_within_limit, send_with_policy)
         except TooLargeError as error:  # From a reader outside the application's own handlers
-            await JSONResponse(error_body(error), status_of(error))(scope, receive, send)
+            response = await error_response(Request(scope), error)
+            await response(scope, receive, send)
 
     def _refusal(self, headers: Headers) -> str | None:
         host = headers.get("host", "")

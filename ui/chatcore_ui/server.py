@@ -15,11 +15,11 @@ from chatcore.accounts.accounts import Accounts
 from chatcore.chat.room import Room
 from chatcore.errors import ChatcoreError
 from chatcore.jobs.desk import Desk
-from chatcore_ui.api.errors import error_response
 from chatcore_ui.api.metrics import metrics_routes
 from chatcore_ui.api.routes import build_routes
 from chatcore_ui.gate import Gate
 from chatcore_ui.guard import Guard
+from chatcore_ui.refusals import error_response
 from chatcore_ui.web import chat_routes, engine_page
 from chatcore_ui.web.account_pages import account_routes
 from chatcore_ui.web.batch_page import batch_routes

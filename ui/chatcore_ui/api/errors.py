@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fastapi import Request
-from fastapi.responses import JSONResponse
-
 from chatcore import errors
-from chatcore.errors import ChatcoreError, LimitError, RequestError
+from chatcore.errors import ChatcoreError, LimitError, RequestError, SignInError
 
 # The status, the type and the code
 _KINDS: dict[type, tuple[int, str, str | None]] = {
@@ -18,6 +15,7 @@ _KINDS: dict[type, tuple[int, str, str | None]] = {
     errors.LimitError: (429, "rate_limit_error", "rate_limit_exceeded"),
     errors.NotFoundError: (404, "invalid_request_error", None),
     errors.PasswordError: (400, "invalid_request_error", "password_needed"),
+    errors.SignInError: (401, "invalid_request_error", "invalid_api_key"),
     errors.TooLargeError: (413, "invalid_request_error", None),
     errors.TooLongError: (400, "invalid_request_error", "context_length_exceeded"),
 }
@@ -45,6 +43,8 @@ def status_of(error: ChatcoreError) -> int:
 
 
 def headers_of(error: ChatcoreError) -> dict[str, str]:
+    if isinstance(error, SignInError):
+        return {"WWW-Authenticate": "Bearer"}
     return {"Retry-After": str(error.retry_seconds)} if isinstance(error, LimitError) else {}
 
 
@@ -52,10 +52,6 @@ def error_body(error: ChatcoreError) -> dict[str, object]:
     _, kind, code = _kind(error)
     field = error.field if isinstance(error, FieldError) else None
     return {"error": {"message": str(error), "type": kind, "param": field, "code": code}}
-
-
-async def error_response(_: Request, error: ChatcoreError) -> JSONResponse:
-    return JSONResponse(error_body(error), status_of(error), headers_of(error))
 
 
 def _kind(error: ChatcoreError) -> tuple[int, str, str | None]:

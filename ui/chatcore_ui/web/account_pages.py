@@ -76,10 +76,7 @@ def account_routes(accounts: Accounts, url: str) -> APIRouter:
 
     @router.get("/room")
     def room_page(request: Request, account: OwnAccount, chats: OwnChats) -> Response:
-        try:
-            require_admin(account)
-        except ChatcoreError as error:  # Guests copy this address from the admin's screen.
-            return show("refusal", error)
+        require_admin(account)
         return room(request, chats)
 
     @router.post("/room/reset")

@@ -2,15 +2,15 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import fields, replace
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response, UploadFile
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse, StreamingResponse
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 
 from chatcore.chat.chats import Chats
 from chatcore.chat.options import MAX_ANSWER_TOKENS
@@ -28,8 +28,13 @@ _MAX_SHOWN_CHARACTERS = 300
 _HIDDEN_COLUMNS = ("given", "false_quotes", "finish_reason")  # They are in the download.
 
 
-async def _posted(request: Request) -> FormData:
-    return await request.form()
+async def _read_form(request: Request) -> AsyncIterator[FormData]:
+    """FastAPI's own reading would hide the guard's refusal of a large file behind a parse error."""
+    async with request.form() as posted:
+        yield posted
+
+
+_Posted = Annotated[FormData, Depends(_read_form)]
 
 
 def batch_routes(desk: Desk) -> APIRouter:
@@ -72,7 +77,9 @@ def batch_routes(desk: Desk) -> APIRouter:
         return listing(chats)
 
     @router.post("")
-    def upload(chats: OwnChats, file: UploadFile) -> Response:
+    def upload(chats: OwnChats, posted: _Posted) -> Response:
+        if not isinstance(file := posted.get("file"), UploadFile):
+            return listing(chats, JobError("Choose a file."))
         try:
             job = desk.add(chats, (file.filename or "table")[-255:], file.file.read())
         except ChatcoreError as error:
@@ -87,9 +94,7 @@ def batch_routes(desk: Desk) -> APIRouter:
             return listing(chats, error)
 
     @router.post("/{job_id}")
-    def act(
-        chats: OwnChats, job_id: str, posted: Annotated[FormData, Depends(_posted)]
-    ) -> Response:
+    def act(chats: OwnChats, job_id: str, posted: _Posted) -> Response:
         action = str(posted.get("action"))
         acts: dict[str, Callable[[Chats, str], None]] = {
             "run": desk.run,
