@@ -121,6 +121,13 @@ def test_json_lines_are_known_though_the_first_is_damaged(tmp_path, text):
     assert [bool(row.error) for row in read_table(path, "text")] == [True, False, False]
 
 
+@pytest.mark.parametrize("first_line", ["```json", "// Exported in May"])
+def test_json_below_a_fence_or_a_comment_is_not_taken_for_csv(tmp_path, first_line):
+    (path := tmp_path / "rows.json").write_text(f"{first_line}\n{json.dumps(RECORDS, indent=1)}")
+    with pytest.raises(JobError, match="a comment or a code fence"):
+        table_source(path, None)
+
+
 def test_a_table_that_changes_under_a_run_ends_it(tmp_path):
     items = source_of(tmp_path, "text\na\nb\n").items()
     next(items)

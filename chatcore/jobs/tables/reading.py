@@ -68,6 +68,8 @@ def _read_text(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
         elif is_list or is_object:
             place = "item" if is_list else _place_of_rows(path.name, file)
             yield from _read_json(path.name, file, place, wanted)
+        elif suffix == ".json" and start.startswith(("```", "//", "/*")):
+            raise JobError(f"{path.name} begins with a comment or a code fence. Remove that.")
         else:
             yield from read_delimited(path, encoding, wanted)
 
