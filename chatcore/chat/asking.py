@@ -14,7 +14,7 @@ from chatcore.chat.prompts import DocumentPrefix, Exchange, Prompt, build_prompt
 from chatcore.chat.reply import Reply
 from chatcore.chat.summary import Summary
 from chatcore.documents.passages import Passage
-from chatcore.documents.questions import Query, asks_for_summary, is_courtesy, make_query
+from chatcore.documents.questions import make_query
 from chatcore.documents.sources import check_answer
 from chatcore.store.turns import Turn
 from chatcore_kernels.batch import BLOCK_TOKENS
@@ -62,27 +62,20 @@ class Question:
         return self._reply
 
     def _about(self, corpus: Corpus, can_wait: bool) -> Reply:
-        is_summary = asks_for_summary(self._text)
-        asks_nothing = is_courtesy(self._text)
-        query = (
-            Query([], {}, False)
-            if is_summary or asks_nothing
-            else make_query(self._text, self._last_turn())
-        )
+        query = make_query(self._text, self._last_turn())
         excerpts = choose_excerpts(self._assistant, corpus, query)
         context = corpus.context_of(excerpts[0]) if excerpts else self._last_context(corpus)
-        if is_summary and len(corpus.contexts) > 1:
+        if query.kind == "summary" and len(corpus.contexts) > 1:
             grounding = self._from_notes(corpus)
-        elif can_wait or is_summary or self._is_cached(corpus.prefix(context)):
+        elif can_wait or query.kind == "summary" or self._is_cached(corpus.prefix(context)):
             grounding = self._from_context(corpus, context, excerpts)
         else:
             self.unread = context
             opening = excerpts or opening_excerpts(self._assistant, corpus)
             grounding = self._from_excerpts(opening, query.follows_up)
-        return Reply(
-            grounding,
-            None if asks_nothing else partial(check_answer, corpus.index, query, excerpts),
-        )
+        if query.kind == "courtesy":
+            return Reply(grounding)
+        return Reply(grounding, partial(check_answer, corpus.index, query, excerpts))
 
     def _from_notes(self, corpus: Corpus) -> Grounding:
         # Now, so that it is refused before it is stored and the sections are read

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from chatcore.documents.terms import terms_of
 
@@ -67,17 +67,18 @@ class Query(NamedTuple):
     follows_up: bool
     answer_form: re.Pattern[str] | None = None
     place: str = ""  # The label of a page or slide that it names
+    kind: Literal["question", "summary", "courtesy"] = "question"  # Only a question has terms.
 
 
 def asks_for_summary(question: str) -> bool:
     return bool(_SUMMARY.search(question[:1000])) and not _PART.search(question[:1000])
 
 
-def is_courtesy(question: str) -> bool:
-    return len(question) <= 100 and _COURTESY.fullmatch(question) is not None
-
-
 def make_query(question: str, previous_turn: str = "") -> Query:
+    if asks_for_summary(question):
+        return Query([], {}, follows_up=False, kind="summary")
+    if len(question) <= 100 and _COURTESY.fullmatch(question):
+        return Query([], {}, follows_up=False, kind="courtesy")
     terms = _subject(question)
     weights = dict.fromkeys(terms, 1.0)
     # In any language, a question with hardly a word of its own leans on the one before.
