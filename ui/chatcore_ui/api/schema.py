@@ -112,16 +112,16 @@ class _Common(BaseModel):
                 f"stop takes at most {_MAX_STOP_STRINGS} strings "
                 f"of {_MAX_STOP_CHARACTERS} characters.",
             )
-        sampling: dict[str, Any] = {"temperature": 1.0}
-        sampling |= self.model_dump(include=set(Sampling.__dataclass_fields__), exclude_none=True)
+        given = self.model_dump(include=set(Sampling.__dataclass_fields__), exclude_none=True)
         if self.top_k == -1:  # Other servers' word for "off"
-            del sampling["top_k"]
-        for name, value in sampling.items():
+            del given["top_k"]
+        sampling = Sampling(temperature=1.0)
+        for name, value in given.items():
             with blaming(name):
-                Sampling(**{name: value})
+                sampling = replace(sampling, **{name: value})
         return AnswerOptions(
             max_tokens=self.max_completion_tokens or self.max_tokens or self.default_max_tokens,
-            sampling=Sampling(**sampling),
+            sampling=sampling,
             stop=tuple(filter(None, stop)),
             ignore_eos=bool(self.ignore_eos),
             scoring=None if num_likeliest is None else Scoring(num_likeliest),
