@@ -1,11 +1,13 @@
 import contextlib
 import os
 
+import httpx
 import pytest
 from playwright.sync_api import sync_playwright
 
 from chatcore_ui.cli.main import main
 from chromium import find_chromium
+from rooms import PASSWORD, with_admin
 from serving import serving
 from tabs import wait_for_chat
 
@@ -18,6 +20,22 @@ def chatcore(capsys):
         return caught.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def serve_room():
+    """Gives its address, and a client each for Ada, the admin, and for a guest."""
+
+    def serve_room(chats, guest="Bo"):
+        accounts = with_admin(chats)
+        url = stack.enter_context(serving(chats, accounts))
+        ada, bo = (stack.enter_context(httpx.Client(base_url=url)) for _ in range(2))
+        ada.post("/sign-in", data={"name": "ada", "password": PASSWORD})
+        bo.post(f"/join/{accounts.invitation()}", data={"name": guest})
+        return url, ada, bo
+
+    with contextlib.ExitStack() as stack:
+        yield serve_room
 
 
 @pytest.fixture(scope="module")

@@ -12,25 +12,17 @@ from selectolax.lexbor import LexborHTMLParser
 
 from chatcore.chat.limits import Limits
 from chatcore_ui import guard
-from rooms import PASSWORD, answered, with_admin
-from serving import serving, stepping
+from rooms import answered
+from serving import stepping
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3}
 
 
 @pytest.fixture
-def room(open_chats):
+def room(open_chats, serve_room):
     chats = open_chats(limits=Limits(requests=1, stored_bytes=1000))
     answered(chats, "a" * 32, "From before")
-    accounts = with_admin(chats)
-    with (
-        serving(chats, accounts) as url,
-        httpx.Client(base_url=url) as ada,
-        httpx.Client(base_url=url) as bo,
-    ):
-        ada.post("/sign-in", data={"name": "ada", "password": PASSWORD})
-        bo.post(f"/join/{accounts.invitation()}", data={"name": "<b>Bo</b>"})
-        yield chats, url, ada, bo
+    return chats, *serve_room(chats, guest="<b>Bo</b>")
 
 
 def join_queue(client, session, **command):

@@ -136,19 +136,23 @@ def batch_routes(desk: Desk) -> APIRouter:
 
 
 def _fill_in(desk: Desk, chats: Chats, job_id: str, posted: FormData) -> None:
-    """What was typed is saved first, so that a bad limit or file of examples loses none of it."""
     names = [each.name for each in fields(Form) if each.name not in ("examples", "max_tokens")]
     typed: dict[str, Any] = {name: well_formed(str(posted.get(name, ""))) for name in names}
     kept = Form(**desk.get(chats, job_id).form).examples if "keep_examples" in posted else []
-    desk.fill_in(chats, job_id, form := Form(examples=kept, **typed))
-    if "max_tokens" in posted:
-        form = replace(form, max_tokens=_token_limit(str(posted["max_tokens"])))
+    form = Form(examples=kept, **typed)
+    try:
+        if "max_tokens" in posted:
+            form = replace(form, max_tokens=_token_limit(str(posted["max_tokens"])))
+        if isinstance(upload := posted.get("examples"), UploadFile) and upload.filename:
+            form = replace(form, examples=_examples_in(upload))
+    finally:  # So that a bad limit or file of examples loses nothing else that was typed
         desk.fill_in(chats, job_id, form)
-    upload = posted.get("examples")
-    if upload and not isinstance(upload, str) and upload.filename:
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "the file of examples")).write_bytes(upload.file.read())
-            desk.fill_in(chats, job_id, replace(form, examples=read_examples(path)))
+
+
+def _examples_in(upload: UploadFile) -> list[tuple[str, str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "the file of examples")).write_bytes(upload.file.read())
+        return read_examples(path)
 
 
 def _token_limit(typed: str) -> int:
