@@ -93,6 +93,10 @@ class Chats:
             self._documents.search_others(words, limit, skipped.shared),
         )
 
+    def find_turn(self, chat_id: str, words: str) -> int | None:
+        """Where `search` found them, counting from 0, if that was in a turn of the branch."""
+        return self._rows.find_turn(chat_id, well_formed(words).strip())
+
     def handouts(self) -> list[ListedDocument]:
         """The shared documents that a new chat offers."""
         return self._documents.newest_shared(_MAX_HANDOUTS)

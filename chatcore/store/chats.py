@@ -13,7 +13,14 @@ from chatcore.errors import NotFoundError, RequestError
 from chatcore.store.database import Database, holds_words, is_among
 from chatcore.store.documents import NO_SUCH_DOCUMENT, readable_by
 from chatcore.store.tables import AttachmentRow, ChatRow, DocumentRow, MessageRow, OwnerRow
-from chatcore.store.turns import NO_SUCH_ANSWER, Turn, TurnTree, add_message_bytes, read_turns
+from chatcore.store.turns import (
+    NO_SUCH_ANSWER,
+    Turn,
+    TurnTree,
+    add_message_bytes,
+    first_holding,
+    read_turns,
+)
 from chatcore.text import one_line
 
 MAX_TITLE_CHARACTERS = 200
@@ -159,6 +166,13 @@ class ChatStore:
             ListedChat(key, titles[key] or ", ".join(found.values()), list(found))
             for key, found in names.items()
         ]
+
+    def find_turn(self, chat_id: str, words: str) -> int | None:
+        """The number, from 0, of the branch's first turn whose question or answer holds `words`."""
+        with self._database.reading() as session:
+            branch = TurnTree(session, self._find(session, chat_id)).branch
+            found = first_holding(session, branch, words)
+        return None if found is None else branch.index(found)
 
     def attach(self, chat_id: str, document_id: str) -> None:
         """After the chat's other documents, unless it is one of them."""

@@ -6,11 +6,11 @@ import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from chatcore.errors import NotFoundError
-from chatcore.store.database import Database, is_among
+from chatcore.store.database import Database, holds_words, is_among
 from chatcore.store.tables import AnswerTokensRow, AttachmentRow, ChatRow, MessageRow, OwnerRow
 
 NO_SUCH_ANSWER = "This chat has no such answer."
@@ -95,6 +95,16 @@ def read_turns(session: Session, answer_ids: list[int], tokenizer: str) -> list[
         .order_by(MessageRow.id)
     )
     return [_turn(*found) for found in session.execute(query)] if answer_ids else []
+
+
+def first_holding(session: Session, answer_ids: list[int], words: str) -> int | None:
+    """The oldest of these turns that has `words` in its question or its answer."""
+    return session.scalar(
+        select(func.min(MessageRow.id))
+        .join(_Question, _Question.id == MessageRow.parent_id)
+        .where(is_among(MessageRow.id, answer_ids))
+        .where(holds_words(_Question.text, words) | holds_words(MessageRow.text, words))
+    )
 
 
 def save_answers(database: Database, answers: dict[int, SavedAnswer], tokenizer: str) -> None:

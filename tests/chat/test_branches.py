@@ -45,6 +45,15 @@ def test_branches_share_their_kv_and_the_chosen_one_goes_on_after_a_restart(open
     assert "## Question\n\nFour?" in markdown and "Other?" not in markdown
 
 
+def test_words_are_found_in_the_first_turn_of_the_branch_that_has_them(open_chats):
+    chats = open_chats()
+    for text in ("One?", "Two herons?"):
+        answered(chats, CHAT, text)
+    answered(chats, CHAT, "Two égrets?", instead_of=chats.view(CHAT).turns[1].answer_id)
+    answered(chats, CHAT, "Three égrets?")
+    assert [chats.find_turn(CHAT, words) for words in ("one?", " ÉGRETS", "herons")] == [0, 1, None]
+
+
 def test_instructions_follow_the_document_and_sampling_arrives(open_chats):
     chats = open_chats()
     chat_id, length = open_chat(chats, add(chats))

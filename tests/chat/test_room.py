@@ -102,6 +102,7 @@ def test_anothers_ids_are_refused_like_ids_that_do_not_exist(open_chats):
         lambda key: bo.ask(key, "Why?"),
         lambda key: bo.rename(key, "Mine"),
         lambda key: bo.detach(key, document_id),
+        lambda key: bo.find_turn(key, "a"),
         lambda key: bo.attach(key, add(bo)),
         lambda key: bo.set_options(key, ChatOptions()),
         lambda key: bo.choose_branch(key, answer_id),

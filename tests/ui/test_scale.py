@@ -21,7 +21,7 @@ from chatcore.store.tables import Base
 from chatcore_ui.web import chat_routes
 from chatcore_ui.web.following import Tab
 from rooms import SHORT
-from serving import serving
+from serving import serving, stepping
 from tabs import ask, press
 
 data = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/scale_data.py"))
@@ -146,3 +146,27 @@ def test_every_chat_turn_and_document_can_be_reached(chats, open_tab):
 
         exported = json.loads(tab.request.get(f"{url}/page/export").text())
         assert [len(chat["turns"]) for chat in exported] == [4] * 69 + [47]
+
+
+def test_a_chat_that_a_search_finds_opens_at_the_matching_turn(chats, open_tab):
+    def open_by(words):
+        tab.get_by_placeholder("Search chats").fill(words)
+        expect(tab.locator("#sidebar .chat .name")).to_have_text(["The long chat"])
+        press(tab, "The long chat")
+
+    with serving(chats) as url:
+        tab = open_tab(f"{url}/#{data.numbered('c', 0)}")
+        # From another chat; on the page of turns that is shown; and twice on another page
+        for number in (7, 15, 40, 5):
+            open_by(f"QUESTION {number}:")
+            expect(tab.get_by_text(f"Question {number}:")).to_be_in_viewport()
+        open_by("long chat")
+        expect(tab.locator(".receipt").last).to_be_in_viewport()
+        expect(tab.locator(".question").last).to_contain_text("Question 45:")
+
+        tab.go_back()
+        expect(tab.locator(".turn")).to_have_count(4)
+        with stepping(chats.assistant.engine):
+            chats.ask(LONG, "Is this a long chat?", SHORT)
+            press(tab, "The long chat")
+            expect(tab.locator(".is-answering")).to_be_in_viewport()

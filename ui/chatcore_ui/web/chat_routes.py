@@ -65,6 +65,11 @@ def create_chat(chats: OwnChats, about: str = "") -> str:
     return chats.start_about(about) if about else chats.create()
 
 
+@router.get("/chats/{chat_id}/match")
+def find_turn(chats: OwnChats, chat_id: str, words: str) -> int | None:
+    return chats.find_turn(chat_id, words)
+
+
 @router.put("/chats/{chat_id}/title")
 def rename_chat(chats: OwnChats, chat_id: str, title: Annotated[str, Body(embed=True)]) -> None:
     chats.rename(chat_id, title)

@@ -78,7 +78,7 @@ async def _changes(
             parts |= {"history": history} | ({"notice": notice(saver.error)} if saver.error else {})
             live = None
         elif live:
-            parts["live"] = render_live(view.turns[-1].question, live)
+            parts["live"] = render_live(view, live)
         rendering_seconds = time.perf_counter() - started if live else 0
         if changed := {name: html for name, html in parts.items() if shown.get(name) != html}:
             shown = parts

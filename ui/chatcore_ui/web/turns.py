@@ -47,11 +47,12 @@ def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
     )
 
 
-def render_live(question: str, reply: Reply) -> str:
+def render_live(view: ChatView, reply: Reply) -> str:
+    number, question = len(view.tree.branch) - 1, line("question", view.turns[-1].question)
     scope = line("scope", FROM_EXCERPTS) if reply.is_from_excerpts else ""
     text = reply.text
     body = _render_answer(text, is_final=False) if text else line("status waiting", reply.status)
-    return f'<article class="turn is-answering">{line("question", question)}{body}{scope}</article>'
+    return f'<article class="turn is-answering" data-number="{number}">{question}{body}{scope}</article>'
 
 
 def _render_answer(text: str, is_final: bool) -> str:

@@ -1,8 +1,8 @@
 // The open chat, whose id is in the address, and the lists beside it.
 import { find } from "./dom.js";
-import { revealTurn, stayAtEnd } from "./scrolling.js";
+import { revealTurn, scrollToTurn, stayAtEnd } from "./scrolling.js";
 import { call, tell } from "./server.js";
-import { listsQuery, searchedWords, showLists, toNewest } from "./sidebar.js";
+import { closeMenu, listsQuery, searchedWords, showLists, toNewest } from "./sidebar.js";
 
 const POLL_MILLISECONDS = 4000;
 const SEARCH_MILLISECONDS = 150;
@@ -19,9 +19,17 @@ export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
 export function command(action, details = {}) {
     if (action !== "refresh") version = undefined; // The change is this tab's own, and comes by itself.
     if (action === "branch") firstTurn = find(".turn").dataset.number; // So that its turn stays
-    if (action === "open" || ASKING.includes(action)) (firstTurn = ""), stayAtEnd();
-    if (ASKING.includes(action)) toNewest("chats"); // Where this one will be
+    if (ASKING.includes(action)) {
+        aimAt(null);
+        toNewest("chats"); // Where this one will be
+    }
     trigger("submit", { ...details, action, chat_id: chatId(), first: firstTurn });
+}
+
+// The turn that the next update is to begin with, or with null the chat's end
+function aimAt(turn) {
+    firstTurn = turn ?? "";
+    turn === null ? stayAtEnd() : revealTurn(turn);
 }
 
 export function showTurns(first, revealed) {
@@ -32,23 +40,32 @@ export function showTurns(first, revealed) {
 
 export async function startChat(gradioTrigger) {
     trigger = gradioTrigger;
-    addEventListener("hashchange", show);
+    addEventListener("hashchange", () => show());
     // A phone that slept has lost its stream.
     document.addEventListener("visibilitychange", () => document.hidden || (command("refresh"), list()));
     await show();
 }
 
-export function open(id, replaces = !chatId()) {
-    if (id !== chatId()) history[replaces ? "replaceState" : "pushState"](null, "", `#${id}`);
-    return show();
+// From the sidebar. During a search, at the turn that matches.
+export async function openListed(id) {
+    const words = searchedWords();
+    const turn = words ? await call("GET", `chats/${id}/match?${new URLSearchParams({ words })}`) : null;
+    if (id === chatId() && scrollToTurn(turn)) return closeMenu();
+    await open(id, { turn });
 }
 
-export const openNew = async (about = "", replaces) => open(await call("POST", `chats?about=${about}`), replaces);
+export const openNew = async (about = "", replaces) => open(await call("POST", `chats?about=${about}`), { replaces });
 
-async function show() {
+function open(id, { replaces = !chatId(), turn }) {
+    if (id !== chatId()) history[replaces ? "replaceState" : "pushState"](null, "", `#${id}`);
+    return show(turn);
+}
+
+async function show(turn = null) {
     if (!chatId()) return openNew();
-    document.documentElement.classList.remove("has-menu");
+    closeMenu();
     if (find(".pane")) trigger("select", {});
+    aimAt(turn);
     command("open");
     sessionStorage.chatcoreChat = chatId(); // For the way back from the other pages
     if (matchMedia("(pointer: fine)").matches) find("#question textarea").focus();

@@ -1,12 +1,12 @@
 // Starts the chat page, and says what each button and key does.
-import { chatId, command, list, open, openNew, search, showTurns, startChat } from "./chat.js";
+import { chatId, command, list, openListed, openNew, search, showTurns, startChat } from "./chat.js";
 import { copy } from "./clipboard.js";
 import { startComposer } from "./composer.js";
 import { ask } from "./dialog.js";
 import { find, make } from "./dom.js";
 import { startScrolling, zoomPicture } from "./scrolling.js";
 import { call, tell } from "./server.js";
-import { listFrom } from "./sidebar.js";
+import { closeMenu, listFrom } from "./sidebar.js";
 import { upload } from "./uploads.js";
 
 const root = document.documentElement;
@@ -18,7 +18,7 @@ let trigger;
 // By `data-action`. Each gets the button's data, and the button.
 const actions = {
     new: () => openNew(),
-    open: ({ id }) => open(id),
+    open: ({ id }) => openListed(id),
     "open-document": ({ id }) => openNew(id),
     "list-from": ({ id, skip }) => (listFrom(id, skip), list()),
     turns: ({ first, revealed }) => showTurns(first, revealed),
@@ -30,7 +30,7 @@ const actions = {
     read: () => command("read"),
     regenerate: ({ id }) => command("regenerate", { id }),
     branch: ({ id }) => command("branch", { id }),
-    use: ({ id }) => (command("use", { id }), root.classList.remove("has-menu")),
+    use: ({ id }) => (command("use", { id }), closeMenu()),
     detach: ({ id }) => command("detach", { id }),
     passage: ({ passage }) => trigger("select", { passage }),
     zoom: zoomPicture,
@@ -86,7 +86,7 @@ async function perform(action, button) {
         tell("");
         await actions[action]({ ...button?.dataset }, button);
     } catch (error) {
-        root.classList.remove("has-menu");
+        closeMenu();
         tell(error.message);
     }
 }

@@ -16,6 +16,14 @@ export function revealTurn(number) {
     [awaitedTurn, isAtEnd] = [number, false];
 }
 
+// Tells whether it is on the page.
+export function scrollToTurn(number) {
+    const turn = find(`.turn[data-number="${number}"]`);
+    turn?.scrollIntoView();
+    if (turn) awaitedTurn = undefined;
+    return turn !== null;
+}
+
 export function zoomPicture() {
     find(".pane .picture").classList.toggle("is-toggled");
     revealPassage();
@@ -31,14 +39,8 @@ export function startScrolling(onChatChange) {
     });
     observe(messages, () => isAtEnd && (messages.scrollTop = messages.scrollHeight));
     keepThoughtOpen(find("#live"));
-    observe(find("#history"), () => (scrollToAwaitedTurn(), onChatChange()));
+    observe(find("#history"), () => (scrollToTurn(awaitedTurn), onChatChange()));
     observe(find("#passage"), revealPassage);
-}
-
-function scrollToAwaitedTurn() {
-    const turn = find(`.turn[data-number="${awaitedTurn}"]`);
-    turn?.scrollIntoView();
-    if (turn) awaitedTurn = undefined;
 }
 
 // Each update would fold it again.

@@ -1,4 +1,4 @@
-// Which page of each list the sidebar shows.
+// The sidebar, and which page of each list it shows.
 import { find } from "./dom.js";
 
 const skipped = { chats: 0, documents: 0, shared: 0 };
@@ -6,6 +6,9 @@ let known = ""; // The digest of what is shown, so that the server need not send
 let turned; // The list whose new page is awaited
 
 export const searchedWords = () => find("#search").value.trim();
+
+// On a narrow screen, where it lies over the chat
+export const closeMenu = () => document.documentElement.classList.remove("has-menu");
 
 export function listFrom(name, skip) {
     skipped[name] = skip;
