@@ -327,6 +327,19 @@ def test_a_question_waits_for_its_upload_and_is_refused_with_it(open_tab, tmp_pa
     assert tab.locator(".question").count() == 0
 
 
+def test_a_files_refusal_outlasts_the_upload_that_waited_behind_it(open_tab, tmp_path):
+    tab, held = open_tab(), []
+    tab.route("**/documents?name=broken.pdf", lambda route: held.append(route))
+    for name, text in (("broken.pdf", "%PDF-1.4"), ("sound.txt", "The ferry leaves at seven.")):
+        (path := tmp_path / name).write_text(text)
+        tab.locator("input[type=file]").set_input_files(path)
+    while not held:
+        tab.wait_for_timeout(50)
+    held[0].continue_()
+    expect(tab.locator(".document")).to_contain_text("sound.txt")
+    expect(tab.get_by_role("alert")).to_contain_text("broken.pdf cannot be read", timeout=10_000)
+
+
 def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_dir):
     with server_process("--model", tiny.REAL_MODEL, "--data-dir", data_dir, "--threads", 1) as (
         server,

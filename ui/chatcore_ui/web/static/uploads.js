@@ -3,24 +3,25 @@ import { ask } from "./dialog.js";
 import { find } from "./dom.js";
 import { Refusal, tell } from "./server.js";
 
-let last = Promise.resolve(true);
+let last; // Gives the errors of all uploads since there was none under way
 let numRunning = 0;
 
 export const isUploading = () => numRunning > 0;
 
 // Whether all that are now under way arrive
-export const uploadsEnd = () => (numRunning ? last : Promise.resolve(true));
+export const uploadsEnd = async () => !(await errorsSoFar()).length;
+
+const errorsSoFar = () => (numRunning ? last : []);
 
 export function upload(files, chatId, onArrival) {
-    const earlier = uploadsEnd();
+    const earlier = errorsSoFar();
     numRunning += 1;
     last = (async () => {
-        const errors = [];
-        const haveArrived = await earlier;
+        const errors = [...(await earlier)];
         for (const file of files) await send(file, chatId).then(onArrival, (error) => errors.push(error.message));
         numRunning -= 1;
         tell(errors.join("\n"));
-        return haveArrived && !errors.length;
+        return errors;
     })();
 }
 
