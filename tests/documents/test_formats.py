@@ -261,3 +261,26 @@ def test_an_entity_cannot_bring_in_another_file(tmp_path):
         f'<!DOCTYPE d [<!ENTITY e SYSTEM "{secret.as_uri()}">]><d><body><p>a&e;b</p></body></d>'
     )
     assert read(zipped({"content.xml": content}))[0] == "ab"
+
+
+def test_preformatted_html_keeps_its_line_breaks_and_hides_what_is_unseen():
+    page = b"<html><pre>a = 1<br>  <b>b</b> = 2<span hidden>Copy</span><script>x()</script></pre>"
+    assert read(page)[0] == "a = 1\n  b = 2"
+
+
+def test_a_markdown_heading_keeps_a_sharp_and_a_fence_ends_only_with_its_like():
+    text = "# Learning C#\n\n````\n```\n\n# Code\n~~~~\n\n# More\n````\n\n## **Next** ##"
+    assert list(read(text.encode(), "a.md")[1]) == ["Learning C#", "Next"]
+
+
+def test_a_power_may_be_written_in_several_runs():
+    def power(*parts):
+        marked = '<r><rPr><vertAlign val="superscript"/></rPr><t>{}</t></r>'.format
+        return f"<p>{run('10')}{''.join(map(marked, parts))}{run(' m')}</p>"
+
+    assert read(word_file(power("1", "2") + power("-", "3")))[0] == "10^12 m\n\n10^-3 m"
+
+
+def test_empty_opendocument_lists_may_nest_deeply():
+    lists = f"{'<list><list-item>' * 60}{'</list-item></list>' * 60}"
+    assert read(zipped({"content.xml": f"<d><body>{lists}<p>Heron</p></body></d>"}))[0] == "Heron"

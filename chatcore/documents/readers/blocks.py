@@ -42,6 +42,12 @@ def line_of(cells: Iterable[str]) -> Block:
     return Block(re.sub(r"(?:\s*\|){7,}", " |", text).strip() if text.strip(" |") else "", "line")
 
 
+def list_item(bullet: str, blocks: list[Block]) -> list[Block]:
+    if blocks and blocks[0].kind == "paragraph":
+        return [Block(f"{bullet} {blocks[0].text}", "line"), *blocks[1:]]
+    return blocks
+
+
 def raised(before: str, superscript: str) -> str:
     """Ten cubed must not read as 103."""
     return (

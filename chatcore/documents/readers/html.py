@@ -7,7 +7,7 @@ import re
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from chatcore.documents import limits
-from chatcore.documents.readers.blocks import MAX_SPAN, Block, raised, row
+from chatcore.documents.readers.blocks import MAX_SPAN, Block, list_item, raised, row
 from chatcore.errors import DocumentError
 from chatcore.text import one_line
 
@@ -68,8 +68,7 @@ def _blocks(parent: LexborNode, depth: int) -> list[Block]:
 
 
 def _walk(parent: LexborNode, depth: int, blocks: list[Block], words: list[str]) -> None:
-    if depth > limits.MAX_HTML_DEPTH:
-        raise DocumentError(f"it is nested deeper than the limit of {limits.MAX_HTML_DEPTH}.")
+    _require_depth(depth)
     number = _number(parent, "start") - 1 if parent.tag == "ol" else 0
     covered: dict[int, int] = {}  # By column, how many more rows a cell from above fills
     for node in parent.iter(include_text=True):
@@ -93,13 +92,22 @@ def _walk(parent: LexborNode, depth: int, blocks: list[Block], words: list[str])
 
 def _element(node: LexborNode, depth: int, bullet: str) -> list[Block]:
     if node.tag == "pre":
-        return [Block(node.text())]
+        return [Block(_preformatted(node, depth))]
     blocks = _blocks(node, depth)
     if node.tag in _HEADINGS:
         return [Block(" ".join(block.text for block in blocks), "heading")]
-    if node.tag == "li" and blocks and blocks[0].kind == "paragraph":
-        blocks[0] = Block(f"{bullet} {blocks[0].text}", "line")
-    return blocks
+    return list_item(bullet, blocks) if node.tag == "li" else blocks
+
+
+def _preformatted(parent: LexborNode, depth: int) -> str:
+    _require_depth(depth)
+    pieces = []
+    for node in parent.iter(include_text=True):
+        if node.is_text_node:
+            pieces.append(node.text_content or "")
+        elif node.is_element_node and not _is_unseen(node):
+            pieces.append("\n" if node.tag == "br" else _preformatted(node, depth + 1))
+    return "".join(pieces)
 
 
 def _cells(table_row: LexborNode, depth: int, covered: dict[int, int]) -> list[list[Block]]:
@@ -118,6 +126,11 @@ def _cells(table_row: LexborNode, depth: int, covered: dict[int, int]) -> list[l
     return cells
 
 
+def _require_depth(depth: int) -> None:
+    if depth > limits.MAX_HTML_DEPTH:
+        raise DocumentError(f"it is nested deeper than the limit of {limits.MAX_HTML_DEPTH}.")
+
+
 def _number(node: LexborNode, name: str) -> int:
     value = node.attributes.get(name) or ""
     return int(value) if value.isdecimal() and len(value) < 10 else 1
@@ -130,7 +143,7 @@ def _end_paragraph(blocks: list[Block], words: list[str]) -> None:
 
 
 def _is_unseen(node: LexborNode) -> bool:
-    attributes = node.attributes if node.is_element_node else {}
+    attributes = node.attributes
     return (
         node.tag in _UNSEEN
         or ("hidden" in attributes and attributes["hidden"] != "until-found")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from chatcore.documents.readers.archive import Archive, Element, attribute, find, find_all, tag
-from chatcore.documents.readers.blocks import Block, Extraction, row, without_repeats
+from chatcore.documents.readers.blocks import Block, Extraction, list_item, row, without_repeats
 from chatcore.errors import DocumentError
 
 _LEFT_OUT = {"tracked-changes", "binary-data", "ruby-text", "title", "desc"}
@@ -49,9 +49,8 @@ def _blocks(parent: Element) -> list[Block]:
             blocks += [Block(text, "heading" if name == "h" else "paragraph"), *following]
         elif name == "table-row":
             blocks += row([_blocks(cell) for cell in element for _ in range(_repeats(cell))])
-        elif name == "list-item" and (item := _blocks(element)):
-            first = item[0] if item[0].kind != "paragraph" else Block(f"- {item[0].text}", "line")
-            blocks += [first, *item[1:]]
+        elif name == "list-item":
+            blocks += list_item("-", _blocks(element))
         elif name not in _LEFT_OUT:
             blocks += _blocks(element)
     return blocks

@@ -23,7 +23,7 @@ _COMMON = [
     *("gb18030", "big5", "cp932", "euc_jp", "cp949", "utf_16_le", "utf_16_be"),
 ]
 _HEADING_OR_FENCE = re.compile(
-    r"^ {0,3}(?P<fence>```|~~~)"
+    r"^ {0,3}(?P<fence>```+|~~~+)"
     r"|(?:\A|\n[ \t]*+\n)"
     r"(?P<heading>#{1,6} +(?P<hashed>\S.*)|(?P<underlined>\w.*)\n(?:===+|---+) *$)",
     re.MULTILINE,
@@ -52,15 +52,25 @@ def find_encoding(data: bytes) -> str | None:
 
 def text_blocks(text: str, may_be_markdown: bool) -> list[Block]:
     """Cut before each Markdown heading that follows an empty line. Only that gap may change."""
-    text, blocks, start, place, is_code = clean(text), [], 0, "", False
+    text, blocks, start, place = clean(text), [], 0, ""
+    open_fence = ""
     for found in _HEADING_OR_FENCE.finditer(text) if may_be_markdown else ():
-        if found["fence"]:
-            is_code = not is_code
-        elif not is_code:
+        fence = found["fence"] or ""
+        if open_fence:
+            open_fence = "" if fence.startswith(open_fence) else open_fence
+        elif fence:
+            open_fence = fence
+        else:
             blocks.append(Block(text[start : found.start()], place=place))
             start = found.start("heading")
-            place = (found["hashed"] or found["underlined"]).strip("# *_")
+            place = _label(found["hashed"] or found["underlined"])
     return [*blocks, Block(text[start:], place=place)]
+
+
+def _label(heading: str) -> str:
+    """Without emphasis, or closing hashes. Those follow a space, unlike the one in C#."""
+    words = heading.split()
+    return " ".join(words if words[-1].strip("#") else words[:-1]).strip(" *_")
 
 
 def _is_utf8(text: str) -> bool:

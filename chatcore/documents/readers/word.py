@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from chatcore.documents.readers import drawings
 from chatcore.documents.readers.archive import Archive, Element, attribute, find, find_all, tag
@@ -85,23 +86,27 @@ class _Reader:
 
     def _text(self, parent: Element, following: list[Block]) -> str:
         text = ""
-        for element in _children(parent):
-            name = tag(element)
-            if name == "t":
-                text += element.text or ""
-            elif name in _CHARACTERS:
-                text += _CHARACTERS[name]
-            elif name == "txbxContent":
-                following += self.blocks(element)
-            elif name.removesuffix("Reference") in _NOTES:
-                following += self._note(name.removesuffix("Reference"), attribute(element, "id"))
-            elif name in ("chart", "relIds"):
-                following += self._drawing(attribute(element, "id") or attribute(element, "dm"))
-            elif not _is_hidden(element):
-                is_raised = attribute(find(element, "rPr", "vertAlign"), "val") == "superscript"
-                inner = self._text(element, following)
-                text += raised(text, inner) if is_raised else inner
+        # Word may split a power into several runs.
+        for is_raised, elements in groupby(_children(parent), _is_raised):
+            piece = "".join(self._piece(element, following) for element in elements)
+            text += raised(text, piece) if is_raised else piece
         return text
+
+    def _piece(self, element: Element, following: list[Block]) -> str:
+        name = tag(element)
+        if name == "t":
+            return element.text or ""
+        if name in _CHARACTERS:
+            return _CHARACTERS[name]
+        if name == "txbxContent":
+            following += self.blocks(element)
+        elif (kind := name.removesuffix("Reference")) in _NOTES:
+            following += self._note(kind, attribute(element, "id"))
+        elif name in ("chart", "relIds"):
+            following += self._drawing(attribute(element, "id") or attribute(element, "dm"))
+        elif not _is_hidden(element):
+            return self._text(element, following)
+        return ""
 
     def _note(self, kind: str, key: str) -> list[Block]:
         note = self._notes.pop((kind, key), None)
@@ -129,6 +134,10 @@ def _cells(parent: Element) -> list[Element]:
         for each in _children(parent)
         for cell in ([each] if tag(each) == "tc" else _cells(each))
     ]
+
+
+def _is_raised(run: Element) -> bool:
+    return attribute(find(run, "rPr", "vertAlign"), "val") == "superscript"
 
 
 def _is_hidden(run: Element) -> bool:
