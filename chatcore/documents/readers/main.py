@@ -12,6 +12,7 @@ from chatcore.documents.readers import ocr
 from chatcore.documents.readers.blocks import join_blocks
 from chatcore.documents.readers.detection import extract
 from chatcore.errors import DocumentError, PasswordError
+from chatcore.text import one_line
 
 
 def _do(request: dict[str, Any], data: bytes) -> tuple[dict[str, object], bytes]:
@@ -39,7 +40,7 @@ def main() -> None:
         try:
             result, attachment = _do(request, sys.stdin.buffer.read())
         except Exception as error:  # Each parser has its own kinds.
-            detail = " ".join(str(error).split())[:200] or type(error).__name__
+            detail = one_line(str(error))[:200] or type(error).__name__
             cause = str(error) if isinstance(error, DocumentError) else f"it is damaged ({detail})."
             result, attachment = (
                 {"error": cause, "needs_password": isinstance(error, PasswordError)},

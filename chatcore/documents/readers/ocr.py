@@ -6,7 +6,7 @@ import io
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chatcore.documents import limits
 from chatcore.documents.readers.blocks import Block, Extraction
@@ -22,6 +22,14 @@ ADVICE = (
 CAUTION = "by OCR, which can make mistakes."
 LONGEST_SIDE = 2000  # Pixels; the recogniser scales anything larger down.
 on_page: list[Callable[[], object]] = []
+
+
+class _Piece(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+    text: str
 
 
 def is_installed() -> bool:
@@ -60,45 +68,36 @@ def recognise(image: Image) -> str:
     if not found.txts:
         return ""
     pieces = [
-        (
-            float(box[:, 0].min()),
-            float(box[:, 1].min()),
-            float(box[:, 0].max()),
-            float(box[:, 1].max()),
-            text,
-        )
+        _Piece(box[:, 0].min(), box[:, 1].min(), box[:, 0].max(), box[:, 1].max(), text)
         for box, text in zip(found.boxes, found.txts, strict=True)
     ]
     return "\n".join(line for column in _columns(pieces) for line in _lines(column))
 
 
-_Piece = tuple[float, float, float, float, str]  # Left, top, right, bottom, text
-
-
 def _columns(pieces: list[_Piece]) -> list[list[_Piece]]:
     """Two, between pieces that span the page, if most are long lines that keep to one half."""
-    left, right = min(piece[0] for piece in pieces), max(piece[2] for piece in pieces)
+    left, right = min(piece.left for piece in pieces), max(piece.right for piece in pieces)
     middle, width = (left + right) / 2, right - left
-    halves = [p for p in pieces if not p[0] < middle < p[2] and p[2] - p[0] > width / 3]
+    halves = [p for p in pieces if not p.left < middle < p.right and p.right - p.left > width / 3]
     if len(halves) < max(6, len(pieces) / 2):
         return [pieces]
     columns: list[list[_Piece]] = [[], []]
-    for piece in sorted(pieces, key=lambda piece: piece[1]):
-        if piece[0] < middle < piece[2]:
+    for piece in sorted(pieces, key=lambda piece: piece.top):
+        if piece.left < middle < piece.right:
             columns += [[piece], [], []]
         else:
-            columns[-2 if piece[2] <= middle else -1].append(piece)
+            columns[-2 if piece.right <= middle else -1].append(piece)
     return columns
 
 
 def _lines(pieces: list[_Piece]) -> list[str]:
     lines: list[list[_Piece]] = []
-    for piece in sorted(pieces, key=lambda piece: piece[1] + piece[3]):
-        if lines and (piece[1] + piece[3]) / 2 < lines[-1][0][3]:
+    for piece in sorted(pieces, key=lambda piece: piece.top + piece.bottom):
+        if lines and (piece.top + piece.bottom) / 2 < lines[-1][0].bottom:
             lines[-1].append(piece)
         else:
             lines.append([piece])
-    return [" ".join(piece[4] for piece in sorted(line)) for line in lines]
+    return [" ".join(piece.text for piece in sorted(line)) for line in lines]
 
 
 @cache

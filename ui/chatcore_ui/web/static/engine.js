@@ -7,21 +7,21 @@ const MAX_ROWS = 40;
 const count = (number) => Math.round(number).toLocaleString("en");
 const total = (entry) => TIERS.reduce((sum, tier) => sum + (entry.blocks[tier] ?? 0), 0);
 const order = new Map(); // Each key's number, in order of first sight, so that nothing changes its place or hue
+const group = (entry) => order.get(entry.follows) ?? order.get(entry.key);
+const hue = (number) => 172 + 137.5 * number;
 const recent = [];
 
 // A document has a strong colour, and the chats that follow it paler ones near the same hue.
 function colour(entry) {
     const number = order.get(entry.key);
-    const hue = 172 + 137.5 * (order.get(entry.follows) ?? number);
-    if (entry.is_document) return `hsl(${172 + 137.5 * number} 75% 38%)`;
-    return `hsl(${hue + (entry.follows ? ((number * 37) % 70) - 35 : 0)} 62% ${58 + ((number * 7) % 18)}%)`;
+    if (entry.is_document) return `hsl(${hue(number)} 75% 38%)`;
+    return `hsl(${hue(group(entry)) + (entry.follows ? ((number * 37) % 70) - 35 : 0)} 62% ${58 + ((number * 7) % 18)}%)`;
 }
 
 function arrange(entries) {
     for (const entry of [...entries].sort((a, b) => b.is_document - a.is_document)) {
         if (!order.has(entry.key)) order.set(entry.key, order.size);
     }
-    const group = (entry) => order.get(entry.follows) ?? order.get(entry.key);
     return entries.sort((a, b) => group(a) - group(b) || b.is_document - a.is_document || order.get(a.key) - order.get(b.key));
 }
 
