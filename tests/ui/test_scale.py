@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import runpy
+import threading
 from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -34,13 +35,17 @@ STEPS_A_TURN = 40
 def counting():
     counts = Counter()
 
+    def count(**amounts):
+        if threading.current_thread().name != "accounts":  # It polls, whatever a user does.
+            counts.update(amounts)
+
     def count_steps(connection, *_):
-        connection.set_progress_handler(lambda: counts.update(steps=10), 10)
+        connection.set_progress_handler(lambda: count(steps=10), 10)
 
     listeners = [
-        (Engine, "before_cursor_execute", lambda *_: counts.update(queries=1)),
+        (Engine, "before_cursor_execute", lambda *_: count(queries=1)),
         (Engine, "checkout", count_steps),
-        (Base, "load", lambda *_: counts.update(rows=1)),
+        (Base, "load", lambda *_: count(rows=1)),
     ]
     for listener in listeners:
         event.listen(*listener, propagate=True)
