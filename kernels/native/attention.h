@@ -10,12 +10,19 @@ namespace {
 constexpr int kChunkBlocks = 8;
 constexpr int kChunkTokens = kChunkBlocks * kBlockTokens;
 constexpr int kBlockVectors = kBlockTokens / kLanes;
+constexpr int kPaddedRows = round_up(kTileRows, kLanes);
 static_assert(kChunkTokens <= kMaxValuesInSum);
 // Finite, so that a row that has seen no key yet never computes infinity minus infinity.
 constexpr float kLowestScore = -1e30f;
 
 inline float* partial_of(const Model& model, const Step& step, int query, int head) {
     return step.partials + (size_t(query) * model.num_heads + head) * (model.head_dim + 2);
+}
+
+inline bool is_wanted(const Operation& operation, const Step& step, int row) {
+    bool is_wanted = !operation.skips_unsampled;
+    for (int index = 0; !is_wanted && index < step.num_sampled; ++index) is_wanted = step.sampled_rows[index] == row;
+    return is_wanted;
 }
 
 // One work item at one KV head. Its rows are the query heads that share that KV head, query by
@@ -45,7 +52,7 @@ public:
 
     void run() {
         for (int block = 0; block < item_.num_blocks; block += kChunkBlocks) {
-            look_ahead_of(block);
+            choose_upcoming(block);
             for (int tile = 0; tile < tiles_.count; ++tile)
                 with_constant_rows(tiles_.height(tile), [&](auto rows) {
                     attend<decltype(rows)::value>(tiles_.start(tile), block);
@@ -81,7 +88,8 @@ private:
         for (; index < head_dim_; ++index)
             store(slabs + slab_offset(height, row_in_tile, index), query[index] * scale);
         __builtin_memset(outputs_ + row * stride_, 0, stride_ * sizeof(float));
-        num_visible_[row] = lesser(step_.positions[step_row] + 1 - item_.start_position, item_.num_blocks * kBlockTokens);
+        const int num_before = is_wanted(operation, step_, step_row) ? step_.positions[step_row] + 1 : 0;
+        num_visible_[row] = lesser(num_before - item_.start_position, item_.num_blocks * kBlockTokens);
         maxima_[row] = kLowestScore;
         sums_[row] = Floats{};
     }
@@ -108,12 +116,16 @@ private:
         for (int block = 0; block < num_blocks; ++block) {
             const Stored* keys = cache_.keys(blocks_[first_block + block], kv_head_);
             const float* key_scales = cache_.key_scales(blocks_[first_block + block], kv_head_);
-            Lookahead lookahead = {upcoming_[block], lookahead_stride_};
+            const Stored* following = block + 1 < num_blocks ? cache_.keys(blocks_[first_block + block + 1], kv_head_)
+                                                             : cache_.values(blocks_[first_block], kv_head_);
             for (int key = 0; key < kBlockTokens; key += kPanelColumns) {
+                const Stored* next_run = key + kPanelColumns < kBlockTokens ? keys + (key + kPanelColumns) * F::kPerWord : following;
+                ScatteredLookahead lookahead = look_ahead(block, next_run, kBlockTokens);
                 Tile<F, Rows> tile;
                 for (int depth = 0; depth < head_dim; depth += kSlabDepth)
                     tile.accumulate(queries + depth * Rows, keys + depth * kBlockTokens + key * F::kPerWord,
                                     kBlockTokens * F::kPerWord, 0, lesser(kSlabDepth, head_dim - depth) & ~1, lookahead);
+                upcoming_[block] = lookahead.later.address;
                 float* scores = scores_ + block * Rows * kSlabDepth + key;
                 UNROLLED for (int row = 0; row < Rows; ++row)
                     UNROLLED for (int vector = 0; vector < 2; ++vector) {
@@ -122,7 +134,6 @@ private:
                         store(scores + row * kSlabDepth + vector * kLanes, sum);
                     }
             }
-            upcoming_[block] = lookahead.address;
         }
     }
 
@@ -157,7 +168,8 @@ private:
     __attribute__((noinline)) void soften(int height, int first_row, int num_blocks) {
         const int block_stride = height * kSlabDepth, end = num_blocks * block_stride;
         for (int row = 0; row < height; ++row) {
-            const Floats maximum = broadcast(maxima_[first_row + row]), scale = broadcast(query_scales_[first_row + row]);
+            const Floats maximum = broadcast(maxima_[first_row + row]);
+            const float scale = query_scales_[first_row + row];
             Floats sum = sums_[first_row + row] * corrections_[row];
             Floats squares = broadcast(kLeastSquares);
             const float* value_scales = value_scales_;
@@ -165,8 +177,8 @@ private:
                 Floats powers[kBlockVectors];
                 // The difference first, so that the greatest score gives exactly 0, however large it is.
                 UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector)
-                    powers[vector] = (load(scores_ + offset + vector * kLanes) - maximum) * scale;
-                if constexpr (F::kIsFixed) rough_powers_of_two(powers);
+                    powers[vector] = load(scores_ + offset + vector * kLanes) - maximum;
+                if constexpr (F::kIsFixed) rough_powers_of_two(powers, scale);
                 UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector) {
                     if constexpr (F::kIsFixed) {
                         const Floats weights = powers[vector] * load(value_scales + vector * kLanes);
@@ -180,14 +192,18 @@ private:
                 }
             }
             sums_[first_row + row] = sum;
-            if constexpr (F::kIsFixed) probability_scales_[row] = slab_scale(sum_of_lanes(squares));
+            squares_[row] = squares;
         }
         if constexpr (F::kIsFixed) round_probabilities(height, num_blocks);
     }
 
     ALWAYS_INLINE void round_probabilities(int height, int num_blocks) {
+        // For all rows in vectors, since each root and division takes as long as a block's powers.
+        float factors[kPaddedRows];
+        for (int row = 0; row < height; ++row) probability_scales_[row] = sum_of_lanes(squares_[row]);
+        for (int row = 0; row < kPaddedRows; ++row) factors[row] = 1.0f / (probability_scales_[row] = slab_scale(probability_scales_[row]));
         for (int row = 0; row < height; ++row) {
-            const float factor = 1.0f / probability_scales_[row];
+            const float factor = factors[row];
             for (int offset = row * kSlabDepth; offset < num_blocks * height * kSlabDepth; offset += height * kSlabDepth)
                 UNROLLED for (int key = offset; key < offset + kSlabDepth; key += 2 * kLanes)
                     store(probabilities_ + key, load(scores_ + key) * factor, load(scores_ + key + kLanes) * factor);
@@ -201,10 +217,13 @@ private:
         for (int column = 0; column < head_dim; column += kPanelColumns) {
             Tile<F, Rows> tile;
             for (int key = 0, block = first_block; key < num_keys; key += kBlockTokens, ++block) {
-                Lookahead lookahead = {upcoming_[key / kBlockTokens], lookahead_stride_};
+                const Stored* next_run = key + kBlockTokens < num_keys
+                                             ? cache_.values(blocks_[block + 1], kv_head_)
+                                             : cache_.values(blocks_[first_block], kv_head_) + kPanelColumns * F::kPerWord;
+                ScatteredLookahead lookahead = look_ahead(key / kBlockTokens, next_run + column * F::kPerWord, head_dim);
                 tile.accumulate(probabilities_ + key * Rows, cache_.values(blocks_[block], kv_head_) + column * F::kPerWord,
                                 head_dim * F::kPerWord, 0, lesser(kBlockTokens, num_keys - key), lookahead);
-                upcoming_[key / kBlockTokens] = lookahead.address;
+                upcoming_[key / kBlockTokens] = lookahead.later.address;
             }
             UNROLLED for (int row = 0; row < Rows; ++row)
                 UNROLLED for (int vector = 0; vector < 2; ++vector) {
@@ -216,9 +235,15 @@ private:
         }
     }
 
+    ALWAYS_INLINE ScatteredLookahead look_ahead(int block_in_chunk, const Stored* next_run, int num_columns) const {
+        return {{upcoming_[block_in_chunk], lookahead_stride_},
+                reinterpret_cast<uintptr_t>(next_run),
+                num_columns * F::kPerWord * sizeof(Stored)};
+    }
+
     // Blocks are scattered, so the processor cannot guess the next. They are fetched evenly over all
     // the tiles of the chunk before, which after an item's last chunk is the next task's first.
-    void look_ahead_of(int first_block) {
+    void choose_upcoming(int first_block) {
         const bool is_last = first_block + kChunkBlocks >= item_.num_blocks;
         const WorkItem& item = is_last ? step_.items[next_task_ % step_.num_items] : item_;
         const int first = is_last ? 0 : first_block + kChunkBlocks, head = is_last ? next_task_ / step_.num_items : kv_head_;
@@ -247,10 +272,11 @@ private:
     int num_visible_[kMaxItemRows];
     float maxima_[kMaxItemRows];
     Floats sums_[kMaxItemRows];
-    float corrections_[round_up(kTileRows, kLanes)] = {};
+    float corrections_[kPaddedRows] = {};
     float query_scales_[kMaxItemRows];  // What a row's scores and maximum are still to be multiplied by
     // In fixed point. A probability is multiplied by its value's scale before it is rounded.
-    float probability_scales_[kTileRows];
+    float probability_scales_[kPaddedRows] = {};
+    Floats squares_[kTileRows];
     alignas(kCacheLine) float value_scales_[kChunkTokens];
     alignas(kCacheLine) float scores_[kTileRows * kChunkTokens];
     alignas(kCacheLine) Slab probabilities_[kTileRows * kChunkTokens];
@@ -284,7 +310,9 @@ void attend(ThreadPool& pool, const Model& model, const Operation& operation, co
     pool.for_each(model.num_kv_heads * step.num_items, [&](int task) {
         ItemAttention<F>(model, operation, step, task).run();
     });
-    pool.for_each(step.num_rows, [&](int row) { merge_partials(model, operation, step, row); });
+    pool.for_each(step.num_rows, [&](int row) {
+        if (is_wanted(operation, step, row)) merge_partials(model, operation, step, row);
+    });
 }
 
 }  // namespace

@@ -42,10 +42,15 @@ public:
             key_factor /= key_scales(block, head)[token] = slab_scale(sum_of_squares(key, head_dim_));
             value_factor /= value_scales(block, head)[token] = greatest_magnitude(value, head_dim_) / kGreatestValue;
         }
-        for (int index = 0; index < head_dim_; ++index) {
-            store(key_column + index / kPerWord * kBlockTokens * kPerWord + index % kPerWord, key[index] * key_factor);
-            store(value_row + index * kPerWord, value[index] * value_factor);
+        const int head_dim = head_dim_;
+        Stored rounded_key[kMaxHeadDim], rounded_value[kMaxHeadDim];
+        for (int index = 0; index < head_dim; ++index) {
+            store(rounded_key + index, key[index] * key_factor);
+            store(rounded_value + index, value[index] * value_factor);
         }
+        for (int index = 0; index < head_dim; index += kPerWord)
+            __builtin_memcpy(key_column + index * kBlockTokens, rounded_key + index, kPerWord * sizeof(Stored));
+        for (int index = 0; index < head_dim; ++index) value_row[index * kPerWord] = rounded_value[index];
     }
 
 private:
@@ -85,19 +90,20 @@ inline void rotate_head(float* __restrict head, const float* __restrict rotation
 template <class F>
 void write_kv(ThreadPool& pool, const Model& model, const Operation& operation, const Step& step) {
     const KvLayer<F> cache(model, operation.layer);
-    const int head_dim = model.head_dim;
-    pool.for_each(step.num_rows, [&](int row) {
+    const int head_dim = model.head_dim, group_size = model.num_heads / model.num_kv_heads;
+    // Threads split the heads, since neighbouring tokens' keys share cache lines.
+    pool.for_each(model.num_kv_heads * step.num_rows, [&](int task) {
+        const int kv_head = task / step.num_rows, row = task % step.num_rows;
+        const auto finish = [&](float* head, const float* norm) {
+            if (norm) normalise_head(head, norm, model);
+            if (operation.rotates) rotate_head(head, model.rotations + size_t(row) * head_dim, head_dim / 2);
+        };
         float* heads = operation.input + size_t(row) * padded(operation.input_width);
-        for (int head = 0; head < model.num_heads + model.num_kv_heads; ++head) {
-            const float* norm = head < model.num_heads ? operation.norm : operation.key_norm;
-            if (norm) normalise_head(heads + head * head_dim, norm, model);
-            if (operation.rotates)
-                rotate_head(heads + head * head_dim, model.rotations + size_t(row) * head_dim, head_dim / 2);
-        }
-        const float* keys = heads + model.num_heads * head_dim;
-        const float* values = keys + model.num_kv_heads * head_dim;
-        for (int head = 0; head < model.num_kv_heads; ++head)
-            cache.write(step.slots[row], head, keys + head * head_dim, values + head * head_dim);
+        for (int head = kv_head * group_size; head < (kv_head + 1) * group_size; ++head)
+            finish(heads + head * head_dim, operation.norm);
+        float* key = heads + (model.num_heads + kv_head) * head_dim;
+        finish(key, operation.key_norm);
+        cache.write(step.slots[row], kv_head, key, key + model.num_kv_heads * head_dim);
     });
 }
 

@@ -9,8 +9,10 @@
 namespace chatcore {
 namespace {
 
-constexpr int kPanelsPerTask = kLanes == 16 ? 2 : 4;
-static_assert(kWidthMultiple % (kPanelsPerTask * kPanelColumns) == 0);
+// Few rows give too few independent sums, unless they take several panels at once.
+constexpr int kMaxPanels = kLanes == 16 ? 2 : 4;
+constexpr int panels_at_once(int num_rows) { return num_rows == 1 ? kMaxPanels : num_rows <= kTileRows / 3 ? 2 : 1; }
+static_assert(kWidthMultiple % (kMaxPanels * kPanelColumns) == 0);
 // So few rows read several panels at once, which the processor prefetches faster than we can.
 constexpr int kMaxStreamingRows = 2;
 // The input rows that pass over each panel before the next are to stay in the L2 cache.
@@ -26,6 +28,7 @@ public:
     Projection(const Model& model, const Operation& operation, int num_rows)
         : operation_(operation),
           tiles_(num_rows),
+          task_panels_(panels_at_once(num_rows)),
           slabs_(static_cast<Slab*>(model.slabs)),
           depth_(padded(operation.input_width)),
           width_(padded(operation.output_width)),
@@ -35,59 +38,55 @@ public:
           epsilon_(model.norm_epsilon) {}
 
     void run(ThreadPool& pool) const {
-        pool.for_each(tiles_.count, [this](int tile) { pack_input(tile); });
+        pool.for_each(tiles_.num_rows, [this](int row) { pack_input(row); });
         const int num_columns = operation_.kind == kProjectGated ? 2 * width_ : width_;
-        const int num_tasks = num_columns / (kPanelsPerTask * kPanelColumns);
+        // Tasks are small, since a thread's first is not fetched ahead, and the others wait for its last.
+        const int num_tasks = num_columns / (task_panels_ * kPanelColumns);
         const int band_rows = greater<int>(kMinBandRows, kBandBytes / (depth_ * sizeof(Slab)));
         const int num_bands = divide_up(tiles_.num_rows, band_rows);
         pool.for_each(num_bands * num_tasks, [&](int task) {
             const int band = task / num_tasks;
-            multiply(task % num_tasks * kPanelsPerTask, band * tiles_.count / num_bands,
+            multiply(task % num_tasks * task_panels_, band * tiles_.count / num_bands,
                      (band + 1) * tiles_.count / num_bands);
         });
     }
 
 private:
-    void pack_input(int tile) const {
-        const int start = tiles_.start(tile), height = tiles_.height(tile);
+    void pack_input(int row) const {
+        const int tile = tiles_.tile_of(row), start = tiles_.start(tile), height = tiles_.height(tile);
         Slab* slabs = slabs_ + size_t(start) * depth_;
         const float* norm = operation_.norm;
-        for (int row = 0; row < height; ++row) {
-            const float* input = operation_.input + size_t(start + row) * depth_;
-            const float scale = norm ? inverse_rms(input, operation_.input_width, epsilon_) : 1.0f;
-            const auto normalised = [&](int index) {
-                return norm ? load(input + index) * scale * load(norm + index) : load(input + index);
-            };
-            for (int first = 0, group = 0; first < depth_; first += F::kGroupDepth, ++group) {
-                const int end = lesser(first + F::kGroupDepth, depth_);
-                float factor = 1.0f;
-                if constexpr (F::kIsFixed) {
-                    Floats squares = broadcast(kLeastSquares);
-                    for (int index = first; index < end; index += kLanes)
-                        squares = multiply_add(normalised(index), normalised(index), squares);
-                    factor /= scales_[(start + row) * num_groups_ + group] = slab_scale(sum_of_lanes(squares));
-                }
+        const float* input = operation_.input + size_t(row) * depth_;
+        const float scale = norm ? inverse_rms(input, operation_.input_width, epsilon_) : 1.0f;
+        const auto normalised = [&](int index) {
+            return norm ? load(input + index) * scale * load(norm + index) : load(input + index);
+        };
+        for (int first = 0, group = 0; first < depth_; first += F::kGroupDepth, ++group) {
+            const int end = lesser(first + F::kGroupDepth, depth_);
+            float factor = 1.0f;
+            if constexpr (F::kIsFixed) {
+                Floats squares = broadcast(kLeastSquares);
                 for (int index = first; index < end; index += kLanes)
-                    store(slabs + slab_offset(height, row, index), normalised(index) * factor);
+                    squares = multiply_add(normalised(index), normalised(index), squares);
+                factor /= scales_[row * num_groups_ + group] = slab_scale(sum_of_lanes(squares));
             }
+            for (int index = first; index < end; index += 2 * kLanes)
+                store(slabs + slab_offset(height, row - start, index), normalised(index) * factor, normalised(index + kLanes) * factor);
         }
     }
 
     // The next task's panels are fetched evenly over this one, so memory and arithmetic overlap.
     void multiply(int first_panel, int first_tile, int end_tile) const {
-        const Stored* next = panel(first_panel + kPanelsPerTask);
+        const Stored* next = panel(first_panel + task_panels_);
         Lookahead lookahead{reinterpret_cast<uintptr_t>(next),
                             size_t(divide_up(kLookaheadStride<F>, end_tile - first_tile))};
         if (tiles_.num_rows <= kMaxStreamingRows) lookahead = {reinterpret_cast<uintptr_t>(slabs_), 0};
-        for (int index = first_panel; index < first_panel + kPanelsPerTask; ++index)
-            for (int tile = first_tile; tile < end_tile; ++tile)
-                with_constant_rows(tiles_.height(tile), [&](auto rows) {
-                    constexpr int kRows = decltype(rows)::value;
-                    // Few rows give too few independent sums, unless they take several panels at once.
-                    constexpr int kPanels = kRows == 1 ? kPanelsPerTask : kRows <= kTileRows / 3 ? 2 : 1;
-                    if (index % kPanels == 0)
-                        multiply_tile<kRows, kPanels>(index, tiles_.start(tile), lookahead);
-                });
+        // Several tiles are each at least half full, so they all take one panel.
+        for (int tile = first_tile; tile < end_tile; ++tile)
+            with_constant_rows(tiles_.height(tile), [&](auto rows) {
+                constexpr int kRows = decltype(rows)::value;
+                multiply_tile<kRows, panels_at_once(kRows)>(first_panel, tiles_.start(tile), lookahead);
+            });
     }
 
     template <int Rows, int Panels>
@@ -119,7 +118,7 @@ private:
                     totals[row][vector] = sum;
                 }
             if constexpr (F::kIsFixed) {
-                UNROLLED for (size_t line = 0; line < Panels * 2 * sizeof(Floats) / kLookaheadStride<F>; ++line) lookahead.advance();
+                lookahead.advance(Panels * 2 * sizeof(Floats) / kLookaheadStride<F>);
                 weights += PanelLayout<F>::kScalesSize;
                 // The totals are to stay in memory, since the tile needs every register.
                 asm volatile("" : : "r"(totals) : "memory");
@@ -153,6 +152,7 @@ private:
 
     const Operation& operation_;
     const RowTiles tiles_;
+    const int task_panels_;
     Slab* const slabs_;
     const int depth_;
     const int width_;

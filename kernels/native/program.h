@@ -12,7 +12,6 @@ constexpr int kMaxItemRows = 96;
 // Activations and matrices are padded with zeros to this many columns, so no tile has an edge.
 constexpr int kWidthMultiple = 64;
 
-
 enum WeightType : int32_t { kFloat32, kBFloat16, kInt8 };
 
 enum OperationKind : int32_t { kEmbed, kProject, kProjectGated, kProjectAdd, kAttend, kKeepSampled };
@@ -24,6 +23,7 @@ struct Operation {
     int32_t output_width;
     int32_t layer;
     int32_t rotates;
+    int32_t skips_unsampled;  // For kAttend, where only the sampled rows of its output are read
     float* input;
     float* output;
     const void* matrix;

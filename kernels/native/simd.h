@@ -62,17 +62,18 @@ ALWAYS_INLINE void store(int16_t* target, Floats value) {
     const Halves halves = __builtin_convertvector((Words)(value + kRounder), Halves);
     __builtin_memcpy(target, &halves, sizeof halves);
 }
-// Two vectors, which fill one.
-ALWAYS_INLINE void store(int16_t* target, Floats first, Floats second) {
+template <class Stored>
+ALWAYS_INLINE void store(Stored* target, Floats first, Floats second) {
+    store(target, first);
+    store(target + kLanes, second);
+}
 #if defined(__AVX2__) && CHATCORE_LANES == 8
+ALWAYS_INLINE void store(int16_t* target, Floats first, Floats second) {
     asm("vcvtps2dq %0, %0\n\tvcvtps2dq %1, %1\n\tvpackssdw %1, %0, %0\n\tvpermq $0xd8, %0, %0"
         : "+&x"(first), "+&x"(second));
     __builtin_memcpy(target, &first, sizeof first);
-#else
-    store(target, first);
-    store(target + kLanes, second);
-#endif
 }
+#endif
 ALWAYS_INLINE void store(int8_t* target, float value) {
     value += kRounder;
     *target = int8_t(load<uint32_t>(&value));
@@ -211,18 +212,19 @@ ALWAYS_INLINE void finish_here([[maybe_unused]] Floats& vector) {
 #endif
 }
 
-// 2^x in place, within 3 parts in a million and no less than 2^-80: enough for what is then rounded
-// to fixed point. The vectors take turns, since each one's steps wait on each other.
+// 2^(x * scale) in place, within 3 parts in a million and no less than 2^-80: enough for what is then
+// rounded to fixed point. The vectors take turns, since each one's steps wait on each other.
 template <int Count>
-ALWAYS_INLINE void rough_powers_of_two(Floats (&x)[Count]) {
+ALWAYS_INLINE void rough_powers_of_two(Floats (&x)[Count], float scale) {
     constexpr float kMinimax[] = {9.57011089e-03f, 5.59178930e-02f, 2.40247449e-01f, 6.93121811e-01f, 9.99999261e-01f};
+    const Floats lowest = broadcast(-80.0f / scale), factor = broadcast(scale);
     Floats shifted[Count], powers[Count];
     UNROLLED for (int index = 0; index < Count; ++index) {
-        x[index] = greater(broadcast(-80.0f), x[index]);
-        finish_here(shifted[index] = x[index] + kRounder);
+        x[index] = greater(lowest, x[index]);
+        finish_here(shifted[index] = multiply_add(x[index], factor, broadcast(kRounder)));
     }
     UNROLLED for (int index = 0; index < Count; ++index) {
-        finish_here(x[index] -= shifted[index] - kRounder);
+        finish_here(x[index] = multiply_add(x[index], factor, kRounder - shifted[index]));
         powers[index] = broadcast(kMinimax[0]);
     }
     UNROLLED for (int term = 1; term < 5; ++term)

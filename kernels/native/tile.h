@@ -27,9 +27,24 @@ struct Lookahead {
     uintptr_t address;  // Not a pointer, since it may run past the end of its array.
     size_t stride;
 
-    ALWAYS_INLINE void advance() {
-        __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-        address += stride;
+    ALWAYS_INLINE void advance(int num_lines) {
+        UNROLLED for (int line = 0; line < num_lines; ++line, address += stride)
+            __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    }
+};
+
+// For a tile that reads short, scattered runs, which the processor does not fetch ahead even from
+// the L2 cache: the very next run is brought into the L1 cache too.
+struct ScatteredLookahead {
+    Lookahead later;
+    uintptr_t next_run;
+    size_t word_bytes;
+
+    ALWAYS_INLINE void advance(int num_lines) {
+        UNROLLED for (int line = 0; line < num_lines; ++line)
+            __builtin_prefetch(reinterpret_cast<const void*>(next_run + line * kCacheLine), 0, 3);
+        next_run += word_bytes;
+        later.advance(num_lines);
     }
 };
 
@@ -48,9 +63,11 @@ struct Tile {
     }
 
     // Adds slab[:, :depth] x right[:depth, :]. Nothing past `depth` reaches the sums, not even a
-    // NaN, except that in fixed point the slab must be 0 there. Each sum grows in the order of depth, so a row's result is the same in any batch.
+    // NaN, except that in fixed point the slab must be 0 there. Each sum grows in the order of
+    // depth, so a row's result is the same in any batch.
+    template <class Ahead>
     ALWAYS_INLINE void accumulate(const Slab* slab, const Stored* right, size_t word_stride,
-                                  size_t panel_stride, int depth, Lookahead& lookahead) {
+                                  size_t panel_stride, int depth, Ahead& lookahead) {
         // With two instructions to a product, the loop's own would slow the tile down.
         if (F::kIsFixed && depth == kSlabDepth) {
             UNROLLED for (int index = 0; index < kSlabDepth; index += F::kPerWord, right += word_stride)
@@ -64,9 +81,9 @@ struct Tile {
     }
 
 private:
-    template <bool Whole>
-    ALWAYS_INLINE void add_word(const Slab* slab, const Stored* right, size_t panel_stride, Lookahead& lookahead) {
-        UNROLLED for (int line = 0; line < kLinesPerWord; ++line) lookahead.advance();
+    template <bool Whole, class Ahead>
+    ALWAYS_INLINE void add_word(const Slab* slab, const Stored* right, size_t panel_stride, Ahead& lookahead) {
+        lookahead.advance(kLinesPerWord);
         if constexpr (F::kIsFixed) {
             Words columns[kVectors];
             UNROLLED for (int vector = 0; vector < kVectors; ++vector) columns[vector] = load_words(right, panel_stride, vector);
@@ -118,6 +135,7 @@ struct RowTiles {
     explicit RowTiles(int rows) : num_rows(rows), count(divide_up(rows, kTileRows)) {}
     int start(int tile) const { return tile * num_rows / count; }
     int height(int tile) const { return start(tile + 1) - start(tile); }
+    int tile_of(int row) const { return ((row + 1) * count - 1) / num_rows; }
 };
 
 template <int Value>

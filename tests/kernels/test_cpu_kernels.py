@@ -136,14 +136,21 @@ def mlp(hidden, inner):
     return build
 
 
-def attention(shape, has_norms=False, scale=1.0):
+def attention(shape, has_norms=False, scale=1.0, is_last_layer=False):
     def build(backend, weight):
         width = (shape.num_heads + 2 * shape.num_kv_heads) * shape.head_dim
         table = backend.matrix(weight(VOCABULARY, width, scale=scale))
         norms = [backend.vector(weight(shape.head_dim)) if has_norms else None for _ in range(2)]
-        return lambda operations: operations.keep_sampled(
-            operations.attend(operations.embed(table), 1, True, *norms)
-        )
+        norm = backend.vector(torch.ones(shape.num_heads * shape.head_dim))
+        output = backend.matrix(torch.ones(1, shape.num_heads * shape.head_dim))
+
+        def forward(operations):
+            rows = operations.attend(operations.embed(table), 1, True, *norms)
+            if not is_last_layer:  # Something reads every row, so that none is skipped.
+                operations.project(rows, norm, output)
+            return operations.keep_sampled(rows)
+
+        return forward
 
     return build
 
@@ -207,6 +214,21 @@ def test_attention_over_long_nested_shared_prefixes(backend):
     steps.append([Segment(random_tokens(rng, 8), 31 * BLOCK_TOKENS + 28, [*chat[:31], 60, 61], 1)])
     for segments in steps:
         assert_close(ours(segments), theirs(segments), attention_tolerance(backend))
+
+
+def test_unsampled_rows_of_the_last_layer_write_their_kv_and_attend_to_nothing(backend):
+    shape = make_shape(3, 1, 16)
+    build = attention(shape, is_last_layer=True)
+    ours, theirs = make_pair(backend, build, shape, kv_oracle(backend))
+    attended = ours._buffers[ours._recorder._records[1].output].zero_()
+    rng = random.Random(3)
+    for start, samples in [(0, (0, 3, 1)), (40, (1, 0, 7))]:
+        segments = [
+            Segment(random_tokens(rng, 40), start, [user, 3 + user, 6 + user], count)
+            for user, count in enumerate(samples)
+        ]
+        assert_close(ours(segments), theirs(segments), attention_tolerance(backend))
+    assert attended.any(dim=1).nonzero().flatten().tolist() == [39, 77, 78, 79, *range(113, 120)]
 
 
 def attention_tolerance(backend):

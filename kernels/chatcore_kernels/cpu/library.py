@@ -53,7 +53,8 @@ def _fields(kind: type[c_int32 | c_float | c_void_p], names: str) -> list[tuple[
 
 class Operation(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int32, "kind sampled_only input_width output_width layer rotates"),
+        *_fields(c_int32, "kind sampled_only input_width output_width"),
+        *_fields(c_int32, "layer rotates skips_unsampled"),
         *_fields(c_void_p, "input output matrix bias norm key_norm"),
     )
 

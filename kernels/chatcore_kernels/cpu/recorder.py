@@ -90,6 +90,9 @@ class Recorder:
         last_use = {
             value: record for record in self._records for value in (record.input, record.output)
         }
+        readers: dict[Value, set[Kind]] = defaultdict(set)
+        for record in self._records:
+            readers[record.input].add(record.kind)
         spare: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         buffers: dict[Value, Tensor] = {}
         operations = []
@@ -110,6 +113,7 @@ class Recorder:
                 Operation(
                     kind=record.kind,
                     sampled_only=record.input.sampled_only,
+                    skips_unsampled=readers[record.output] == {Kind.KEEP_SAMPLED},
                     input_width=record.input.width,
                     output_width=record.output.width,
                     **record.numbers,
