@@ -31,6 +31,7 @@ Result = TypeVar("Result")
 
 STOP_SECONDS = 5.0  # For writing out what is still only in memory
 _RETRY_SECONDS = 0.01
+_QUESTION_BLOCKS = 2  # What the next question will probably write to
 _CENSUS_SECONDS = 0.9  # Counting walks the whole tree, so all who watch share one count.
 _STOPPED = "The engine has stopped. Restart Chatcore."
 _log = logging.getLogger(__name__)
@@ -220,7 +221,11 @@ class Engine:
             self._run(plan)
             return 0
         has_work = self._active or self.scheduler.wanted or self.tiers.leaving
-        return _RETRY_SECONDS if has_work else self.tiers.seconds_until_due()
+        if has_work:
+            return _RETRY_SECONDS
+        for block in self.tiers.free_blocks[-_QUESTION_BLOCKS:]:
+            self.runner.pool.prepare(block)
+        return self.tiers.seconds_until_due()
 
     def _run(self, plan: Plan) -> None:
         started = time.perf_counter()

@@ -54,6 +54,10 @@ class Pool:
             pages.populate(self._bytes[block])
             self._bytes[block].copy_(torch.frombuffer(buffer, dtype=torch.uint8))
 
+    def prepare(self, block: int) -> None:
+        """Maps a free block's memory now, which would otherwise hold up the step that writes it."""
+        pages.populate(self._bytes[block])
+
     def give_back(self, block: int) -> None:
         """For a free block, or on a CPU swapping would save no memory."""
         pages.hand_back(self._bytes[block])

@@ -1,9 +1,12 @@
 """The three tiers with real kernels, threads and files. A lost cache may cost only time."""
 
+import ctypes
 import errno
+import mmap
 import random
 import shutil
 import sqlite3
+import sys
 import threading
 import time
 from contextlib import closing, suppress
@@ -18,6 +21,7 @@ from chatcore.engine import disk as disk_module
 from chatcore.engine.disk import DiskCache
 from chatcore.errors import TooLongError
 from chatcore.loading import hardware
+from devices import needs_no_gpu
 from runs import BLOCK_BYTES, Run, assert_no_leak, settle, swap_out, text
 from serving import wait_until
 
@@ -73,6 +77,22 @@ def test_idleness_loses_nothing_that_the_lower_tiers_cannot_take(
     check(engine)
     swap_out(engine)
     assert check(engine).cached == 299
+
+
+@needs_no_gpu
+@pytest.mark.skipif(
+    sys.platform != "linux" or BLOCK_BYTES % mmap.PAGESIZE, reason="it counts whole pages, on Linux"
+)
+def test_an_idle_pool_keeps_memory_only_for_the_next_question(start, check):
+    engine = start(kv_memory=10 * BLOCK_BYTES)
+    check(engine)
+    swap_out(engine)
+    assert_no_leak(engine)
+    kv = engine.runner.pool.kv
+    pages = (ctypes.c_ubyte * (kv.nbytes // mmap.PAGESIZE))()
+    ctypes.CDLL(None).mincore(ctypes.c_void_p(kv.data_ptr()), ctypes.c_size_t(kv.nbytes), pages)
+    mapped = (torch.tensor(pages).view(10, -1) & 1).any(dim=1).nonzero().flatten()
+    assert mapped.tolist() == sorted(engine.tiers.free_blocks[-2:])
 
 
 def test_two_chats_change_places_through_host_memory_that_holds_one(start, check):
