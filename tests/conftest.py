@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-import no_gpu
+import devices
 import tiny
 from chatcore.chat.assistant import Assistant
 from chatcore.chat.chats import Chats
@@ -11,7 +11,7 @@ from chatcore.chat.room import Room
 from chatcore.settings import Settings
 from chatcore.store.store import Store
 
-interpreter = no_gpu.interpreter
+launches = devices.launches
 
 
 @pytest.fixture(scope="session", autouse=True)

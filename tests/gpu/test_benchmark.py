@@ -12,6 +12,7 @@ import torch
 pytest.importorskip("triton")
 
 from chatcore_kernels.gpu.backend import TritonBackend
+from devices import DEVICE
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 # The first variant has the largest tiles. The last line shows that the check can fail.
@@ -37,7 +38,7 @@ def test_the_kernels_compile_once_and_fit_a_consumer_card(tmp_path):
     assert len(re.findall(r"^sm_80 .* [1-9]\d+ +\d+ +0$", result.stdout, re.MULTILINE)) == 8
 
 
-def test_every_check_and_timing_runs(interpreter, monkeypatch, capsys):
+def test_every_check_and_timing_runs(launches, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", [str(BENCHMARKS), *sys.path])
     monkeypatch.setattr("chatcore_kernels.gpu.self_test.check", lambda *_: None)  # Tested elsewhere
     import gpu
@@ -62,6 +63,6 @@ def test_every_check_and_timing_runs(interpreter, monkeypatch, capsys):
         uncached_bytes=64,
         rounds=1,
     )
-    gpu.run(TritonBackend(torch.float16, torch.device("cpu")), sizes)
+    gpu.run(TritonBackend(torch.float16, DEVICE), sizes)
     out = capsys.readouterr().out
     assert (out.count("ok: "), out.count("(goal: ")) == (7, 5)

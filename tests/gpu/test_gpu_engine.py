@@ -1,4 +1,7 @@
-"""The whole engine as it runs beside a GPU, but with its padded steps run in the interpreter."""
+"""The whole engine on the Triton kernels, padded steps and the pool of a GPU."""
+
+import random
+import time
 
 import pytest
 import torch
@@ -13,6 +16,7 @@ from chatcore.engine.gpu_pool import GpuPool
 from chatcore.engine.request import Sampling
 from chatcore.loading import start as loading
 from chatcore_kernels.gpu.backend import TritonBackend
+from devices import DEVICE, IS_ON_GPU, needs_gpu
 from runs import Run, assert_no_leak, swap_out, text
 from serving import stepping
 
@@ -21,12 +25,13 @@ BLOCK_BYTES = 2 * 2 * 32 * 16 * 4
 
 
 @pytest.fixture
-def start(load, monkeypatch, interpreter):
+def start(load, monkeypatch, launches):
     def start(folder, **options):
         with monkeypatch.context() as patch:
-            backend = TritonBackend(torch.float32, torch.device("cpu"))
+            backend = TritonBackend(torch.float32, DEVICE)
             patch.setattr(assistant, "choose_backend", lambda *_: backend)
-            patch.setattr(loading, "bytes_left_for_pool", lambda _: 10**9)  # Slow to interpret
+            if not IS_ON_GPU:  # It is slow to interpret.
+                patch.setattr(loading, "bytes_left_for_pool", lambda _: 10**9)
             engine = load(folder, **{"kv_memory": 30 * BLOCK_BYTES} | options).engine
         assert isinstance(engine.runner.pool, GpuPool)
         assert engine.runner._sample is gpu_sampler.sample_step
@@ -35,9 +40,7 @@ def start(load, monkeypatch, interpreter):
     return start
 
 
-def test_cached_shared_and_swapped_answers_equal_those_of_transformers(
-    tmp_path, start, interpreter
-):
+def test_cached_shared_and_swapped_answers_equal_those_of_transformers(tmp_path, start, launches):
     oracle = tiny.save_model(tmp_path, "qwen3", **SIZES)
     engine = start(tmp_path, host_memory=4 * BLOCK_BYTES)
     document = text(0, 140)
@@ -52,7 +55,7 @@ def test_cached_shared_and_swapped_answers_equal_those_of_transformers(
         tiny.oracle_greedy(oracle, p, 3) for p in prompts
     ]
     assert {tier for run in runs for tier in run.tiers} >= {"host", "disk"}
-    assert {"_gather", "_scatter"} <= {name for name, _ in interpreter}
+    assert {"_gather", "_scatter"} <= {name for name, _ in launches}
     assert_no_leak(engine)
 
 
@@ -85,3 +88,36 @@ def test_a_seed_gives_the_cpus_answer_with_right_and_wrong_drafts(
     engine = start(tmp_path)
     assert Run(engine, prompt, 10, sampling=sampling).wait().tokens == expected
     assert engine.num_accepted_drafts == 6
+
+
+@needs_gpu
+def test_a_crowd_that_shares_swaps_and_stops_at_random(tmp_path, start):
+    """Copies run on their own streams beside the steps, so a block reused too early would show."""
+    oracle = tiny.save_model(tmp_path, **SIZES)
+    sizes = {"kv_memory": 60 * BLOCK_BYTES, "host_memory": 60 * BLOCK_BYTES}
+    engine = start(tmp_path, idle_seconds=0.01, **sizes)
+    rng, tiers = random.Random(0), set()
+    chats = [text(user % 3, 300) + text(10 + user, 5 * user) for user in range(24)]
+    for _ in range(4):
+        runs = [Run(engine, list(chat), 20) for chat in chats]
+        for run in rng.sample(runs, 6):
+            time.sleep(rng.random() / 100)
+            engine.cancel(run.request)
+        for chat, run in zip(chats, [run.wait() for run in runs], strict=True):
+            assert run.tokens == tiny.oracle_greedy(oracle, chat, len(run.tokens))
+            assert len(run.tokens) == 20 or run.finished.reason == "cancelled"
+            chat += [*run.tokens, 7]
+            tiers |= set(getattr(run, "tiers", ()))
+    assert tiers == {"pool", "host", "disk"}
+    assert_no_leak(engine)
+
+
+@needs_gpu
+def test_the_default_start_takes_the_kernels_and_most_of_the_card(tmp_path, load):
+    tiny.save_model(tmp_path, **SIZES | {"head_dim": 128, "num_hidden_layers": 8})
+    loaded = load(tmp_path, weights=None, kv_memory=None)
+    engine, (free, total) = loaded.engine, torch.cuda.mem_get_info()
+    assert isinstance(loaded.backend, TritonBackend)
+    assert 0.07 * total < free < 0.15 * total
+    runs = [Run(engine, text(user, 900), 50, sampling=Sampling(1, top_p=0.9)) for user in range(64)]
+    assert {run.wait().finished.reason for run in runs} == {"length"}

@@ -8,6 +8,7 @@ import torch
 from chatcore.engine import gpu_sampler, sampler
 from chatcore.engine.request import Request, Sampling
 from chatcore.engine.sequence import Sequence
+from devices import DEVICE
 
 CHOICES = {
     "temperature": [0, 1e-320, 0.7, 1.5, 100],
@@ -36,7 +37,7 @@ def test_any_mix_of_options_gives_the_same_tokens():
         logits = (4 * torch.randn(len(drafts) + sum(map(len, drafts.values())), 7)).round() / 4
         logits[:, :2] += 1
         expected = sampler.sample_step(logits.clone(), drafts)
-        assert gpu_sampler.sample_step(logits, drafts) == expected
+        assert gpu_sampler.sample_step(logits.to(DEVICE), drafts) == expected
         lengths |= set(map(len, expected.values()))
     assert lengths == {1, 2, 3, 4}
 
@@ -45,7 +46,7 @@ def test_any_mix_of_options_gives_the_same_tokens():
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_logits_that_are_no_numbers_fail_only_where_they_count(options, value):
     sequence = Sequence(Request([0], 9, "user", sampling=Sampling(**options)))
-    logits = torch.tensor([[0, 99.0, 0], [0, 1, value]])
+    logits = torch.tensor([[0, 99.0, 0], [0, 1, value]], device=DEVICE)
     assert gpu_sampler.sample_step(logits, {sequence: [2]}) == {sequence: [1]}
     with pytest.raises(FloatingPointError):
         gpu_sampler.sample_step(logits, {sequence: [1]})

@@ -1,4 +1,4 @@
-"""Each Triton kernel against torch, in the interpreter."""
+"""Each Triton kernel against torch."""
 
 import random
 from dataclasses import replace
@@ -18,15 +18,24 @@ from chatcore_kernels.gpu.backend import BUCKET_ROWS, TritonBackend
 from chatcore_kernels.gpu.metadata import Bucket
 from chatcore_kernels.gpu.step import Step
 from chatcore_kernels.reference import TorchBackend
+from devices import DEVICE, IS_ON_GPU, needs_no_gpu
 
-pytestmark = pytest.mark.usefixtures("interpreter")
+pytestmark = pytest.mark.usefixtures("launches")
 
-CPU = torch.device("cpu")
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
 
 
 def make_shape(heads, kv_heads, head_dim):
-    return ModelShape(2, heads, kv_heads, head_dim, 8, 1e-2, torch.logspace(0, -3, head_dim // 2))
+    frequencies = torch.logspace(0, -3, head_dim // 2, device=DEVICE)
+    return ModelShape(2, heads, kv_heads, head_dim, 8, 1e-2, frequencies)
+
+
+def normal(*size):
+    return torch.randn(*size, device=DEVICE)
+
+
+def indexes(values):
+    return torch.tensor(values, dtype=torch.int32, device=DEVICE)
 
 
 def by_token(kv, shape):
@@ -53,16 +62,16 @@ def compare_attention(shape, dtype, segments, kv, num_programs, rotates=True, ha
     num_rows = len(batch.tokens)
     bucket = Bucket(num_rows + 2, shape, len(kv), num_programs)
     width = (shape.num_heads + 2 * shape.num_kv_heads) * shape.head_dim
-    qkv = (1.5 * torch.randn(bucket.num_rows, width)).to(dtype)
-    norms = [1 + torch.rand(shape.head_dim) if has_norms else None for _ in range(2)]
+    qkv = (1.5 * normal(bucket.num_rows, width)).to(dtype)
+    norms = [1 + torch.rand(shape.head_dim, device=DEVICE) if has_norms else None for _ in range(2)]
 
     def forward(operations):
         return operations.attend(qkv[:num_rows].float(), 1, rotates, *norms)
 
     expected_kv = kv[used]
     renumbered = [replace(s, block_table=list(map(used.index, s.block_table))) for s in segments]
-    expected = TorchBackend(dtype, CPU).compile(forward, shape, expected_kv)(renumbered)
-    metadata = bucket.unpack(bucket.pack(segments, batch))
+    expected = TorchBackend(dtype, DEVICE).compile(forward, shape, expected_kv)(renumbered)
+    metadata = bucket.unpack(bucket.pack(segments, batch).to(DEVICE))
     found = Step(shape, by_token(kv, shape), metadata).attend(qkv, 1, rotates, *norms)
     assert_close(by_token(kv[used], shape), by_token(expected_kv, shape), dtype)
     assert_close(found[:num_rows], expected, dtype)
@@ -71,7 +80,9 @@ def compare_attention(shape, dtype, segments, kv, num_programs, rotates=True, ha
 
 
 def empty_pool(shape, dtype, num_blocks):
-    width = block_elements(TorchBackend(dtype, CPU), shape)
+    width = block_elements(TorchBackend(dtype, DEVICE), shape)
+    if IS_ON_GPU:
+        return torch.zeros(num_blocks, width, dtype=dtype, device=DEVICE)
     return pages.allocate(num_blocks * width * dtype.itemsize).view(dtype).view(num_blocks, width)
 
 
@@ -118,22 +129,22 @@ def test_keys_split_into_more_parts_than_the_merge_takes_at_once():
 
 
 def test_a_pool_of_over_two_billion_elements():
-    """It takes no memory, since only a few pages are touched."""
+    """It takes 8.6 GB of a GPU. On a CPU only a few pages are touched."""
     shape, dtype = make_shape(2, 1, 128), torch.float16
-    last = 2**32 // block_elements(TorchBackend(dtype, CPU), shape) + 3  # Words too pass 2^31.
+    last = 2**32 // block_elements(TorchBackend(dtype, DEVICE), shape) + 3  # Words too pass 2^31.
     kv = empty_pool(shape, dtype, last + 1)
     compare_attention(shape, dtype, [Segment([0] * 2, 63, [last - 1, 1, last], 0)], kv, 1)
-    backend, staged = TritonBackend(dtype, CPU), kv.new_empty(1, kv.shape[1])
-    backend.gather_blocks(kv, shape, torch.tensor([[last - 1, 32]], dtype=torch.int32), staged)
-    backend.scatter_blocks(kv, torch.tensor([last - 2], dtype=torch.int32), staged)
+    backend, staged = TritonBackend(dtype, DEVICE), kv.new_empty(1, kv.shape[1])
+    backend.gather_blocks(kv, shape, indexes([[last - 1, 32]]), staged)
+    backend.scatter_blocks(kv, indexes([last - 2]), staged)
     assert kv[last - 2].view(torch.int16).equal(kv[last - 1].view(torch.int16))
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize(("rows", "width"), [(19, 72), (2, 2560)])
 def test_the_norm_and_the_gate(rows, width, dtype):
-    residual, weight = torch.randn(rows, width), torch.randn(width)
-    addend, gate_up = torch.randn(rows, width).to(dtype), torch.randn(rows, 2 * width).to(dtype)
+    residual, weight = normal(rows, width), normal(width)
+    addend, gate_up = normal(rows, width).to(dtype), normal(rows, 2 * width).to(dtype)
     summed, normalised = norm.add_and_normalise(residual, addend, weight, 0.3)
     assert summed.equal(residual + addend)
     assert_close(normalised, functional.rms_norm(summed, [width], weight, 0.3), dtype)
@@ -149,11 +160,11 @@ def test_gather_zeroes_what_is_unused_and_scatter_touches_nothing_else(dtype):
     expected = pool.clone()
     expected[[0, 5, 3]] = pool[[4, 1, 2]]
     by_token(expected, shape)[5, :, :, 7:] = by_token(expected, shape)[3, :, :, 31:] = 0
-    picks = torch.tensor([[4, 32], [1, 7], [2, 31]], dtype=torch.int32)
-    for backend in TritonBackend(dtype, CPU), TorchBackend(dtype, CPU):
+    picks = indexes([[4, 32], [1, 7], [2, 31]])
+    for backend in TritonBackend(dtype, DEVICE), TorchBackend(dtype, DEVICE):
         kv, staged = pool.clone(), pool.new_empty(3, pool.shape[1])
         backend.gather_blocks(kv, shape, picks, staged)
-        backend.scatter_blocks(kv, torch.tensor([0, 5, 3], dtype=torch.int32), staged)
+        backend.scatter_blocks(kv, indexes([0, 5, 3]), staged)
         assert kv.view(torch.int16).equal(expected.view(torch.int16))
 
 
@@ -192,6 +203,7 @@ def test_readers_of_a_document_share_its_items_and_fill_the_card():
     assert 25 <= metadata.wide_items[:, 1].count_nonzero() <= 50
 
 
+@needs_no_gpu
 def test_steps_in_one_bucket_do_the_same_after_one_upload(monkeypatch):
     """As a graph needs. These tensors have no values, so any wait for one would raise."""
     log = []
@@ -236,8 +248,9 @@ def test_steps_in_one_bucket_do_the_same_after_one_upload(monkeypatch):
         ([Segment([0] * 65, 0, [0, 1, 2], 65)], "too large"),
     ],
 )
-def test_a_bad_step_never_reaches_a_kernel(segments, message, interpreter):
+def test_a_bad_step_never_reaches_a_kernel(segments, message):
     variant = self_test.Variant(make_shape(2, 1, 16), 16, False)
+    trial = self_test.Trial(TritonBackend(torch.float32, DEVICE), variant)
     with pytest.raises(ValueError, match=message):
-        self_test.Trial(TritonBackend(torch.float32, CPU), variant).run(segments)
-    assert not interpreter
+        trial.run(segments)
+    assert trial.kv.isnan().all()

@@ -24,8 +24,11 @@ from chatcore_kernels.gpu import card
 from chatcore_kernels.gpu.graphs import Graphs
 from chatcore_kernels.reference import TorchBackend
 from chatcore_ui.cli.main import main
+from devices import needs_no_gpu
 from runs import BLOCK_BYTES, Run, assert_no_leak, swap_out, text
 from serving import stepping
+
+pytestmark = needs_no_gpu
 
 GB = 10**9
 CONFIG = SimpleNamespace(
@@ -49,10 +52,10 @@ def choose(config=CONFIG, **options):
     return backend, hardware.slow_backend_warning(backend)
 
 
-def test_kernels_that_pass_the_self_test_are_used(with_card, interpreter):
+def test_kernels_that_pass_the_self_test_are_used(with_card, launches):
     backend, warning = choose()
     assert (backend.name, backend.weights_dtype, warning) == ("triton", torch.bfloat16, None)
-    assert len({name for name, _ in interpreter}) == 7
+    assert len({name for name, _ in launches}) == 7
 
 
 def spoil_attention(patch):
@@ -86,7 +89,7 @@ def remove_triton(patch):
         (remove_triton, "triton"),
     ],
 )
-def test_a_fault_is_named_and_torch_takes_over(with_card, interpreter, monkeypatch, spoil, cause):
+def test_a_fault_is_named_and_torch_takes_over(with_card, launches, monkeypatch, spoil, cause):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
     emptied = []
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
@@ -98,7 +101,7 @@ def test_a_fault_is_named_and_torch_takes_over(with_card, interpreter, monkeypat
     assert cause in warning
 
 
-def test_what_the_kernels_do_not_take(with_card, interpreter, tiny_model):
+def test_what_the_kernels_do_not_take(with_card, launches, tiny_model):
     assert "attention heads" in choose(read_config(tiny_model[0]))[1]
     assert "float32" in choose(weights="float32")[1]
     with pytest.raises(ModelError, match="--device cpu"):
@@ -106,7 +109,7 @@ def test_what_the_kernels_do_not_take(with_card, interpreter, tiny_model):
     assert choose(weights="int8", device="cpu")[0].name == "native"
 
 
-def test_a_self_test_that_breaks_the_device_is_fatal(with_card, interpreter, monkeypatch):
+def test_a_self_test_that_breaks_the_device_is_fatal(with_card, launches, monkeypatch):
     spoil_compiler(monkeypatch)
     monkeypatch.setattr(gpu, "_device_fault", iter([None, "illegal address"]).__next__)
     with pytest.raises(ModelError, match=r"No C compiler\. Use --device cpu"):

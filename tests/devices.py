@@ -1,4 +1,4 @@
-"""Hides any GPU, and runs Triton's kernels in its interpreter. Import it before Triton."""
+"""Hides any GPU and runs Triton's interpreter, unless TEST_ON_GPU is set. Import it before Triton."""
 
 import os
 import threading
@@ -6,13 +6,38 @@ import threading
 import pytest
 import torch
 
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
-os.environ["TRITON_INTERPRET"] = "1"
+IS_ON_GPU = bool(os.environ.get("TEST_ON_GPU"))
+DEVICE = torch.device("cuda", 0) if IS_ON_GPU else torch.device("cpu")
+needs_gpu = pytest.mark.skipif(not IS_ON_GPU, reason="only in `make test-gpu`")
+needs_no_gpu = pytest.mark.skipif(IS_ON_GPU, reason="it takes the machine to have no GPU")
+
+if IS_ON_GPU:
+    os.environ["TRITON_F32_DEFAULT"] = "ieee"  # Tensor cores would keep 10 bits of a float32.
+else:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture
-def interpreter(monkeypatch):
-    """Mends what the interpreter gets wrong. Gives the name and grid of each launch."""
+def launches(monkeypatch):
+    """The name and grid of each launch of a Triton kernel. A graph's replay makes none."""
+    return _watch_compiled(monkeypatch) if IS_ON_GPU else _mend_and_watch_interpreter(monkeypatch)
+
+
+def _watch_compiled(monkeypatch):
+    from triton import JITFunction
+
+    run, launches = JITFunction.run, []
+
+    def run_noted(kernel, *args, grid, **options):
+        launches.append((kernel.fn.__name__, grid))
+        return run(kernel, *args, grid=grid, **options)
+
+    monkeypatch.setattr(JITFunction, "run", run_noted)
+    return launches
+
+
+def _mend_and_watch_interpreter(monkeypatch):
     module = pytest.importorskip("triton.runtime.interpreter")
     builder, language = module.InterpreterBuilder, module.tl
     run, dot, cast = module.InterpretedFunction.run, builder.create_dot, builder.cast_impl
