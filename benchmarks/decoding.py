@@ -24,8 +24,11 @@ Chats = list[list[Message]]
 Guess = Callable[[Drafter, list[int], float, int], list[int]]
 
 
-def workloads(text: str) -> dict[str, Chats]:
-    paragraphs = [each for each in text.split("\n") if len(each) > 500][:3]
+def workloads(documents: list[Path]) -> dict[str, Chats]:
+    paragraphs = []
+    for document in documents:
+        lines = document.read_text("utf-8").split("\n")
+        paragraphs += [each for each in lines if len(each) > 500][:3]
 
     def about(task: str) -> Chats:
         return [[Message("user", f"{paragraph}\n\n{task}")] for paragraph in paragraphs]
@@ -33,7 +36,9 @@ def workloads(text: str) -> dict[str, Chats]:
     return {
         "quoting": about("Repeat the text above word for word."),
         "correcting": about("Correct any spelling mistakes, and give the whole text again."),
-        "rewording": about("Rewrite the text above in simpler words."),
+        "formalising": about("Rewrite the text above in a more formal tone."),
+        "paraphrasing": about("Paraphrase the text above."),
+        "simplifying": about("Rewrite the text above in simpler words."),
         "free writing": [[Message("user", f"Write a story about {topic}.")] for topic in TOPICS],
     }
 
@@ -105,7 +110,7 @@ def python_share(assistant: Assistant, temperature: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("document", type=Path, help="a UTF-8 text file with long paragraphs")
+    parser.add_argument("documents", type=Path, nargs="+", help="UTF-8 text with long paragraphs")
     parser.add_argument("--model", default=SMALL_MODEL)
     args = parser.parse_args()
     with (
@@ -118,7 +123,7 @@ def main() -> None:
             print(
                 f"temperature {temperature}: Python takes {python_share(assistant, temperature):.1%} of a step"
             )
-            for name, chats in workloads(args.document.read_text("utf-8")).items():
+            for name, chats in workloads(args.documents).items():
                 print(f"  {name:14}{compare(assistant, chats, temperature)}", flush=True)
 
 

@@ -15,7 +15,7 @@ from chatcore.engine.tiers import Tiers
 from chatcore_kernels.batch import MAX_STEP_LOGITS, MAX_STEP_SEGMENTS, MAX_STEP_TOKENS
 
 # The first drafted token costs more than its share, since one row has a kernel of its own.
-_LEAST_CHANCE = 0.22
+_LEAST_CHANCE = 0.1
 
 
 @dataclass

@@ -18,6 +18,14 @@ def test_the_longest_match_wins_and_then_the_latest():
     assert Drafter().guess([1, 2, 3], 0, 5) == []
 
 
+def test_a_rewrite_goes_on_near_where_it_last_copied():
+    tokens, drafter = [1, 2, 3, 4, 5, 9, 20, 21, *range(100, 200), 9, 30, 31, 0], Drafter()
+    for token in [1, 2, 3, 4, 50, 9]:
+        tokens.append(token)
+        guess = drafter.guess(tokens, 0, 2)
+    assert (guess, Drafter().guess(tokens, 0, 2)) == ([20, 21], [30, 31])
+
+
 def test_a_repeating_end_goes_on_repeating():
     assert Drafter().guess([9, 1, 2, 1, 2], 0, 99) == ([1, 2] * 9)[:MAX_DRAFT_TOKENS]
 
