@@ -51,8 +51,11 @@ public:
     }
 
     void run() {
-        for (int block = 0; block < item_.num_blocks; block += kChunkBlocks) {
+        int num_keys = 0;
+        for (int row = 0; row < tiles_.num_rows; ++row) num_keys = greater(num_keys, num_visible_[row]);
+        for (int block = 0; block * kBlockTokens < num_keys; block += kChunkBlocks) {
             choose_upcoming(block);
+            if constexpr (F::kIsFixed) gather_value_scales(block, lesser(num_keys - block * kBlockTokens, kChunkTokens));
             for (int tile = 0; tile < tiles_.count; ++tile)
                 with_constant_rows(tiles_.height(tile), [&](auto rows) {
                     attend<decltype(rows)::value>(tiles_.start(tile), block);
@@ -103,7 +106,6 @@ private:
         num_keys = lesser(num_keys, kChunkTokens);
         const int num_blocks = divide_up(num_keys, kBlockTokens);
         score<Rows>(first_row, first_block, num_blocks);
-        if constexpr (F::kIsFixed) gather_value_scales(first_block, num_keys);
         raise_maxima(Rows, first_row, skipped, num_blocks);
         soften(Rows, first_row, num_blocks);
         weigh_values<Rows>(first_row, first_block, num_keys);
