@@ -5,7 +5,7 @@ from typing import NamedTuple
 from chatcore_kernels.batch import MAX_STEP_TOKENS
 
 # While someone waits on a step, it may last as long as this many that only decode.
-_STREAMING_STEPS = 3
+_STREAMING_STEPS = 4
 _STREAMING_SECONDS = (0.05, 0.25)
 _IDLE_SECONDS = 0.5
 # With fewer tokens a step is bound by reading the weights, and says little about their cost.

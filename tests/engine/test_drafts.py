@@ -108,5 +108,5 @@ def test_a_streaming_step_lasts_a_few_plain_ones():
     times = StepTimes(may_draft=True)
     times.record(1, 0.03)
     times.record(100, 0.29)
-    assert times.budget() == (31, 172, pytest.approx(0.0029 / 0.03))
+    assert times.budget() == (41, 172, pytest.approx(0.0029 / 0.03))
     assert StepTimes(may_draft=False).budget().draft_cost == 1
