@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --constraint constraints.txt
 KERNEL_SOURCES := kernels/CMakeLists.txt $(wildcard kernels/native/*)
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: setup run test lint sanitize
+.PHONY: setup run test test-gpu lint sanitize
 
 setup: .venv/installed
 	@$(BIN)/python -m chatcore_ui.cli.download $(ARGS)
@@ -17,6 +17,11 @@ test: .venv/dev-tools
 	@$(BIN)/python -m chatcore_ui.cli.download
 	-@$(BIN)/python tests/chromium.py
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-gpu: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+test-gpu: .venv/dev-tools
+	@$(BIN)/python -m chatcore_ui.cli.download
+	TEST_ON_GPU=1 $(BIN)/pytest tests/gpu tests/engine
 
 lint: .venv/dev-tools
 	$(BIN)/ruff check .
