@@ -77,10 +77,11 @@ private:
 
     // The next task's panels are fetched evenly over this one, so memory and arithmetic overlap.
     void multiply(int first_panel, int first_tile, int end_tile) const {
-        const Stored* next = panel(first_panel + task_panels_);
-        Lookahead lookahead{reinterpret_cast<uintptr_t>(next),
-                            size_t(divide_up(kLookaheadStride<F>, end_tile - first_tile))};
-        if (tiles_.num_rows <= kMaxStreamingRows) lookahead = {reinterpret_cast<uintptr_t>(slabs_), 0};
+        const uintptr_t next = reinterpret_cast<uintptr_t>(panel(first_panel + task_panels_));
+        const uintptr_t cached = reinterpret_cast<uintptr_t>(slabs_);
+        TwinLookahead lookahead{{next, size_t(divide_up(kLookaheadStride<F>, end_tile - first_tile))},
+                                next + task_panels_ * panel_size_ * sizeof(Stored) / 2};
+        if (tiles_.num_rows <= kMaxStreamingRows) lookahead = {{cached, 0}, cached};
         // Several tiles are each at least half full, so they all take one panel.
         for (int tile = first_tile; tile < end_tile; ++tile)
             with_constant_rows(tiles_.height(tile), [&](auto rows) {
@@ -90,8 +91,8 @@ private:
     }
 
     template <int Rows, int Panels>
-    __attribute__((noinline)) void multiply_tile(int first_panel, int first_row, Lookahead& shared) const {
-        Lookahead lookahead = shared;
+    __attribute__((noinline)) void multiply_tile(int first_panel, int first_row, TwinLookahead& shared) const {
+        TwinLookahead lookahead = shared;
         const Slab* slab = slabs_ + size_t(first_row) * depth_;
         const Stored* weights = panel(first_panel);
         const size_t panel_size = panel_size_;

@@ -33,6 +33,21 @@ struct Lookahead {
     }
 };
 
+// Takes turns between two runs of memory, which then arrive faster than one would.
+struct TwinLookahead {
+    Lookahead current;
+    uintptr_t other;
+
+    ALWAYS_INLINE void advance(int num_lines) {
+        UNROLLED for (int line = 0; line < num_lines; ++line) {
+            current.advance(1);
+            const uintptr_t address = current.address;
+            current.address = other;
+            other = address;
+        }
+    }
+};
+
 // For a tile that reads short, scattered runs, which the processor does not fetch ahead even from
 // the L2 cache: the very next run is brought into the L1 cache too.
 struct ScatteredLookahead {

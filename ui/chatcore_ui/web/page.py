@@ -34,6 +34,7 @@ def mount_page(app: FastAPI, assistant: Assistant) -> None:
     page.queue(default_concurrency_limit=None, max_size=_MAX_EVENTS, api_open=False)
     # Polling each millisecond and summarising each event would take time from the engine.
     page._queue.sleep_when_free = 0.02
+    page._queue.progress_update_sleep_when_free = 1  # No handler reports progress through it.
     page._queue.ANAYLTICS_CACHE_FREQUENCY = sys.maxsize
     page._queue.ANALYTICS_MAX_EVENTS = 1  # Or it keeps a record of the last 10,000.
     gr.mount_gradio_app(
