@@ -4,7 +4,7 @@ from chatcore.accounts.accounts import Accounts
 from chatcore.chat.assistant import AnswerOptions
 from chatcore.chat.chats import Chats
 from chatcore.documents.document import Document
-from serving import wait_until
+from waiting import wait_until
 
 PASSWORD = "correct horse"
 SHORT = AnswerOptions(8, ignore_eos=True)

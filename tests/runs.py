@@ -6,7 +6,7 @@ import time
 
 import tiny
 from chatcore.engine.request import Finished, Progress, Request, Token
-from serving import wait_until
+from waiting import wait_until
 
 BLOCK_BYTES = 2 * 2 * 2 * 32 * 12 * 4  # Of the tiny model in float32
 

@@ -7,14 +7,12 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
-from unittest.mock import patch
 
 import uvicorn
 
-from chatcore.engine.drafts import Drafter
 from chatcore_ui.server import Server, build_app
+from waiting import wait_until
 
 
 @contextlib.contextmanager
@@ -53,26 +51,3 @@ def server_process(*args, **environment):
             )
         finally:
             process.kill()
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
-
-
-@contextlib.contextmanager
-def stepping(engine):
-    """Holds the engine inside each step until the returned semaphore is released once more.
-
-    Without drafts, so that a step gives one token.
-    """
-    permits, run = threading.Semaphore(0), engine.runner.run
-    engine.runner.run = lambda plan: permits.acquire() and run(plan)
-    try:
-        with patch.object(Drafter, "guess", lambda *_: []):
-            yield permits
-    finally:
-        del engine.runner.run
-        permits.release()

@@ -23,7 +23,8 @@ from chatcore.jobs.tables.writing import write_table
 from chatcore.model.tokenizer import Message
 from chatcore.store.store import Store
 from rooms import add, answered
-from serving import serving, stepping
+from serving import serving
+from waiting import stepping
 
 CHAT = "a" * 32
 

@@ -10,7 +10,7 @@ from chatcore.engine.request import Sampling
 from chatcore.errors import RequestError, StoreError, TooLongError
 from chatcore.store.store import Store
 from runs import swap_out
-from serving import stepping, wait_until
+from waiting import stepping, wait_until
 
 SHORT = AnswerOptions(12, ignore_eos=True)
 CHAT, OTHER, THIRD = ("a" * 32, "b" * 32, "c" * 32)

@@ -10,7 +10,7 @@ from chatcore.chat.prompts import DocumentPrefix
 from chatcore.documents.document import Document, Place
 from chatcore.errors import TooLongError
 from runs import Run, text
-from serving import stepping, wait_until
+from waiting import stepping, wait_until
 
 SHORT = AnswerOptions(5, ignore_eos=True)
 CHAT, OTHER = "a" * 32, "b" * 32

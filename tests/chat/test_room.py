@@ -15,7 +15,7 @@ from chatcore.model.tokenizer import Message
 from chatcore.store.store import Store
 from rooms import SHORT, TEXT, add, answered, guest, open_chat
 from runs import swap_out
-from serving import stepping, wait_until
+from waiting import stepping, wait_until
 
 SECRET = "My secret is a long one: puffin, gannet, curlew, osprey, plover, petrel and dunlin."
 

@@ -9,7 +9,7 @@ from chatcore.errors import EngineError, TooLongError
 from chatcore.loading import hardware
 from chatcore.model.tokenizer import Message
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
-from serving import stepping, wait_until
+from waiting import stepping, wait_until
 
 
 @pytest.fixture(params=["native", "torch"])

@@ -5,7 +5,7 @@ import pytest
 import tiny
 from chatcore.engine.step_budget import Budget
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
-from serving import stepping, wait_until
+from waiting import stepping, wait_until
 
 
 @pytest.mark.parametrize("num_blocks", [16, 1000], ids=["a full pool", "all places taken"])

@@ -23,7 +23,7 @@ from chatcore.errors import TooLongError
 from chatcore.loading import hardware
 from devices import needs_no_gpu
 from runs import BLOCK_BYTES, Run, assert_no_leak, settle, swap_out, text
-from serving import wait_until
+from waiting import wait_until
 
 PROMPT = text(0, 300)
 

@@ -18,7 +18,7 @@ from chatcore.loading import start as loading
 from chatcore_kernels.gpu.backend import TritonBackend
 from devices import DEVICE, IS_ON_GPU, needs_gpu
 from runs import Run, assert_no_leak, swap_out, text
-from serving import stepping
+from waiting import stepping
 
 SIZES = {"head_dim": 16, "num_attention_heads": 3, "num_key_value_heads": 1}
 BLOCK_BYTES = 2 * 2 * 32 * 16 * 4

@@ -26,7 +26,7 @@ from chatcore_kernels.reference import TorchBackend
 from chatcore_ui.cli.main import main
 from devices import needs_no_gpu
 from runs import BLOCK_BYTES, Run, assert_no_leak, swap_out, text
-from serving import stepping
+from waiting import stepping
 
 pytestmark = needs_no_gpu
 

@@ -8,7 +8,7 @@ from chatcore.jobs.desk import Desk
 from chatcore.jobs.form import Form, batch_of
 from rooms import guest
 from runs import Run, text
-from serving import stepping, wait_until
+from waiting import stepping, wait_until
 
 TABLE = ("id,text\n" + "".join(f"{n},SECRET row {n}\n" for n in range(150))).encode()
 

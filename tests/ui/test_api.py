@@ -11,7 +11,8 @@ from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 import tiny
-from serving import serving, stepping, wait_until
+from serving import serving
+from waiting import stepping, wait_until
 
 STORY = [{"role": "user", "content": "Write a story about a lighthouse."}]
 

@@ -9,7 +9,7 @@ import pytest
 
 import tiny
 from chatcore.jobs.tables.reading import read_table
-from serving import wait_until
+from waiting import wait_until
 
 
 @pytest.fixture

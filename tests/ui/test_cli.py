@@ -16,7 +16,8 @@ from chatcore.engine.disk import DiskCache
 from chatcore_kernels.cpu.library import installed_library
 from pdfs import write_pdf
 from rooms import PASSWORD, answered, guest, with_admin
-from serving import server_process, wait_until
+from serving import server_process
+from waiting import wait_until
 
 
 @pytest.mark.parametrize("command", [[], ["serve"], ["ask"]])

@@ -5,7 +5,8 @@ import httpx
 from chatcore.chat.limits import Limits
 from chatcore_ui import gate
 from rooms import with_admin
-from serving import serving, wait_until
+from serving import serving
+from waiting import wait_until
 
 
 def test_one_users_open_streams_are_capped_until_one_closes(open_chats, monkeypatch):

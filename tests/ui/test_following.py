@@ -2,7 +2,8 @@ import httpx
 
 from chatcore_ui.web import actions
 from rooms import SHORT
-from serving import serving, stepping
+from serving import serving
+from waiting import stepping
 
 
 def test_only_so_many_of_a_users_tabs_follow_an_answer(open_chats, monkeypatch):

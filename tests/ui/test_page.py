@@ -18,8 +18,9 @@ from chatcore_ui.web import chat_routes
 from pdfs import write_pdf
 from rooms import add
 from runs import swap_out
-from serving import server_process, serving, stepping, wait_until
+from serving import server_process, serving
 from tabs import ask, confirm, press, receipt
+from waiting import stepping, wait_until
 
 
 def test_a_pdf_is_read_at_upload_and_once(open_tab, real_assistant, tmp_path):

@@ -22,8 +22,9 @@ from chatcore.store.tables import Base
 from chatcore_ui.web import chat_routes
 from chatcore_ui.web.following import Tab
 from rooms import SHORT
-from serving import serving, stepping
+from serving import serving
 from tabs import ask, press
+from waiting import stepping
 
 data = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/scale_data.py"))
 LONG = data.LONG_CHAT

@@ -13,7 +13,7 @@ from selectolax.lexbor import LexborHTMLParser
 from chatcore.chat.limits import Limits
 from chatcore_ui import guard
 from rooms import answered
-from serving import stepping
+from waiting import stepping
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3}
 
