@@ -14,8 +14,8 @@
 
 namespace chatcore {
 
-extern const InstructionSet portable, portable_int16, avx2, avx2_int16, avx_vnni, avx512, avx512_vnni,
-    avx512_bf16;
+extern const InstructionSet portable, portable_int16, avx2, avx2_int16, avx_vnni, avx512, avx512_int16,
+    avx512_vnni, avx512_bf16;
 
 namespace {
 
@@ -34,6 +34,7 @@ const InstructionSet* find(const char* name) {
     const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     if (is("avx512") && has_avx512) return &avx512;
+    if (is("avx512_int16") && has_avx512) return &avx512_int16;
 #endif
 #if defined(CHATCORE_HAS_avx512_bf16)
     if (is("avx512_bf16") && has_avx512 && __builtin_cpu_supports("avx512bf16")) return &avx512_bf16;

@@ -13,8 +13,10 @@ namespace {
 constexpr int kMaxPanels = kLanes == 16 ? 2 : 4;
 constexpr int panels_at_once(int num_rows) { return num_rows == 1 ? kMaxPanels : num_rows <= kTileRows / 3 ? 2 : 1; }
 static_assert(kWidthMultiple % (kMaxPanels * kPanelColumns) == 0);
-// So few rows read several panels at once, which the processor prefetches faster than we can.
+// So few rows only stream their panels. With narrow vectors the processor fetches those faster than
+// we can. With wide ones there are two, each fetched this far ahead.
 constexpr int kMaxStreamingRows = 2;
+constexpr int kStreamingLeadBytes = 2048;
 // The input rows that pass over each panel before the next are to stay in the L2 cache.
 constexpr int kBandBytes = 256 << 10;
 constexpr int kMinBandRows = 96;
@@ -75,13 +77,21 @@ private:
         }
     }
 
-    // The next task's panels are fetched evenly over this one, so memory and arithmetic overlap.
+    TwinLookahead look_ahead(int first_panel, int num_tiles) const {
+        const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+        const size_t panel_bytes = panel_size_ * sizeof(Stored);
+        if (tiles_.num_rows > kMaxStreamingRows) {
+            // The next task's panels are fetched evenly over this one, so memory and arithmetic overlap.
+            const uintptr_t next = address(panel(first_panel + task_panels_));
+            return {{next, size_t(divide_up(kLookaheadStride<F>, num_tiles))}, next + task_panels_ * panel_bytes / 2};
+        }
+        if constexpr (kLanes < 16) return {{address(slabs_), 0}, address(slabs_)};
+        const uintptr_t lead = address(panel(first_panel)) + kStreamingLeadBytes;
+        return {{lead, kLookaheadStride<F>}, lead + panel_bytes};
+    }
+
     void multiply(int first_panel, int first_tile, int end_tile) const {
-        const uintptr_t next = reinterpret_cast<uintptr_t>(panel(first_panel + task_panels_));
-        const uintptr_t cached = reinterpret_cast<uintptr_t>(slabs_);
-        TwinLookahead lookahead{{next, size_t(divide_up(kLookaheadStride<F>, end_tile - first_tile))},
-                                next + task_panels_ * panel_size_ * sizeof(Stored) / 2};
-        if (tiles_.num_rows <= kMaxStreamingRows) lookahead = {{cached, 0}, cached};
+        TwinLookahead lookahead = look_ahead(first_panel, end_tile - first_tile);
         // Several tiles are each at least half full, so they all take one panel.
         for (int tile = first_tile; tile < end_tile; ++tile)
             with_constant_rows(tiles_.height(tile), [&](auto rows) {
@@ -103,7 +113,8 @@ private:
         do {
             Tile<F, Rows, Panels> tile;
             for (const Stored* end = weights + lesser(group_depth, depth - group * group_depth) * kPanelColumns; weights != end;) {
-                tile.accumulate(slab, weights, kPanelColumns * F::kPerWord, panel_size, kSlabDepth, lookahead);
+                RunLookahead<F> ahead{lookahead, reinterpret_cast<uintptr_t>(weights)};
+                tile.accumulate(slab, weights, kPanelColumns * F::kPerWord, panel_size, kSlabDepth, ahead);
                 slab += Rows * kSlabDepth;
                 weights += kSlabDepth * kPanelColumns;
             }

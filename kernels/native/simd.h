@@ -73,6 +73,13 @@ ALWAYS_INLINE void store(int16_t* target, Floats first, Floats second) {
         : "+&x"(first), "+&x"(second));
     __builtin_memcpy(target, &first, sizeof first);
 }
+#elif defined(__AVX512BW__) && CHATCORE_LANES == 16
+ALWAYS_INLINE void store(int16_t* target, Floats first, Floats second) {
+    const Words order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    asm("vcvtps2dq %0, %0\n\tvcvtps2dq %1, %1\n\tvpackssdw %1, %0, %0\n\tvpermd %0, %2, %0"
+        : "+&v"(first), "+&v"(second) : "v"(order));
+    __builtin_memcpy(target, &first, sizeof first);
+}
 #endif
 ALWAYS_INLINE void store(int8_t* target, float value) {
     value += kRounder;
@@ -144,6 +151,9 @@ ALWAYS_INLINE void add_dot_of_pairs(Integers& sum, Words a, Words b) {
     Integers result = sum;
 #if defined(__AVX512VNNI__) && CHATCORE_LANES == 16
     asm volatile("vpdpwssd %2, %1, %0" : "+v"(result) : "v"(a), "v"(b));
+#elif defined(__AVX512BW__) && CHATCORE_LANES == 16
+    Words products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(result), "=&v"(products) : "v"(a), "v"(b));
 #elif defined(__AVXVNNI__) && CHATCORE_LANES == 8
     asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(result) : "x"(a), "x"(b));
 #elif defined(__SSE2__) && CHATCORE_LANES == 4

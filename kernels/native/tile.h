@@ -48,6 +48,23 @@ struct TwinLookahead {
     }
 };
 
+// For a tile that reads one long run. In vectors of a whole line it outruns the processor's own
+// fetching from the L2 cache to the L1.
+template <class F>
+struct RunLookahead {
+    TwinLookahead& later;
+    uintptr_t turn;
+
+    ALWAYS_INLINE void advance(int num_lines) {
+        constexpr int kTurnsAhead = 4;
+        if constexpr (kLanes == 16)
+            UNROLLED for (int offset = 0; offset < kTurnBytes<F>; offset += kCacheLine)
+                __builtin_prefetch(reinterpret_cast<const void*>(turn + kTurnsAhead * kTurnBytes<F> + offset), 0, 3);
+        turn += kTurnBytes<F>;
+        later.advance(num_lines);
+    }
+};
+
 // For a tile that reads short, scattered runs, which the processor does not fetch ahead even from
 // the L2 cache: the very next run is brought into the L1 cache too.
 struct ScatteredLookahead {
@@ -83,8 +100,9 @@ struct Tile {
     template <class Ahead>
     ALWAYS_INLINE void accumulate(const Slab* slab, const Stored* right, size_t word_stride,
                                   size_t panel_stride, int depth, Ahead& lookahead) {
-        // With two instructions to a product, the loop's own would slow the tile down.
-        if (F::kIsFixed && depth == kSlabDepth) {
+        // With two instructions to a product, the loop's own would slow a small tile down. A large
+        // one, unrolled, outgrows the cache of decoded instructions.
+        if (F::kIsFixed && kLanes < 16 && depth == kSlabDepth) {
             UNROLLED for (int index = 0; index < kSlabDepth; index += F::kPerWord, right += word_stride)
                 add_word<true>(slab + index, right, panel_stride, lookahead);
             return;

@@ -23,6 +23,7 @@ WEIGHT_TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.int8: 2}
 INSTRUCTION_SETS = {
     "avx512_vnni": torch.int16,
     "avx512_bf16": torch.bfloat16,
+    "avx512_int16": torch.int16,
     "avx512": torch.float32,
     "avx_vnni": torch.int16,
     "avx2_int16": torch.int16,
