@@ -10,14 +10,14 @@ from chatcore.chat.tags import user_tag
 from chatcore.engine.request import Request, Sampling, Scoring, Span
 from chatcore.errors import RequestError
 from chatcore.loading.hardware import choose_backend, slow_backend_warning
+from chatcore.loading.model_files import ModelFiles
 from chatcore.loading.section_sizes import operations_per_second, size_sections
 from chatcore.loading.start import start_engine
 from chatcore.model.config import read_config
-from chatcore.model.files import ModelFiles
 from chatcore.model.grammar import Constraint, Vocabulary
 from chatcore.model.text_stream import TextStream
 from chatcore.model.tokenizer import Message, Tokenizer
-from chatcore.settings import SMALL_MODEL, Settings
+from chatcore.settings import Settings
 from chatcore.store.tables import LOCAL_OWNER
 
 
@@ -37,7 +37,7 @@ class Assistant:
     """It speaks for one user, and reuses nothing that others have sent."""
 
     def __init__(self, settings: Settings, model: ModelFiles | None = None) -> None:
-        model = model or ModelFiles(settings.model or SMALL_MODEL)
+        model = model or ModelFiles(settings)
         self.scope = user_tag(LOCAL_OWNER)
         self.model_name = model.name
         self.config = config = read_config(model.folder)
@@ -48,7 +48,7 @@ class Assistant:
         rate = operations_per_second(settings, self.backend)  # While its threads are free
         self.engine = start_engine(settings, model, config, self.backend)
         # Of its content and its weights' type
-        self.model_digest = f"{model.digest.hex()} {self.backend.weights_dtype}"
+        self.model_digest = f"{model.digest} {self.backend.weights_dtype}"
         self.section_sizes = size_sections(config, self.engine, rate)
 
     @property

@@ -1,4 +1,4 @@
-"""Keeps choices that rest on a measurement, so that noise cannot change them and empty the cache."""
+"""Keeps what was measured, so that noise cannot change it and empty the cache, or was slow to find."""
 
 from __future__ import annotations
 

@@ -19,10 +19,10 @@ from chatcore.engine.tiers import SwapOptions
 from chatcore.errors import ModelError
 from chatcore.loading import gpu
 from chatcore.loading.hardware import size_pool, weight_bytes
+from chatcore.loading.model_files import ModelFiles
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
 from chatcore.model.decoder import Decoder
-from chatcore.model.files import ModelFiles
 from chatcore.settings import Settings
 from chatcore_kernels.contract import Backend, block_bytes
 
@@ -38,14 +38,14 @@ def start_engine(
 ) -> Engine:
     num_blocks = size_pool(settings, config, backend)
     has_own_memory = backend.is_gpu and not gpu.is_integrated(backend.device)
-    weights, hashing = model.fetch()
+    weights = model.fetch_weights()
     try:
         decoder = Decoder(config, Checkpoint(weights), backend)
         if has_own_memory:
             left = bytes_left_for_pool(decoder)
             num_blocks = gpu.size_pool(settings, left, block_bytes(backend, config.shape))
         runner = Runner(decoder, num_blocks)
-        digest = hashing.result()
+        digest = model.digest.encode()
     except (torch.OutOfMemoryError, MemoryError) as error:
         raise ModelError(_OUT_OF_MEMORY) from error
     except (ValueError, OSError) as error:

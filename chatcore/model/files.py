@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,30 +18,10 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from chatcore.errors import ModelError
-from chatcore.model.fingerprint import hash_model, tokenizer_files
+from chatcore.model.fingerprint import tokenizer_files
 
 _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
-
-
-class ModelFiles:
-    """Making one needs no torch, so the weights can be hashed while torch is imported."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.folder = locate(name)
-        is_here = has_weights(self.folder)
-        self._hash = hash_model(self.folder, _weight_paths(self.folder)) if is_here else None
-
-    def fetch(self) -> tuple[list[Path], Future[bytes]]:
-        """The weights, and a hash of them with the config and the tokenizer."""
-        weights = fetch_weights(self.name, self.folder)
-        self._hash = self._hash or hash_model(self.folder, weights)
-        return weights, self._hash
-
-    @property
-    def digest(self) -> bytes:
-        return self.fetch()[1].result()
 
 
 def locate(name: str) -> Path:
@@ -62,7 +41,7 @@ def locate(name: str) -> Path:
 
 
 def fetch_weights(name: str, folder: Path) -> list[Path]:
-    paths = _weight_paths(folder)
+    paths = weight_paths(folder)
     for path in paths:
         if not path.is_file() and not Path(name).expanduser().is_dir():
             # On this thread, so that Ctrl-C stops it. A snapshot's folder is named by its commit.
@@ -78,10 +57,10 @@ def is_downloaded(name: str) -> bool:
 
 
 def has_weights(folder: Path) -> bool:
-    return all(path.is_file() for path in _weight_paths(folder))
+    return all(path.is_file() for path in weight_paths(folder))
 
 
-def _weight_paths(folder: Path) -> list[Path]:
+def weight_paths(folder: Path) -> list[Path]:
     single, index = folder / "model.safetensors", folder / _INDEX
     if single.is_file() or not index.is_file():
         return [single]

@@ -23,15 +23,13 @@ def hash_files(paths: Iterable[Path]) -> bytes:
     return total.digest()
 
 
-def hash_model(folder: Path, weights: list[Path]) -> Future[bytes]:
-    """In the background, since it takes a second a gigabyte."""
-    future: Future[bytes] = Future()
+def hash_in_background(paths: list[Path]) -> Future[str]:
+    """A gigabyte takes a second, or several on a processor without SHA instructions."""
+    future: Future[str] = Future()
 
     def work() -> None:
         try:
-            future.set_result(
-                hash_files([folder / "config.json", *tokenizer_files(folder), *weights])
-            )
+            future.set_result(hash_files(paths).hex())
         except OSError as error:
             future.set_exception(error)
 

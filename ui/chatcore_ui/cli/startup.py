@@ -44,9 +44,9 @@ def running(
     with closing(Store(settings.data_dir)) as store:
         settings = with_model(settings)
         console.print(f"Loading {settings.model}")
-        from chatcore.model.files import ModelFiles
+        from chatcore.loading.model_files import ModelFiles
 
-        model = ModelFiles(str(settings.model))
+        model = ModelFiles(settings)
         with importing():
             from chatcore.chat.assistant import Assistant
             from chatcore.chat.room import Room
