@@ -37,7 +37,9 @@ class ModelFiles:
     @cached_property
     def digest(self) -> str:
         """Of the weights, the config and the tokenizer."""
-        digest = (self._hash or self._start_hash(self.fetch_weights())).result()
+        self.fetch_weights()
+        assert self._hash
+        digest = self._hash.result()
         if self._stamp:
             choices.remember(self._settings, self._key, [self._stamp, digest])
         return digest
