@@ -101,7 +101,7 @@ struct Tile {
     ALWAYS_INLINE void accumulate(const Slab* slab, const Stored* right, size_t word_stride,
                                   size_t panel_stride, int depth, Ahead& lookahead) {
         // With two instructions to a product, the loop's own would slow a small tile down. A large
-        // one, unrolled, outgrows the cache of decoded instructions.
+        // one runs slower unrolled.
         if (F::kIsFixed && kLanes < 16 && depth == kSlabDepth) {
             UNROLLED for (int index = 0; index < kSlabDepth; index += F::kPerWord, right += word_stride)
                 add_word<true>(slab + index, right, panel_stride, lookahead);
