@@ -5,9 +5,11 @@ import { call, tell } from "./server.js";
 import { closeMenu, listsQuery, searchedWords, showLists, toNewest } from "./sidebar.js";
 
 const POLL_MILLISECONDS = 4000;
+const UPDATE_MILLISECONDS = 1000; // In which a command's first update should come
 const SEARCH_MILLISECONDS = 150;
 const ASKING = ["ask", "suggest", "edit", "regenerate"];
-let trigger, version, timer;
+let trigger, timer;
+let awaitedUpdate; // A timer
 let firstTurn = ""; // Of the page of turns that is shown; empty for the last page
 let numPolls = 0;
 let isCutOff = false;
@@ -17,13 +19,25 @@ export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
 
 // Through Gradio's queue, which then streams the chat into the page
 export function command(action, details = {}) {
-    if (action !== "refresh") version = undefined; // The change is this tab's own, and comes by itself.
+    if (action !== "refresh") awaitUpdate();
     if (action === "branch") firstTurn = find(".turn").dataset.number; // So that its turn stays
     if (ASKING.includes(action)) {
         aimAt(null);
         toNewest("chats"); // Where this one will be
     }
     trigger("submit", { ...details, action, chat_id: chatId(), first: firstTurn });
+}
+
+const isOutdated = ({ version }) => !awaitedUpdate && version !== find("#header .bar")?.dataset.version;
+
+// Gradio opens no stream for an event that is sent just as the last stream closes.
+function awaitUpdate() {
+    clearTimeout(awaitedUpdate);
+    awaitedUpdate = setTimeout(async () => {
+        awaitedUpdate = undefined;
+        const state = await call("GET", `state?chat=${chatId()}`).catch(() => ({}));
+        if (state.version && isOutdated(state)) command("refresh");
+    }, UPDATE_MILLISECONDS);
 }
 
 // The turn that the next update is to begin with, or with null the chat's end
@@ -102,6 +116,6 @@ async function look(path) {
     // An answer that the server has twice called ended, but the page has not, has lost its stream.
     const wasBehind = isBehind;
     isBehind = !state.is_answering && find(".is-answering") !== null;
-    if (isCutOff || (wasBehind && isBehind) || (version && version !== state.version)) command("refresh");
-    [version, isCutOff] = [state.version, false];
+    if (isCutOff || (wasBehind && isBehind) || isOutdated(state)) command("refresh");
+    isCutOff = false;
 }
