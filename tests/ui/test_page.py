@@ -3,9 +3,12 @@
 import json
 import re
 import signal
+import socket
 import threading
 from contextlib import closing
+from urllib.parse import urlsplit
 
+import httpx
 from playwright.sync_api import expect
 
 import tiny
@@ -341,6 +344,23 @@ def test_a_files_refusal_outlasts_the_upload_that_waited_behind_it(open_tab, tmp
     expect(tab.get_by_role("alert")).to_contain_text("broken.pdf cannot be read", timeout=10_000)
 
 
+def test_a_question_sent_just_as_the_last_stream_closes_is_shown(open_tab):
+    tab, held = open_tab(), []
+    tab.route("**/queue/data?*", lambda route: held.append((route, route.fetch())), times=1)
+    while not held:
+        tab.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        tab.wait_for_timeout(500)
+    with tab.expect_response("**/queue/join*") as joined:
+        ask(tab, "Say hello.")
+    joined.value.finished()
+    tab.wait_for_timeout(200)
+    route, ended_stream = held[0]
+    route.fulfill(response=ended_stream)
+    expect(tab.locator(".question")).to_have_text(["Say hello."], timeout=20_000)
+    expect(tab.locator(".receipt")).to_be_visible()
+    expect(tab.get_by_placeholder("Ask a question")).to_have_value("")
+
+
 def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_dir):
     with server_process("--model", tiny.REAL_MODEL, "--data-dir", data_dir, "--threads", 1) as (
         server,
@@ -349,9 +369,16 @@ def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_di
         tab = open_tab(url)
         ask(tab, "Write a story of at least 2,000 words about a lighthouse.")
         expect(tab.locator(".answer")).to_be_visible()
-        server.send_signal(signal.SIGINT)
-        expect(tab.locator(".receipt")).to_contain_text("Chatcore stopped while it was answering")
-        assert server.stderr.read().strip() == "Saving chats and the cache, then stopping…"
+        with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as stalled:
+            stalled.sendall(
+                b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+            )
+            httpx.get(f"{url}/health")  # By now the other request is being served.
+            server.send_signal(signal.SIGINT)
+            expect(tab.locator(".receipt")).to_contain_text(
+                "Chatcore stopped while it was answering"
+            )
+            assert server.stderr.read().strip() == "Saving chats and the cache, then stopping…"
         tab.close()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import socket
 import sys
 from pathlib import Path
@@ -60,4 +61,11 @@ class Server(uvicorn.Server):
         with contextlib.suppress(OSError):  # The terminal may be what has closed.
             print("\nSaving chats and the cache, then stopping…", file=sys.stderr)
         await asyncio.to_thread(self._room.close)
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
         await super().shutdown(sockets)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """It is no fault that stopping cuts off an upload, or a tab's idle stream."""
+    error = record.exc_info and record.exc_info[1]
+    return not (isinstance(error, asyncio.CancelledError) or "graceful shutdown" in str(record.msg))
