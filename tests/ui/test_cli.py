@@ -31,6 +31,16 @@ def test_help_does_not_import_torch(command):
     assert (result.returncode, "Usage" in result.stdout) == (0, True)
 
 
+def test_gradio_is_imported_without_touching_its_type_stubs():
+    script = (
+        "import sys; from chatcore_ui.cli.gradio_import import import_gradio;"
+        "sys.addaudithook(lambda event, args: event == 'open' and print(args[0])); import_gradio()"
+    )
+    opened = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert any("textbox" in path for path in opened)
+    assert [path for path in opened if path.endswith(".pyi")] == []
+
+
 @pytest.mark.parametrize("command", ["", "serve", "users", "users list", "users remove"])
 def test_help_shows_no_value_after_a_flag(chatcore, command):
     code, out, _ = chatcore(*command.split(), "--help")

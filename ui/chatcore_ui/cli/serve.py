@@ -16,6 +16,7 @@ from chatcore.settings import Settings
 from chatcore_ui.addresses import is_loopback, reachable_at, url_of
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console, warn
+from chatcore_ui.cli.gradio_import import import_gradio
 from chatcore_ui.cli.listening import check_certificate, listen, print_invitation
 from chatcore_ui.cli.settings_options import ENGINE, takes_settings
 from chatcore_ui.cli.startup import importing, running
@@ -86,6 +87,7 @@ def serve(
     with listen(host, port) as listener, running(settings, 0, limits) as room:
         os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
         with importing():
+            import_gradio()
             from chatcore.accounts.accounts import Accounts
             from chatcore_ui.server import Server, build_app
 
