@@ -22,6 +22,7 @@ class Saver:
         self.error = ""
         self._database = database
         self._tokenizer = tokenizer
+        self._saved_texts: dict[int, str] = {}  # Of the unsaved, so far
         self._wake = threading.Event()
         self._is_closing = False
         self._thread = threading.Thread(target=self._serve, name="saver", daemon=True)
@@ -47,7 +48,12 @@ class Saver:
     def _save(self) -> None:
         replies = self.unsaved.copy()
         finished = [answer_id for answer_id, reply in replies.items() if reply.finish_reason]
-        answers = {answer_id: snapshot(reply) for answer_id, reply in replies.items()}
+        # In a busy room most are still waiting their turn.
+        answers = {
+            answer_id: snapshot(reply)
+            for answer_id, reply in replies.items()
+            if answer_id in finished or reply.text != self._saved_texts.get(answer_id)
+        }
         try:
             save_answers(self._database, answers, self._tokenizer)
         except StoreError as error:
@@ -56,8 +62,9 @@ class Saver:
             self.error = f"The answer is not saved yet. {error}"
             return
         self.error = ""
+        self._saved_texts |= {answer_id: answer.text for answer_id, answer in answers.items()}
         for answer_id in finished:
-            del self.unsaved[answer_id]
+            del self._saved_texts[answer_id], self.unsaved[answer_id]
 
 
 def snapshot(reply: Reply) -> SavedAnswer:

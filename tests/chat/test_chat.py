@@ -9,6 +9,7 @@ from chatcore.documents.document import Document, read_document
 from chatcore.engine.request import Sampling
 from chatcore.errors import RequestError, StoreError, TooLongError
 from chatcore.store.store import Store
+from chatcore.store.turns import save_answers
 from runs import swap_out
 from waiting import stepping, wait_until
 
@@ -194,6 +195,22 @@ def test_a_question_is_saved_at_once_and_a_stop_keeps_the_answer_so_far(open_cha
     chats.room.close()
     saved = open_chats().view(CHAT).turns[0].answer
     assert (saved.text, saved.finish_reason) == (answer.text, "interrupted")
+
+
+def test_an_answer_is_saved_again_only_once_it_has_grown(open_chats, monkeypatch):
+    def save(database, answers, tokenizer):
+        save_answers(database, answers, tokenizer)
+        rounds.append([each.text for each in answers.values()])
+
+    rounds, chats = [], open_chats()
+    monkeypatch.setattr("chatcore.chat.saver.save_answers", save)
+    monkeypatch.setattr("chatcore.chat.saver._SAVE_SECONDS", 0.01)
+    with stepping(chats.assistant.engine) as permits:
+        answer = chats.ask(CHAT, "First?", SHORT)
+        wait_until(lambda: len(rounds) > 3)
+        assert [each for each in rounds if each] == [[""]]
+        permits.release(8)
+        wait_until(lambda: answer.text and [answer.text] in rounds)
 
 
 def test_a_full_disk_refuses_the_question_and_keeps_the_answer_until_there_is_room(

@@ -16,6 +16,7 @@ from chatcore.errors import NotFoundError
 from chatcore_ui.web import actions
 from chatcore_ui.web.elements import icon_button
 from chatcore_ui.web.head import change_head
+from chatcore_ui.web.plain_blocks import PlainBlocks
 from chatcore_ui.web.tab_state import keep_no_tab_state
 from chatcore_ui.web.templating import fill, show
 
@@ -61,7 +62,7 @@ def _no_such_page(*_: object) -> Response:
 
 
 def _lay_out(assistant: Assistant) -> gr.Blocks:
-    page = gr.Blocks(title="Chatcore", analytics_enabled=False, fill_width=True)
+    page = PlainBlocks(title="Chatcore", analytics_enabled=False, fill_width=True)
     with page:
         with gr.Row(elem_id="app"):
             # The script sends all that the user does as events of this one component.
