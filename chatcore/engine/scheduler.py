@@ -204,8 +204,12 @@ class Scheduler:
         cost = budget.draft_cost
         least_chance = max(cost * len(decoding) / (1 + cost * (len(decoding) - 1)), _LEAST_CHANCE)
         for sequence in (each for each in decoding if each.request.is_plain):
+            if room <= 0:
+                break
             limit = min(room, sequence.request.max_new_tokens - sequence.num_new_tokens - 1)
             draft = sequence.drafter.guess(sequence.tokens, least_chance, limit)
+            if not draft:
+                continue
             if len(draft) > self._spare_slots(sequence) and self._has_block_to_spare():
                 sequence.block_table.append(self.tiers.free_blocks.pop())
             if draft := draft[: self._spare_slots(sequence)]:

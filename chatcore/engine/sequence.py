@@ -37,7 +37,7 @@ class Sequence:
 
     @property
     def is_decoding(self) -> bool:
-        return self.num_new_tokens > 0 and self.num_missing_tokens == 1
+        return len(self.request.prompt) < len(self.tokens) == self.num_computed_tokens + 1
 
     def key(self, start: int, end: int) -> BlockKey:
         """A block has the scope of its last token, so one that straddles a boundary is private."""

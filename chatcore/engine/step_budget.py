@@ -13,6 +13,7 @@ _MIN_TOKENS = 16
 _MAX_SHORT_TOKENS = 2
 # From here on the matrix kernels run near their peak.
 _MIN_IDLE_TOKENS = 48
+_USUAL_TOKEN_COST = 0.15  # As a share of a one-token step, until both have been timed
 
 
 class Budget(NamedTuple):
@@ -29,8 +30,10 @@ class StepTimes:
         self._short_step_seconds = 0.0
 
     def budget(self) -> Budget:
-        short, (least, most) = self._short_step_seconds, _STREAMING_SECONDS
-        draft_cost = self.seconds_per_token / short if short and self._has_timed_tokens else 0.15
+        # A server that a whole room joins at once may never have run a short step.
+        short = self._short_step_seconds or self.seconds_per_token / _USUAL_TOKEN_COST
+        draft_cost = self.seconds_per_token / short if self._has_timed_tokens else _USUAL_TOKEN_COST
+        least, most = _STREAMING_SECONDS
         return Budget(
             self._tokens_in(min(max(_STREAMING_STEPS * short, least), most), _MIN_TOKENS),
             self._tokens_in(_IDLE_SECONDS, _MIN_IDLE_TOKENS),

@@ -104,6 +104,12 @@ def test_the_real_model_quotes_in_few_steps_and_stops_at_a_stop_string(load):
     assert (answer.text, answer.receipt.answer_tokens) == (" The ferry leaves the", 5)
 
 
+def test_a_crowd_that_never_had_a_short_step_gets_the_usual_budget():
+    times = StepTimes(may_draft=True)
+    times.record(100, 0.6)
+    assert times.budget() == (26, 83, pytest.approx(0.15))
+
+
 def test_a_streaming_step_lasts_a_few_plain_ones():
     times = StepTimes(may_draft=True)
     times.record(1, 0.03)
