@@ -16,6 +16,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 from chatcore.chat.answer import Answer
 from chatcore.chat.assistant import AnswerOptions, Assistant
@@ -75,13 +76,15 @@ def resume(assistant: Assistant, chat: list[int], tier: str) -> float:
 
 @contextmanager
 def streaming(assistant: Assistant) -> Iterator[list[float]]:
+    """Without drafts, whose tokens would come several at once with no gap between them."""
     times: list[float] = []
-    answer = assistant.answer(words(8), AnswerOptions(ignore_eos=True))
-    answer.on_change = lambda: times.append(time.perf_counter())
-    wait_until(lambda: len(times) > 2)
-    yield times
-    answer.cancel()
-    answer.wait()
+    with patch.object(assistant.engine._times, "_may_draft", False):
+        answer = assistant.answer(words(8), AnswerOptions(ignore_eos=True))
+        answer.on_change = lambda: times.append(time.perf_counter())
+        wait_until(lambda: len(times) > 2)
+        yield times
+        answer.cancel()
+        answer.wait()
 
 
 def gaps_during(times: list[float], action: Callable[[], object]) -> list[float]:
