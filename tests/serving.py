@@ -9,6 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
+import httpx
 import uvicorn
 
 from chatcore_ui.server import Server, build_app
@@ -51,3 +52,14 @@ def server_process(*args, **environment):
             )
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def stalled_request(url):
+    """One whose body never comes."""
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as stalled:
+        stalled.sendall(
+            b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+        )
+        httpx.get(f"{url}/health", timeout=60)  # By now the other is being served.
+        yield

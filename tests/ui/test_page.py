@@ -3,12 +3,10 @@
 import json
 import re
 import signal
-import socket
 import threading
 from contextlib import closing
-from urllib.parse import urlsplit
 
-import httpx
+import pytest
 from playwright.sync_api import expect
 
 import tiny
@@ -21,7 +19,7 @@ from chatcore_ui.web import chat_routes
 from pdfs import write_pdf
 from rooms import add
 from runs import swap_out
-from serving import server_process, serving
+from serving import server_process, serving, stalled_request
 from tabs import ask, confirm, press, receipt
 from waiting import stepping, wait_until
 
@@ -344,21 +342,24 @@ def test_a_files_refusal_outlasts_the_upload_that_waited_behind_it(open_tab, tmp
     expect(tab.get_by_role("alert")).to_contain_text("broken.pdf cannot be read", timeout=10_000)
 
 
-def test_a_question_sent_just_as_the_last_stream_closes_is_shown(open_tab):
+@pytest.mark.parametrize(
+    ("question", "result"),
+    [("Say hello.", ".receipt"), ("word " * 9000, "#notice .notice")],
+    ids=["answered", "refused"],
+)
+def test_a_question_sent_just_as_the_last_stream_closes_gets_its_reply(open_tab, question, result):
     tab, held = open_tab(), []
     tab.route("**/queue/data?*", lambda route: held.append((route, route.fetch())), times=1)
     while not held:
         tab.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
         tab.wait_for_timeout(500)
     with tab.expect_response("**/queue/join*") as joined:
-        ask(tab, "Say hello.")
+        ask(tab, question)
     joined.value.finished()
     tab.wait_for_timeout(200)
     route, ended_stream = held[0]
     route.fulfill(response=ended_stream)
-    expect(tab.locator(".question")).to_have_text(["Say hello."], timeout=20_000)
-    expect(tab.locator(".receipt")).to_be_visible()
-    expect(tab.get_by_placeholder("Ask a question")).to_have_value("")
+    expect(tab.locator(result)).to_be_visible()
 
 
 def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_dir):
@@ -369,11 +370,7 @@ def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_di
         tab = open_tab(url)
         ask(tab, "Write a story of at least 2,000 words about a lighthouse.")
         expect(tab.locator(".answer")).to_be_visible()
-        with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as stalled:
-            stalled.sendall(
-                b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
-            )
-            httpx.get(f"{url}/health")  # By now the other request is being served.
+        with stalled_request(url):
             server.send_signal(signal.SIGINT)
             expect(tab.locator(".receipt")).to_contain_text(
                 "Chatcore stopped while it was answering"

@@ -45,6 +45,8 @@ class Commands:
                 yield {self._parts["question"]: ""}
         except ChatcoreError as error:
             first = {"notice": notice(str(error))}
+        if number := _number(str(getattr(event, "number", ""))):
+            yield {self._parts["echo"]: f"<i>{number}</i>"}  # So the tab knows that it has a stream
         if self._count_tabs(chats.owner_id) > _MAX_FOLLOWING_TABS:
             refusal = notice("Too many of your tabs are busy. Close one first.")
             yield {self._parts["notice"]: refusal}

@@ -91,6 +91,7 @@ def _lay_out_chat() -> dict[str, gr.Component]:
             history = _html('<div class="status waiting">Loading…</div>', elem_id="history")
             live = _html(elem_id="live")
         notice = _html(elem_id="notice")
+        echo = _html(elem_id="echo")
         _html('<div id="alert" aria-live="polite"></div>', elem_id="alerts")
         with gr.Row(elem_id="composer"):
             _html(icon_button("attach", "add", "Add a file"), elem_id="attach")
@@ -103,6 +104,7 @@ def _lay_out_chat() -> dict[str, gr.Component]:
         "live": live,
         "notice": notice,
         "question": question,
+        "echo": echo,
     }
 
 

@@ -5,12 +5,13 @@ import { call, tell } from "./server.js";
 import { closeMenu, listsQuery, searchedWords, showLists, toNewest } from "./sidebar.js";
 
 const POLL_MILLISECONDS = 4000;
-const UPDATE_MILLISECONDS = 1000; // In which a command's first update should come
+const ECHO_MILLISECONDS = 1000;
 const SEARCH_MILLISECONDS = 150;
 const ASKING = ["ask", "suggest", "edit", "regenerate"];
 let trigger, timer;
-let awaitedUpdate; // A timer
+let awaitedEcho; // A timer
 let firstTurn = ""; // Of the page of turns that is shown; empty for the last page
+let numCommands = 0;
 let numPolls = 0;
 let isCutOff = false;
 let isBehind = false;
@@ -19,25 +20,28 @@ export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
 
 // Through Gradio's queue, which then streams the chat into the page
 export function command(action, details = {}) {
-    if (action !== "refresh") awaitUpdate();
     if (action === "branch") firstTurn = find(".turn").dataset.number; // So that its turn stays
     if (ASKING.includes(action)) {
         aimAt(null);
         toNewest("chats"); // Where this one will be
     }
-    trigger("submit", { ...details, action, chat_id: chatId(), first: firstTurn });
+    send(action, details);
+    awaitEcho();
 }
 
-const isOutdated = ({ version }) => !awaitedUpdate && version !== find("#header .bar")?.dataset.version;
+const isOutdated = ({ version }) => !awaitedEcho && version !== find("#header .bar")?.dataset.version;
 
-// Gradio opens no stream for an event that is sent just as the last stream closes.
-function awaitUpdate() {
-    clearTimeout(awaitedUpdate);
-    awaitedUpdate = setTimeout(async () => {
-        awaitedUpdate = undefined;
-        const state = await call("GET", `state?chat=${chatId()}`).catch(() => ({}));
-        if (state.version && isOutdated(state)) command("refresh");
-    }, UPDATE_MILLISECONDS);
+function send(action, details) {
+    trigger("submit", { ...details, action, number: ++numCommands, chat_id: chatId(), first: firstTurn });
+}
+
+// Gradio opens no stream for an event that is sent just as the last stream closes. Another opens one.
+function awaitEcho() {
+    clearTimeout(awaitedEcho);
+    awaitedEcho = setTimeout(() => {
+        awaitedEcho = undefined;
+        if (Number(find("#echo i")?.textContent ?? 0) < numCommands) send("refresh");
+    }, ECHO_MILLISECONDS);
 }
 
 // The turn that the next update is to begin with, or with null the chat's end
