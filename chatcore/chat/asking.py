@@ -7,7 +7,7 @@ from functools import partial
 
 from chatcore.chat.assistant import AnswerOptions, Assistant
 from chatcore.chat.corpus import Context, Corpus
-from chatcore.chat.excerpts import choose_excerpts, opening_excerpts, quote
+from chatcore.chat.excerpts import choose_excerpts, named_place, opening_excerpts, quote
 from chatcore.chat.grounding import Grounding
 from chatcore.chat.options import ChatOptions
 from chatcore.chat.prompts import DocumentPrefix, Exchange, Prompt, build_prompt, with_excerpts
@@ -63,6 +63,8 @@ class Question:
 
     def _about(self, corpus: Corpus, can_wait: bool) -> Reply:
         query = make_query(self._text, self._last_turn())
+        if query.place and not named_place(corpus, query.place):
+            query = query._replace(place="")  # Or an answer about it would count as supported.
         excerpts = choose_excerpts(self._assistant, corpus, query)
         context = corpus.context_of(excerpts[0]) if excerpts else self._last_context(corpus)
         if query.kind == "summary" and len(corpus.contexts) > 1:

@@ -19,7 +19,7 @@ _MAX_EXCERPT_TOKENS = 300
 def choose_excerpts(assistant: Assistant, corpus: Corpus, query: Query) -> list[Passage]:
     """The best first."""
     hits = corpus.index.search(query.weights, _NUM_EXCERPTS, query.answer_form)
-    passages = _named_place(corpus, query.place) or [hit.passage for hit in hits]
+    passages = named_place(corpus, query.place) or [hit.passage for hit in hits]
     return _within_limit(assistant, corpus, passages)
 
 
@@ -38,7 +38,7 @@ def quote(corpus: Corpus, excerpts: Sequence[Passage]) -> list[str]:
     return lines
 
 
-def _named_place(corpus: Corpus, label: str) -> list[Passage]:
+def named_place(corpus: Corpus, label: str) -> list[Passage]:
     """That page or slide, whole, of the first document that has it."""
     for document_id, document in corpus.documents.items():
         starts = [*(place.start for place in document.places), len(document.text)] if label else []
@@ -55,7 +55,9 @@ def _within_limit(assistant: Assistant, corpus: Corpus, passages: list[Passage])
     for passage, count in zip(passages, counts, strict=True):
         if count > room and not kept:  # The best is cut rather than left out.
             length = max(1, (passage.end - passage.start) * room // count)
-            passage = passage._replace(end=passage.start + length)
+            text, end = corpus.documents[passage.document_id].text, passage.start + length
+            space = text.rfind(" ", end - length // 2, end + 1)
+            passage = passage._replace(end=end if space < 0 else space)
         if count <= room or not kept:
             kept.append(passage)
             room -= count

@@ -6,6 +6,7 @@ import logging
 import threading
 from dataclasses import asdict
 
+from chatcore.chat.grounding import Grounding
 from chatcore.chat.reply import Reply
 from chatcore.errors import StoreError
 from chatcore.store.database import Database
@@ -22,7 +23,7 @@ class Saver:
         self.error = ""
         self._database = database
         self._tokenizer = tokenizer
-        self._saved_texts: dict[int, str] = {}  # Of the unsaved, so far
+        self._saved: dict[int, tuple[str, Grounding | None]] = {}  # Of each unsaved one, so far
         self._wake = threading.Event()
         self._is_closing = False
         self._thread = threading.Thread(target=self._serve, name="saver", daemon=True)
@@ -49,10 +50,11 @@ class Saver:
         replies = self.unsaved.copy()
         finished = [answer_id for answer_id, reply in replies.items() if reply.finish_reason]
         # In a busy room most are still waiting their turn.
+        contents = {answer_id: (each.text, each.grounding) for answer_id, each in replies.items()}
         answers = {
             answer_id: snapshot(reply)
             for answer_id, reply in replies.items()
-            if answer_id in finished or reply.text != self._saved_texts.get(answer_id)
+            if answer_id in finished or contents[answer_id] != self._saved.get(answer_id)
         }
         try:
             save_answers(self._database, answers, self._tokenizer)
@@ -62,9 +64,9 @@ class Saver:
             self.error = f"The answer is not saved yet. {error}"
             return
         self.error = ""
-        self._saved_texts |= {answer_id: answer.text for answer_id, answer in answers.items()}
+        self._saved = contents
         for answer_id in finished:
-            del self._saved_texts[answer_id], self.unsaved[answer_id]
+            del self._saved[answer_id], self.unsaved[answer_id]
 
 
 def snapshot(reply: Reply) -> SavedAnswer:

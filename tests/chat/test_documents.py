@@ -7,6 +7,7 @@ from chatcore.chat.basis import explain
 from chatcore.chat.excerpts import quote
 from chatcore.chat.grounding import Grounding
 from chatcore.chat.prompts import DocumentPrefix
+from chatcore.chat.reply import Reply
 from chatcore.documents.document import Document, Place
 from chatcore.errors import TooLongError
 from runs import Run, text
@@ -121,6 +122,21 @@ def test_a_summary_can_be_refused_or_stopped(open_chats):
     wait_until(lambda: not chats.room.saver.unsaved and not chats.assistant.engine._active)
 
 
+def test_a_summarys_notes_are_saved_as_they_come(open_chats):
+    def has_saved_a_note():
+        stored = chats.room.store.chats().load(CHAT, "").turns[0].answer
+        return stored.grounding and stored.grounding["notes"]
+
+    chats = open_chats()
+    attach(chats, book())
+    with stepping(chats.assistant.engine):
+        reply = chats.ask(CHAT, "Summarise it.", SHORT)
+        wait_until(lambda: chats.room.saver._saved)
+        reply.add_note("Birds nest.")
+        wait_until(has_saved_a_note, seconds=20)
+        chats.stop(CHAT)
+
+
 def test_a_summarys_notes_go_with_its_document(open_chats):
     chats = open_chats()
     attach(chats, book())
@@ -146,6 +162,15 @@ def test_a_named_page_is_the_excerpt(open_chats):
     attach(chats, book())
     (excerpt,) = chats.library.cite(answered(chats, "Summarise page 3").grounding.excerpts)
     assert (excerpt.place, excerpt.text[:10]) == ("page 3", "The gannet")
+    assert book().text[excerpt.passage.end] == " ", "it was cut inside a word"
+
+
+def test_an_answer_about_a_page_that_is_not_there_is_unsupported(open_chats, monkeypatch):
+    monkeypatch.setattr(Reply, "text", "The gannet nests here.")
+    chats = open_chats()
+    attach(chats, book())
+    assert answered(chats, "What is on page 3?").grounding.is_supported
+    assert not answered(chats, "What is on page 99?").grounding.is_supported
 
 
 @pytest.mark.parametrize(
