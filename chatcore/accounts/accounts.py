@@ -34,7 +34,7 @@ class Accounts:
     def named(self, name: str) -> Account:
         if account := self._rows.by_name(well_formed(name)):
             return account
-        raise NotFoundError(f"There is no account named {name}.")
+        raise NotFoundError(f"There is no account named “{name}”.")
 
     def set_up_secret(self) -> str | None:
         """None once there is an admin."""
@@ -87,12 +87,15 @@ class Accounts:
         self._rows.set_password(account.id, passwords.hash_password(password), ["sign-in", "key"])
         return password
 
-    def remove(self, name: str) -> list[str]:
-        """Returns the chats of others that held one of its documents."""
+    def removable(self, name: str) -> Account:
         account = self.named(name)
         if account.is_admin:
             raise RequestError("The admin cannot be removed. Reset the password instead.")
-        return self._store.remove_owner(account.id)
+        return account
+
+    def remove(self, name: str) -> list[str]:
+        """Returns the chats of others that held one of its documents."""
+        return self._store.remove_owner(self.removable(name).id)
 
     def sign_in(self, account: Account) -> str:
         """Returns the secret for a cookie. Past the limit, the oldest sign-in ends."""

@@ -16,7 +16,7 @@ from chatcore.engine.disk import DiskCache
 from chatcore_kernels.cpu.library import installed_library
 from pdfs import write_pdf
 from rooms import PASSWORD, answered, guest, with_admin
-from serving import server_process
+from serving import server_process, stalled_request
 from waiting import wait_until
 
 
@@ -138,7 +138,7 @@ def test_ask_prints_text_with_receipts_apart(chatcore, tiny_model, tmp_path):
         (["serve", "--host", "0.0.0.0"], "Add --lan"),
         (["serve", "--lan", "--no-sign-in"], "always has sign-in"),
         (["serve", "--tls-cert", tiny.SAMPLE], "PEM"),
-        (["users", "reset", "Nobody"], "no account named Nobody"),
+        (["users", "reset", "Nobody"], "no account named “Nobody”"),
         (["serve", "--weights", "int3"], "float32"),
         (["serve", "--port", "0", "--data-dir", tiny.SAMPLE], "data folder"),
     ],
@@ -178,6 +178,17 @@ def test_a_prompt_outlives_the_server(tiny_model, data_dir, chatcore, stop):
         assert chatcore("cache", "--clear", "--data-dir", data_dir)[0] == 0
         assert not list(data_dir.rglob("*.kv"))
         assert cached_tokens(url) == 518
+
+
+def test_a_second_ctrl_c_is_quiet_too(tiny_model, data_dir):
+    with (
+        server_process("--model", tiny_model[0], "--data-dir", data_dir) as (server, url),
+        stalled_request(url),
+    ):
+        server.send_signal(signal.SIGINT)
+        next(line for line in server.stderr if "stopping" in line)
+        server.send_signal(signal.SIGINT)
+        assert server.stderr.read().strip() == ""
 
 
 def test_ask_and_a_server_share_a_folder_and_its_cache(

@@ -61,11 +61,10 @@ class Server(uvicorn.Server):
         with contextlib.suppress(OSError):  # The terminal may be what has closed.
             print("\nSaving chats and the cache, then stopping…", file=sys.stderr)
         await asyncio.to_thread(self._room.close)
-        logging.getLogger("uvicorn.error").addFilter(_is_news)
+        logging.getLogger("uvicorn.error").addFilter(self._is_news)
         await super().shutdown(sockets)
 
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """It is no fault that stopping cuts off an upload, or a tab's idle stream."""
-    error = record.exc_info and record.exc_info[1]
-    return not (isinstance(error, asyncio.CancelledError) or "graceful shutdown" in str(record.msg))
+    def _is_news(self, record: logging.LogRecord) -> bool:
+        """It is no fault that stopping cuts off an upload or an idle stream, or if forced anything."""
+        is_cut_off = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+        return not (self.force_exit or is_cut_off or "graceful shutdown" in str(record.msg))

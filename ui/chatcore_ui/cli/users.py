@@ -66,7 +66,7 @@ def remove(
     from chatcore.chat.tags import chat_tag, stale_tags
 
     with _opened(data_dir) as (accounts, store):
-        name = accounts.named(name).name
+        name = accounts.removable(name).name
         if not yes:
             typer.confirm(f"Remove {name} with all their chats and documents?", abort=True)
         chat_ids, disk = accounts.remove(name), DiskCache(Settings(data_dir).cache_folder)
