@@ -162,7 +162,13 @@ def test_a_named_page_is_the_excerpt(open_chats):
     attach(chats, book())
     (excerpt,) = chats.library.cite(answered(chats, "Summarise page 3").grounding.excerpts)
     assert (excerpt.place, excerpt.text[:10]) == ("page 3", "The gannet")
-    assert book().text[excerpt.passage.end] == " ", "it was cut inside a word"
+
+
+def test_a_long_excerpt_is_cut_between_words(open_chats):
+    chats, text = open_chats(), "Incomprehensibilities notwithstanding " * 20
+    attach(chats, Document("long.pdf", text.strip(), places=(Place(0, "page 1", 1),)))
+    (excerpt,) = answered(chats, "What is on page 1?").grounding.excerpts
+    assert excerpt.end < len(text) // 2 and text[excerpt.end] == " "
 
 
 def test_an_answer_about_a_page_that_is_not_there_is_unsupported(open_chats, monkeypatch):
