@@ -30,9 +30,11 @@ class StepTimes:
         self._short_step_seconds = 0.0
 
     def budget(self) -> Budget:
-        # A server that a whole room joins at once may never have run a short step.
-        short = self._short_step_seconds or self.seconds_per_token / _USUAL_TOKEN_COST
-        draft_cost = self.seconds_per_token / short if self._has_timed_tokens else _USUAL_TOKEN_COST
+        short, draft_cost = self._short_step_seconds, _USUAL_TOKEN_COST
+        if self._has_timed_tokens:
+            # A server that a whole room joins at once may never have run a short step.
+            short = short or self.seconds_per_token / _USUAL_TOKEN_COST
+            draft_cost = self.seconds_per_token / short
         least, most = _STREAMING_SECONDS
         return Budget(
             self._tokens_in(min(max(_STREAMING_STEPS * short, least), most), _MIN_TOKENS),
