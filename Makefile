@@ -12,11 +12,12 @@ setup: .venv/installed
 run: .venv/installed
 	$(BIN)/python app.py $(ARGS)
 
+# Files run in order: xdist would leave those with few tests, which are the slow ones, for last.
 test: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 test: .venv/dev-tools
 	@$(BIN)/python -m chatcore_ui.cli.download
 	-@$(BIN)/python tests/chromium.py
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 test-gpu: .venv/dev-tools

@@ -26,7 +26,9 @@ def test_a_wheel_answers_a_question(tmp_path, tiny_model, has_compiler):
 
     compiler = {} if has_compiler else {"CXX": str(tmp_path / "no-compiler")}
     pip = (sys.executable, "-m", "pip")
-    run(*pip, "wheel", "--no-deps", "--no-build-isolation", ROOT, **compiler)
+    # `make` has built the optimised kernels, which takes minutes.
+    unoptimised = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", unoptimised, ROOT, **compiler)
     venv.create(tmp_path / "venv", symlinks=True)
     run(*pip, "--python", "venv/bin/python", "install", "--no-deps", *tmp_path.glob("*.whl"))
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
