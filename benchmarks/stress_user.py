@@ -247,7 +247,7 @@ class User:
         await self._browser.call("POST", f"/page/chats/{chat_id}/typing")
         await self._browser.send("ask", chat_id, question)
         async with contextlib.aclosing(self._browser.updates()) as updates:
-            *_, question_box = await anext(updates)
+            *_, question_box, _echo = await anext(updates)
             if question_box == "":  # The page empties it once the question is stored.
                 turns[question] = Turn()
                 self._tally.count("questions acknowledged")
