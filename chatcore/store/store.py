@@ -16,6 +16,8 @@ from chatcore.store.documents import DocumentStore, remove_stray_files
 from chatcore.store.jobs import JobStore, remove_stray_folders
 from chatcore.store.tables import LOCAL_OWNER, ChatRow, DocumentRow, JobRow, OwnerRow
 
+DATABASE_NAME = "chatcore.db"
+
 
 class Store:
     def __init__(self, folder: Path) -> None:
@@ -25,7 +27,7 @@ class Store:
             raise StoreError(
                 f"Cannot make the data folder {folder}: {error.strerror}. See --data-dir."
             ) from error
-        self.database = Database(folder / "chatcore.db")
+        self.database = Database(folder / DATABASE_NAME)
         self.accounts = AccountStore(self.database)
         self._files, self._jobs = folder / "documents", folder / "jobs"
         with self.database.writing() as session:

@@ -138,7 +138,7 @@ def test_ask_prints_text_with_receipts_apart(chatcore, tiny_model, tmp_path):
         (["serve", "--host", "0.0.0.0"], "Add --lan"),
         (["serve", "--lan", "--no-sign-in"], "always has sign-in"),
         (["serve", "--tls-cert", tiny.SAMPLE], "PEM"),
-        (["users", "reset", "Nobody"], "no account named “Nobody”"),
+        (["cache", "--clear", "--data-dir", "gone"], "There is no data folder"),
         (["serve", "--weights", "int3"], "float32"),
         (["serve", "--port", "0", "--data-dir", tiny.SAMPLE], "data folder"),
     ],
@@ -147,6 +147,11 @@ def test_bad_input_names_its_cause(chatcore, args, cause):
     code, out, err = chatcore(*args)
     assert code != 0
     assert (out, cause in err) == ("", True)
+
+
+def test_users_makes_no_database_in_a_wrong_folder(chatcore, tmp_path):
+    code, _, err = chatcore("users", "list", "--data-dir", tmp_path)
+    assert (code, "chatcore.db: No such" in err, list(tmp_path.iterdir())) == (1, True, [])
 
 
 def test_a_port_in_use(chatcore):
@@ -227,6 +232,7 @@ def test_users_are_listed_reset_and_removed(chatcore, open_chats, data_dir, monk
         ("Ada", "admin"),
         ("Bo", "guest"),
     ]
+    assert "no account named “Al”" in chatcore("users", "reset", "Al", "--data-dir", data_dir)[2]
     password = chatcore("users", "--data-dir", data_dir, "reset", "bo")[1].split()[-1]
     assert accounts.check_password("Bo", password, "here").id == bo.owner_id
     assert (

@@ -21,6 +21,8 @@ def cache(
     disk = DiskCache(Settings(data_dir).cache_folder)
     usage = Usage(0, 0, 0, 0)
     try:
+        if not data_dir.is_dir():
+            raise ChatcoreError(f"There is no data folder at {data_dir}. See --data-dir.")
         if disk.folder.exists():
             disk.tidy()
             usage = disk.usage()

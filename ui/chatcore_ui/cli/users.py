@@ -78,9 +78,13 @@ def remove(
 @contextlib.contextmanager
 def _opened(data_dir: Path) -> Iterator[tuple[Accounts, Store]]:
     from chatcore.accounts.accounts import Accounts
-    from chatcore.store.store import Store
+    from chatcore.store.store import DATABASE_NAME, Store
 
-    if not data_dir.is_dir():
-        raise StoreError(f"There is no data folder at {data_dir}. See --data-dir.")
+    try:
+        (data_dir / DATABASE_NAME).stat()  # Opening would make one.
+    except OSError as error:
+        raise StoreError(
+            f"Cannot read the accounts in {error.filename}: {error.strerror}. See --data-dir."
+        ) from error
     with contextlib.closing(Store(data_dir)) as store:
         yield Accounts(store), store
