@@ -29,7 +29,7 @@ class Browser:
         self._client = httpx.AsyncClient(base_url=url, timeout=None, limits=limits, trust_env=False)
         self._foreign_words = foreign_words
         self._tally = tally
-        self._events: list[Json] = []
+        self._config: Json = {}
         self.reload()
 
     def reload(self) -> None:
@@ -80,16 +80,18 @@ class Browser:
 
     async def send(self, action: str, chat_id: str, text: str = "") -> None:
         """A command, whose effects come through `updates`."""
-        (event,) = [each for each in await self._all_events() if each["targets"][0][1] == "submit"]
-        await self._join(event, [], {"action": action, "chat_id": chat_id, "text": text})
+        details = {"action": action, "chat_id": chat_id, "text": text}
+        await self._join(await self._command_event(), [], details)
 
     async def limit_answers(self, chat_id: str, max_tokens: int) -> None:
         save_options = max(await self._all_events(), key=lambda each: len(each["inputs"]))
         await self._join(save_options, [chat_id, "", 0.2, 0.9, max_tokens, False], None)
         await self.follow()
 
-    async def updates(self) -> AsyncGenerator[list[object], None]:
-        """The page's parts as they change, until every event that was sent has ended."""
+    async def updates(self) -> AsyncGenerator[Json, None]:
+        """The page's parts by name, until every event that was sent has ended."""
+        outputs = (await self._command_event())["outputs"]
+        names = {each["id"]: each["props"].get("elem_id") for each in self._config["components"]}
         while self._pending:
             path = f"/gradio_api/queue/data?session_hash={self._tab}"
             async with self.stream("GET", path) as response:
@@ -97,7 +99,8 @@ class Browser:
                     if message.get("success") is False:
                         raise WrongReplyError(Fault.SERVER_ERROR, f"an event failed: {message}")
                     if message["msg"] == "process_generating":
-                        yield message["output"]["data"]
+                        parts = zip(outputs, message["output"]["data"], strict=True)
+                        yield {names[number]: part for number, part in parts}
                     elif message["msg"] == "process_completed":
                         self._pending.discard(message["event_id"])
 
@@ -117,8 +120,12 @@ class Browser:
                     yield json.loads(event.removeprefix("data: "))
 
     async def _all_events(self) -> list[Json]:
-        self._events = self._events or (await self.call("GET", "/config")).json()["dependencies"]
-        return self._events
+        self._config = self._config or (await self.call("GET", "/config")).json()
+        return self._config["dependencies"]
+
+    async def _command_event(self) -> Json:
+        (event,) = [each for each in await self._all_events() if each["targets"][0][1] == "submit"]
+        return event
 
     async def _join(self, event: Json, inputs: list[object], details: Json | None) -> None:
         body = {

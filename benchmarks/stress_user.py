@@ -247,8 +247,8 @@ class User:
         await self._browser.call("POST", f"/page/chats/{chat_id}/typing")
         await self._browser.send("ask", chat_id, question)
         async with contextlib.aclosing(self._browser.updates()) as updates:
-            *_, question_box, _echo = await anext(updates)
-            if question_box == "":  # The page empties it once the question is stored.
+            # The page empties the box once the question is stored.
+            if (await anext(updates))["question"] == "":
                 turns[question] = Turn()
                 self._tally.count("questions acknowledged")
                 if meanwhile:
