@@ -63,9 +63,9 @@ class Question:
 
     def _about(self, corpus: Corpus, can_wait: bool) -> Reply:
         query = make_query(self._text, self._last_turn())
-        if query.place and not named_place(corpus, query.place):
+        if not (place := named_place(corpus, query.place)):
             query = query._replace(place="")  # Or an answer about it would count as supported.
-        excerpts = choose_excerpts(self._assistant, corpus, query)
+        excerpts = choose_excerpts(self._assistant, corpus, query, place)
         context = corpus.context_of(excerpts[0]) if excerpts else self._last_context(corpus)
         if query.kind == "summary" and len(corpus.contexts) > 1:
             grounding = self._from_notes(corpus)

@@ -43,7 +43,6 @@ class ChatView(NamedTuple):
     tree: TurnTree
     turns: list[Turn]  # Those that were chosen
     live: Reply | None
-    version: str
 
     @property
     def num_dropped_turns(self) -> int:
@@ -105,15 +104,12 @@ class Chats:
 
     def view(self, chat_id: str, choose: Choice = whole_branch) -> ChatView:
         with self._asking:
-            version = self.version(chat_id)  # First, so that it is never newer than the rest
             chat, live = self._load(chat_id, choose)
         if not chat.turns or chat.turns[-1].answer_id != chat.tree.branch[-1]:
             live = None
         documents = self.library.describe(chat.document_ids)
         reading, options = self.library.reading(chat.document_ids), ChatOptions(**chat.options)
-        return ChatView(
-            chat.title, documents, reading, options, chat.tree, chat.turns, live, version
-        )
+        return ChatView(chat.title, documents, reading, options, chat.tree, chat.turns, live)
 
     def version(self, chat_id: str) -> str:
         """Changes with all that a chat at rest shows."""

@@ -16,11 +16,12 @@ _NUM_EXCERPTS = 3
 _MAX_EXCERPT_TOKENS = 300
 
 
-def choose_excerpts(assistant: Assistant, corpus: Corpus, query: Query) -> list[Passage]:
-    """The best first."""
-    hits = corpus.index.search(query.weights, _NUM_EXCERPTS, query.answer_form)
-    passages = named_place(corpus, query.place) or [hit.passage for hit in hits]
-    return _within_limit(assistant, corpus, passages)
+def choose_excerpts(
+    assistant: Assistant, corpus: Corpus, query: Query, place: list[Passage]
+) -> list[Passage]:
+    """The place that the question names, or else what search finds, the best first."""
+    hits = [] if place else corpus.index.search(query.weights, _NUM_EXCERPTS, query.answer_form)
+    return _within_limit(assistant, corpus, place or [hit.passage for hit in hits])
 
 
 def opening_excerpts(assistant: Assistant, corpus: Corpus) -> list[Passage]:

@@ -109,6 +109,8 @@ def first_holding(session: Session, answer_ids: list[int], words: str) -> int | 
 
 def save_answers(database: Database, answers: dict[int, SavedAnswer], tokenizer: str) -> None:
     """Of any owner. One whose chat has been deleted is passed over."""
+    if not answers:  # A write would wait for other writers, and hold them up.
+        return
     with database.writing() as session:
         for answer_id, answer in answers.items():
             if row := session.get(MessageRow, answer_id):

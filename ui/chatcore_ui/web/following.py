@@ -53,15 +53,17 @@ class Tab:
                 # Its last update must not arrive after ours. One whose client left never ends.
                 previous.is_replaced.set()
                 await _wait(previous.has_ended, _HANDOVER_SECONDS)
+            # First, so that it is never newer than the view
+            version = await asyncio.to_thread(chats.version, chat_id)
             view = await asyncio.to_thread(chats.view, chat_id, partial(page_from, first_turn))
-            async for parts in _changes(chats, view, can_share, this.is_replaced):
+            async for parts in _changes(chats, view, version, can_share, this.is_replaced):
                 yield parts
         finally:
             this.has_ended.set()
 
 
 async def _changes(
-    chats: Chats, view: ChatView, can_share: bool, is_replaced: asyncio.Event
+    chats: Chats, view: ChatView, version: str, can_share: bool, is_replaced: asyncio.Event
 ) -> AsyncIterator[Parts]:
     live, saver, shown = view.live, chats.room.saver, Parts()
     # Off the event loop, since it may load the documents that answers cite.
@@ -71,7 +73,7 @@ async def _changes(
         is_reading = bool(view.reading and view.reading.is_busy)
         # An answer is shown as ended only once it is saved, or cannot be.
         is_saved = saver.error or not view.turns or view.turns[-1].answer_id not in saver.unsaved
-        parts = {"header": render_header(view, can_share), "history": history, "live": ""}
+        parts = {"header": render_header(view, version, can_share), "history": history, "live": ""}
         if live and live.finish_reason and is_saved:
             last = view.turns[-1]._replace(answer=snapshot(live))
             history += await asyncio.to_thread(render_ended, chats.library, view, last)

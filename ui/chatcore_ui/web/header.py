@@ -17,7 +17,7 @@ _DOCUMENT_GONE = (
 )
 
 
-def render_header(view: ChatView, can_share: bool) -> str:
+def render_header(view: ChatView, version: str, can_share: bool) -> str:
     bar = (
         icon_button("menu", "menu", "Chats and documents")
         + f'<h1 dir="auto">{escape(view.title or "New chat")}</h1>'
@@ -31,7 +31,7 @@ def render_header(view: ChatView, can_share: bool) -> str:
         below = f'<div class="document"><div class="rows">{rows}</div>{_render_reading(view.reading)}</div>'
     elif any(turn.answer.grounding for turn in view.turns):
         below = line("doubt gone", _DOCUMENT_GONE)
-    return f'<div class="bar" data-version="{view.version}">{bar}</div>{below}'
+    return f'<div class="bar" data-version="{version}">{bar}</div>{below}'
 
 
 def _render_document(document: ListedDocument, can_share: bool) -> str:
