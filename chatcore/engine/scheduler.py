@@ -207,7 +207,7 @@ class Scheduler:
             if room <= 0:
                 break
             limit = min(room, sequence.request.max_new_tokens - sequence.num_new_tokens - 1)
-            draft = sequence.drafter.guess(sequence.tokens, least_chance, limit)
+            draft = sequence.guess(least_chance, limit)
             if not draft:
                 continue
             if len(draft) > self._spare_slots(sequence) and self._has_block_to_spare():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import count
+from itertools import count, takewhile
 
 from chatcore.engine.drafts import Drafter
 from chatcore.engine.prefix_tree import BlockKey, Node
@@ -19,7 +19,7 @@ class Sequence:
         self.tokens = list(request.prompt)
         self.num_computed_tokens = 0
         self.scores: dict[int, float] | None = None  # At its newest token
-        self.drafter = Drafter()
+        self._drafter = Drafter()
         self.cached_tokens: dict[Tier, int] | None = None  # As found when it first ran
         self.path: list[Node] = []  # The published start of the block table; the rest is private.
         self.block_table: list[int] = []
@@ -38,6 +38,11 @@ class Sequence:
     @property
     def is_decoding(self) -> bool:
         return len(self.request.prompt) < len(self.tokens) == self.num_computed_tokens + 1
+
+    def guess(self, least_chance: float, limit: int) -> list[int]:
+        """A draft. It stops before an end token, since nothing is sampled after one."""
+        draft = self._drafter.guess(self.tokens, least_chance, limit)
+        return list(takewhile(lambda token: token not in self.request.end_tokens, draft))
 
     def key(self, start: int, end: int) -> BlockKey:
         """A block has the scope of its last token, so one that straddles a boundary is private."""

@@ -81,14 +81,15 @@ def test_any_sampling_gives_the_tokens_of_single_steps(
     assert_no_leak(engine)
 
 
-def test_an_end_token_inside_a_draft_ends_the_answer(tiny_model, load, monkeypatch):
+def test_a_draft_stops_before_an_end_token(tiny_model, load, monkeypatch):
     folder, oracle = tiny_model
     expected = tiny.oracle_greedy(oracle, text(0, 9), 12)
     with_right_guesses(monkeypatch, [text(0, 9) + expected], every=99)
-    engine = load(folder).engine
+    engine, rows = load(folder).engine, []
+    monkeypatch.setattr(engine._times, "record", lambda num_tokens, _: rows.append(num_tokens))
     run = Run(engine, text(0, 9), 50, end_tokens=frozenset(expected[3:4])).wait()
     assert (run.tokens, run.finished.reason) == (expected[:4], "stop")
-    assert engine.num_accepted_drafts == 2
+    assert (engine.num_accepted_drafts, rows) == (2, [9, 3])
 
 
 def test_the_real_model_quotes_in_few_steps_and_stops_at_a_stop_string(load):
