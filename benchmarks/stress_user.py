@@ -247,8 +247,7 @@ class User:
         await self._browser.call("POST", f"/page/chats/{chat_id}/typing")
         await self._browser.send("ask", chat_id, question)
         async with contextlib.aclosing(self._browser.updates()) as updates:
-            # The page empties the box once the question is stored.
-            if (await anext(updates))["question"] == "":
+            if isinstance((await anext(updates))["saved"], str):  # A part that is skipped is not.
                 turns[question] = Turn()
                 self._tally.count("questions acknowledged")
                 if meanwhile:

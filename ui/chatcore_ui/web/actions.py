@@ -39,14 +39,14 @@ class Commands:
         tab, chats = self._tabs.setdefault(request.session_hash, Tab()), _chats(request)
         tab.chat_id = chat_id
         first = {} if action == "refresh" else {"notice": ""}
+        echo = f"<i>{_number(str(getattr(event, 'number', ''))) or 0}</i>"
         try:
             await asyncio.to_thread(_act, chats, action, chat_id, text, target)
-            if action == "ask":  # At once, before anything more is typed
-                yield {self._parts["question"]: ""}
+            if action == "ask":
+                yield {self._parts["saved"]: echo}
         except ChatcoreError as error:
             first = {"notice": notice(str(error))}
-        if number := _number(str(getattr(event, "number", ""))):
-            yield {self._parts["echo"]: f"<i>{number}</i>"}  # So the tab knows that it has a stream
+        yield {self._parts["echo"]: echo}  # So the tab knows that it has a stream
         if self._count_tabs(chats.owner_id) > _MAX_FOLLOWING_TABS:
             refusal = notice("Too many of your tabs are busy. Close one first.")
             yield {self._parts["notice"]: refusal}

@@ -91,11 +91,12 @@ def _lay_out_chat() -> dict[str, gr.Component]:
             history = _html('<div class="status waiting">Loading…</div>', elem_id="history")
             live = _html(elem_id="live")
         notice = _html(elem_id="notice")
-        echo = _html(elem_id="echo")
+        # Hidden: the numbers of the last command, and of the last that saved a typed question
+        echo, saved = _html(elem_id="echo"), _html(elem_id="saved")
         _html('<div id="alert" aria-live="polite"></div>', elem_id="alerts")
         with gr.Row(elem_id="composer"):
             _html(icon_button("attach", "add", "Add a file"), elem_id="attach")
-            question = _field("Question", "Ask a question", max_lines=8, elem_id="question")
+            _field("Question", "Ask a question", max_lines=8, elem_id="question")
             gr.Button("Send", variant="primary", size="md", min_width=0, elem_id="send")
             gr.Button("Stop", size="md", min_width=0, elem_id="stop")
     return {
@@ -103,8 +104,8 @@ def _lay_out_chat() -> dict[str, gr.Component]:
         "history": history,
         "live": live,
         "notice": notice,
-        "question": question,
         "echo": echo,
+        "saved": saved,
     }
 
 

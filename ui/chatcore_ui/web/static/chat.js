@@ -18,7 +18,7 @@ let isBehind = false;
 
 export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
 
-// Through Gradio's queue, which then streams the chat into the page
+// Through Gradio's queue, which then streams the chat into the page. Returns its number.
 export function command(action, details = {}) {
     if (action === "branch") firstTurn = find(".turn").dataset.number; // So that its turn stays
     if (ASKING.includes(action)) {
@@ -27,6 +27,7 @@ export function command(action, details = {}) {
     }
     send(action, details);
     awaitEcho();
+    return numCommands;
 }
 
 const isOutdated = ({ version }) => !awaitedEcho && version !== find("#header .bar")?.dataset.version;

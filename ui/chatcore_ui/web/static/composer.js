@@ -1,21 +1,20 @@
 // The question box: sending, and a draft that outlives a reload.
 import { chatId, command } from "./chat.js";
 import { isSending } from "./dialog.js";
-import { find } from "./dom.js";
+import { find, observe } from "./dom.js";
 import { call, tell } from "./server.js";
 import { isUploading, uploadsEnd } from "./uploads.js";
 
 const TYPING_MILLISECONDS = 2000;
 const DOUBLE_TAP_MILLISECONDS = 500;
 const box = () => find("#question textarea");
+const unsaved = new Map(); // Questions on their way, by their commands' numbers
 let typedAt = 0;
 let sent = {};
 
 export function startComposer() {
-    if (!box().value && sessionStorage.chatcoreDraft) {
-        box().value = sessionStorage.chatcoreDraft;
-        box().dispatchEvent(new Event("input", { bubbles: true }));
-    }
+    if (!box().value && sessionStorage.chatcoreDraft) fill(sessionStorage.chatcoreDraft);
+    observe(find("#saved"), removeSaved);
     addEventListener("pagehide", () => (sessionStorage.chatcoreDraft = box().value));
     find("#send").addEventListener("click", send);
     find("#stop").addEventListener("click", () => command("stop"));
@@ -38,7 +37,20 @@ export function startComposer() {
     });
 }
 
-// The server empties the box once it has saved the question.
+function fill(text) {
+    typedAt = Date.now(); // This is not typing.
+    box().value = text;
+    box().dispatchEvent(new Event("input", { bubbles: true }));
+}
+
+// A question stays in the box until the server has saved it. What was typed since stays after that.
+function removeSaved() {
+    const number = Number(find("#saved i")?.textContent);
+    const text = unsaved.get(number);
+    unsaved.delete(number);
+    if (text && box().value.startsWith(text)) fill(box().value.slice(text.length));
+}
+
 async function send() {
     if (!box().value.trim() || box().readOnly) return;
     if (isUploading()) {
@@ -51,5 +63,5 @@ async function send() {
     if (box().value === sent.text && Date.now() - sent.at < DOUBLE_TAP_MILLISECONDS) return;
     sent = { text: box().value, at: Date.now() };
     tell("");
-    command("ask", { text: box().value });
+    unsaved.set(command("ask", { text: sent.text }), sent.text);
 }

@@ -1,8 +1,5 @@
 // Keeps the newest words, and a passage that was opened, in view.
-import { find } from "./dom.js";
-
-const observe = (element, react) =>
-    new MutationObserver(react).observe(element, { childList: true, subtree: true, characterData: true });
+import { find, observe } from "./dom.js";
 
 let isAtEnd = true;
 let awaitedTurn; // Its number
