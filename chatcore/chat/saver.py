@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from dataclasses import asdict
 
 from chatcore.chat.grounding import Grounding
@@ -40,14 +41,22 @@ class Saver:
         self._thread.join()
 
     def _serve(self) -> None:
+        due = 0.0
         while not self._is_closing:
-            self._wake.wait(_SAVE_SECONDS if self.unsaved else None)
+            self._wake.wait(max(0, due - time.monotonic()) if self.unsaved else None)
             self._wake.clear()
-            self._save()
-        self._save()
+            if is_due := time.monotonic() >= due:
+                due = time.monotonic() + _SAVE_SECONDS
+            self._save(with_running=is_due)
+        self._save(with_running=True)
 
-    def _save(self) -> None:
-        replies = self.unsaved.copy()
+    def _save(self, with_running: bool) -> None:
+        """Answers that have just begun or ended are always saved."""
+        replies = {
+            answer_id: reply
+            for answer_id, reply in self.unsaved.copy().items()
+            if with_running or reply.finish_reason or answer_id not in self._saved
+        }
         finished = [answer_id for answer_id, reply in replies.items() if reply.finish_reason]
         # In a busy room most are still waiting their turn.
         contents = {answer_id: (each.text, each.grounding) for answer_id, each in replies.items()}
@@ -64,7 +73,7 @@ class Saver:
             self.error = f"The answer is not saved yet. {error}"
             return
         self.error = ""
-        self._saved = contents
+        self._saved |= contents
         for answer_id in finished:
             del self._saved[answer_id], self.unsaved[answer_id]
 

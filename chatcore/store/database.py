@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, ColumnElement, create_engine, event, func, or_, select, text
+from sqlalchemy import URL, ColumnElement, create_engine, event, func, or_, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
@@ -63,7 +63,7 @@ class Database:
     def _transaction(self, begin: str) -> Iterator[Session]:
         session = Session(self._engine, expire_on_commit=False)
         with self.reporting_errors(), session, session.begin():
-            session.execute(text(begin))
+            session.connection().exec_driver_sql(begin)
             yield session
 
     def _use_write_ahead_log(self) -> None:

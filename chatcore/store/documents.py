@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, delete, func, select, true
+from sqlalchemy import ColumnElement, bindparam, delete, func, select, true
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError
@@ -24,6 +24,13 @@ from chatcore.store.tables import (
 )
 
 NO_SUCH_DOCUMENT = "There is no such document. It may have been deleted, or be shared no longer."
+# Built once, since each tab's poll runs it three times.
+_LISTING = (
+    select(DocumentRow.id, DocumentRow.name, DocumentRow.warning, DocumentRow.num_bytes)
+    .add_columns(DocumentRow.is_shared, DocumentRow.owner_id == bindparam("asker"), AccountRow.name)
+    .outerjoin(AccountRow, AccountRow.owner_id == DocumentRow.owner_id)
+    .order_by(DocumentRow.added_at.desc())
+)
 
 
 class ListedDocument(NamedTuple):
@@ -149,18 +156,10 @@ class DocumentStore:
     def _list(
         self, condition: ColumnElement[bool], limit: int | None = None, skip: int = 0
     ) -> list[ListedDocument]:
-        row = DocumentRow
-        query = (
-            select(row.id, row.name, row.warning, row.num_bytes, row.is_shared)
-            .add_columns(self._is_own, AccountRow.name)
-            .outerjoin(AccountRow, AccountRow.owner_id == row.owner_id)
-            .where(condition)
-            .order_by(row.added_at.desc())
-            .limit(limit)
-            .offset(skip)
-        )
+        query = _LISTING.where(condition).limit(limit).offset(skip)
         with self._database.reading() as session:
-            return [ListedDocument(*found) for found in session.execute(query)]
+            rows = session.connection().execute(query, {"asker": self._owner_id})
+            return [ListedDocument(*row) for row in rows]
 
     def _path(self, document_id: str) -> Path:
         return self._folder / f"{document_id}.original"

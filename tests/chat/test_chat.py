@@ -213,6 +213,24 @@ def test_an_answer_is_saved_again_only_once_it_has_grown(open_chats, monkeypatch
         wait_until(lambda: answer.text and [answer.text] in rounds)
 
 
+def test_a_new_question_does_not_save_the_running_answers_early(open_chats, monkeypatch):
+    def save(database, answers, tokenizer):
+        save_answers(database, answers, tokenizer)
+        saved.extend(answers)
+
+    saved, chats = [], open_chats()
+    monkeypatch.setattr("chatcore.chat.saver.save_answers", save)
+    monkeypatch.setattr("chatcore.chat.saver._SAVE_SECONDS", 3600)
+    with stepping(chats.assistant.engine) as permits:
+        running = chats.ask(CHAT, "First?", SHORT)
+        wait_until(lambda: saved)
+        permits.release(8)
+        wait_until(lambda: running.text)
+        chats.ask(OTHER, "Second?", SHORT)
+        wait_until(lambda: len(saved) > 1)
+        assert len(saved) == len(set(saved)) == 2
+
+
 def test_a_full_disk_refuses_the_question_and_keeps_the_answer_until_there_is_room(
     open_chats, monkeypatch
 ):
