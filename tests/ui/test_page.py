@@ -362,21 +362,25 @@ def test_a_question_sent_just_as_the_last_stream_closes_gets_its_reply(open_tab,
     expect(tab.locator(result)).to_be_visible()
 
 
-@pytest.mark.parametrize(("typed", "left"), [("Say hello.And then", "And then"), ("Next", "Next")])
-def test_what_is_typed_while_a_question_is_on_its_way_stays(open_tab, typed, left):
+@pytest.mark.parametrize("replaces", [False, True])
+def test_what_is_typed_while_a_question_is_on_its_way_stays(open_tab, replaces):
     tab, held = open_tab(), []
     box = tab.get_by_placeholder("Ask a question")
     tab.route("**/queue/join*", lambda route: held.append(route))
     box.fill("Say hello.")
     box.press("Enter")
-    box.fill(typed)
+    if replaces:
+        box.select_text()
+    box.press_sequentially("Say hello. Twice")
+    box.press("ArrowLeft")
     while not any("Say hello." in route.request.post_data for route in held):
         tab.wait_for_timeout(50)
     tab.route("**/queue/join*", lambda route: route.continue_())
     for route in held:
         route.continue_()
     expect(tab.locator(".receipt")).to_be_visible()
-    expect(box).to_have_value(left)
+    expect(box).to_have_value("Say hello. Twice")
+    assert box.evaluate("box => box.selectionStart") == len("Say hello. Twic")
 
 
 def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_dir):

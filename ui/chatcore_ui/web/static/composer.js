@@ -13,8 +13,9 @@ let typedAt = 0;
 let sent = {};
 
 export function startComposer() {
-    if (!box().value && sessionStorage.chatcoreDraft) fill(sessionStorage.chatcoreDraft);
+    if (!box().value && sessionStorage.chatcoreDraft) replaceStart(0, sessionStorage.chatcoreDraft);
     observe(find("#saved"), removeSaved);
+    box().addEventListener("input", forgetReplaced);
     addEventListener("pagehide", () => (sessionStorage.chatcoreDraft = box().value));
     find("#send").addEventListener("click", send);
     find("#stop").addEventListener("click", () => command("stop"));
@@ -37,9 +38,9 @@ export function startComposer() {
     });
 }
 
-function fill(text) {
+function replaceStart(length, text) {
     typedAt = Date.now(); // This is not typing.
-    box().value = text;
+    box().setRangeText(text, 0, length, length ? "preserve" : "end");
     box().dispatchEvent(new Event("input", { bubbles: true }));
 }
 
@@ -48,7 +49,11 @@ function removeSaved() {
     const number = Number(find("#saved i")?.textContent);
     const text = unsaved.get(number);
     unsaved.delete(number);
-    if (text && box().value.startsWith(text)) fill(box().value.slice(text.length));
+    if (text) replaceStart(text.length, "");
+}
+
+function forgetReplaced() {
+    for (const [number, text] of unsaved) if (!box().value.startsWith(text)) unsaved.delete(number);
 }
 
 async function send() {

@@ -123,7 +123,8 @@ function takeFiles() {
 
 export async function start(gradioTrigger) {
     // Gradio mounts its components one by one.
-    while (!["#question textarea", "#stop", "#passage", "#alert", "#history"].every(find)) await new Promise((go) => setTimeout(go, 20));
+    const needed = ["#question textarea", "#stop", "#passage", "#alert", "#history", "#saved"];
+    while (!needed.every(find)) await new Promise((go) => setTimeout(go, 20));
     trigger = gradioTrigger;
     dispatchEvent(new Event("chatcore-theme"));
     document.addEventListener("click", ({ target }) => {
