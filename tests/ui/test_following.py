@@ -22,4 +22,6 @@ def test_only_so_many_of_a_users_tabs_follow_an_answer(open_chats, monkeypatch):
             event = {"data": [], "event_data": details, "fn_index": command, "session_hash": tab}
             client.post("/gradio_api/queue/join", json=event)
         with client.stream("GET", "/gradio_api/queue/data?session_hash=b") as stream:
-            assert "Too many" in next(line for line in stream.iter_lines() if "generating" in line)
+            updates = (line for line in stream.iter_lines() if "generating" in line)
+            _echo, refusal = next(updates), next(updates)
+            assert "Too many" in refusal
