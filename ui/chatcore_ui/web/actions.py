@@ -33,13 +33,14 @@ class Commands:
     async def run(
         self, event: gr.EventData, request: gr.Request
     ) -> AsyncIterator[dict[gr.Component, object]]:
-        action, chat_id, text, target, first_turn = (
-            str(getattr(event, name, "")) for name in ("action", "chat_id", "text", "id", "first")
+        action, chat_id, text, target, first_turn, number = (
+            str(getattr(event, name, ""))
+            for name in ("action", "chat_id", "text", "id", "first", "number")
         )
         tab, chats = self._tabs.setdefault(request.session_hash, Tab()), _chats(request)
         tab.chat_id = chat_id
         first = {} if action == "refresh" else {"notice": ""}
-        echo = f"<i>{_number(str(getattr(event, 'number', ''))) or 0}</i>"
+        echo = f"<i>{_number(number) or 0}</i>"
         try:
             await asyncio.to_thread(_act, chats, action, chat_id, text, target)
             if action == "ask":
