@@ -1,5 +1,10 @@
 """Errors whose messages are written for users, and shown to them as they are."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class ChatcoreError(Exception):
     pass
@@ -55,3 +60,31 @@ class EngineError(ChatcoreError):
 
 class StoreError(ChatcoreError):
     """The data folder cannot be read or written."""
+
+
+class DiskFullError(StoreError):
+    """There is no room to write. Deleting still works."""
+
+
+def disk_full(path: Path | str) -> DiskFullError:
+    return DiskFullError(
+        f"The disk that holds {path} is full. Free some space on it: delete a document, a chat or "
+        "a job, or run `chatcore cache --clear`."
+    )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def reporting_os_errors(path: Path | str) -> Iterator[None]:
+    """Turn a failure to read or write at `path` into a StoreError that names the cause."""
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise disk_full(path) from error
+        raise StoreError(
+            f"Cannot use {error.filename or path}: {error.strerror or error}."
+        ) from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import logging
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
@@ -11,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, get_args
 
+from chatcore import arguments
 from chatcore.chat.assistant import Assistant
 from chatcore.chat.chats import Chats
 from chatcore.chat.options import ChatOptions
@@ -27,7 +29,6 @@ from chatcore.loading import hardware, model_choice
 from chatcore.machine import default_data_dir
 from chatcore.settings import DEFAULT_MAX_TOKENS, Settings, Weights
 from chatcore.store.store import Store
-from chatcore.text import split_list
 
 PathLike = str | os.PathLike[str]
 
@@ -43,12 +44,12 @@ class Document:
 class Chat:
     """It is stored, and shown in the page like any other."""
 
-    def __init__(self, chats: Chats, chat_id: str) -> None:
-        self._chats = chats
+    def __init__(self, core: Chatcore, chat_id: str) -> None:
+        self._core = core
         self._id = chat_id
 
     def send(self, text: str) -> str:
-        reply = self._chats.ask(self._id, text, can_wait=True)
+        reply = self._core._chats().ask(self._id, arguments.text("text", text), can_wait=True)
         try:
             reply.wait()
         finally:
@@ -70,27 +71,32 @@ class Chatcore:
     ) -> None:
         if weights not in (None, *get_args(Weights)):
             raise RequestError(f"weights must be one of {', '.join(get_args(Weights))}.")
-        folder = Path(data_dir or os.environ.get("CHATCORE_DATA_DIR") or default_data_dir())
-        name = os.fspath(model or os.environ.get("CHATCORE_MODEL", ""))
-        settings = Settings(folder.expanduser().absolute(), name, weights)
+        data_dir = data_dir or os.environ.get("CHATCORE_DATA_DIR") or default_data_dir()
+        folder = Path(arguments.path("data_dir", data_dir)).expanduser().absolute()
+        name = arguments.path("model", model or os.environ.get("CHATCORE_MODEL", ""))
+        settings = Settings(folder, name, weights)
         with ExitStack() as stack:
             store = stack.enter_context(closing(Store(settings.data_dir)))
+            if warning := store.strays().warning(folder):
+                logging.getLogger(__name__).warning(warning)
             assistant = Assistant(settings if name else _with_chosen_model(settings))
-            self._chats = Chats(stack.enter_context(closing(Room(assistant, store))))
+            self._room: Room | None = stack.enter_context(closing(Room(assistant, store)))
             self._stack = stack.pop_all()
         atexit.register(self.close)
 
     def read(self, path: PathLike, *, password: str = "") -> Document:
         """It starts reading, and returns at once."""
-        document = read_document(Path(path), password)
-        document_id = self._chats.library.add(document)
-        self._chats.library.read([document_id])
+        library, password = self._chats().library, arguments.text("password", password or "")
+        document = read_document(Path(arguments.path("path", path)), password)
+        document_id = library.add(document)
+        library.read([document_id])
         return Document(document.name, document.text, document.warning, document_id)
 
     def ask(
         self, document: Document, question: str, *, max_tokens: int = DEFAULT_MAX_TOKENS
     ) -> dict[str, Any]:
-        (result,) = self.ask_all(document, [question], max_tokens=max_tokens)
+        questions = [arguments.text("question", question)]
+        (result,) = self.ask_all(document, questions, max_tokens=max_tokens)
         if ERROR in result:
             raise RequestError(result[ERROR])
         return result
@@ -98,14 +104,16 @@ class Chatcore:
     def ask_all(
         self, document: Document, questions: Iterable[str], *, max_tokens: int = DEFAULT_MAX_TOKENS
     ) -> list[dict[str, Any]]:
-        return self._run(Questions([document._id], _checked(max_tokens)), questions)
+        task = Questions([_id_of(document)], arguments.token_limit(max_tokens))
+        return _run(self._chats(document), task, arguments.rows("questions", questions))
 
     def chat(self, *documents: Document, instructions: str = "") -> Chat:
-        options, chat_id = ChatOptions(instructions), self._chats.create()
-        self._chats.set_options(chat_id, options)
+        chats = self._chats(*documents)
+        options = ChatOptions(arguments.text("instructions", instructions))
+        chats.set_options(chat_id := chats.create(), options)
         for document in documents:
-            self._chats.attach(chat_id, document._id)
-        return Chat(self._chats, chat_id)
+            chats.attach(chat_id, document._id)
+        return Chat(self, chat_id)
 
     def classify(
         self,
@@ -115,7 +123,12 @@ class Chatcore:
         examples: Iterable[tuple[str, str]] = (),
         instructions: str = "",
     ) -> list[dict[str, Any]]:
-        return self._run(Classify(_listed(labels), list(examples), instructions), texts)
+        task = Classify(
+            arguments.entries("labels", labels),
+            arguments.pairs("examples", examples),
+            arguments.text("instructions", instructions),
+        )
+        return _run(self._chats(), task, arguments.rows("texts", texts))
 
     def extract(
         self,
@@ -126,26 +139,47 @@ class Chatcore:
         max_tokens: int = DEFAULT_MAX_TOKENS,
     ) -> list[dict[str, Any]]:
         """`fields` are entries such as `weight:number`, or a JSON schema."""
-        schema = fields if isinstance(fields, dict) else schema_of_fields(_listed(fields))
-        return self._run(Extract(schema, instructions, _checked(max_tokens)), texts)
+        task = Extract(
+            arguments.schema("fields", fields)
+            if isinstance(fields, dict)
+            else schema_of_fields(arguments.entries("fields", fields)),
+            arguments.text("instructions", instructions),
+            arguments.token_limit(max_tokens),
+        )
+        return _run(self._chats(), task, arguments.rows("texts", texts))
 
     def close(self) -> None:
         """It writes out the cache, as the program's end does too."""
         atexit.unregister(self.close)
+        self._room = None
         self._stack.close()
 
     def __enter__(self) -> Self:
+        self._chats()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, task: Task, texts: Iterable[str]) -> list[dict[str, Any]]:
-        if isinstance(texts, str):
-            raise RequestError("Give a list of texts, not one text.")
-        items = (Item({}, partial(str, "" if text is None else text)) for text in texts)
-        with closing(results_of(task, Calls(self._chats), items)) as results:
-            return [result for _, result in results]
+    def _chats(self, *documents: Document) -> Chats:
+        """Their citations call the documents by the names under which this program read them."""
+        if not (room := self._room):
+            raise EngineError(
+                "This Chatcore is closed, and its engine has stopped. Make a new one."
+            )
+        return Chats(room, document_names={_id_of(each): each.name for each in documents})
+
+
+def _run(chats: Chats, task: Task, texts: Iterable[object]) -> list[dict[str, Any]]:
+    items = (Item({}, partial(str, "" if text is None else text)) for text in texts)
+    with closing(results_of(task, Calls(chats), items)) as results:
+        return [result for _, result in results]
+
+
+def _id_of(document: Document) -> str:
+    if not isinstance(document, Document):
+        raise arguments.wrong_type("document", document, "a document that read() has returned")
+    return document._id
 
 
 def _with_chosen_model(settings: Settings) -> Settings:
@@ -154,13 +188,3 @@ def _with_chosen_model(settings: Settings) -> Settings:
         choice = model_choice.best_for(hardware.measure_capacity(settings), settings.weights, 1)
         model_choice.remember(settings, choice)
     return replace(settings, model=choice.model, weights=choice.weights)
-
-
-def _listed(entries: Iterable[str]) -> list[str]:
-    return split_list(entries) if isinstance(entries, str) else list(entries)
-
-
-def _checked(max_tokens: int) -> int:
-    if max_tokens < 1:
-        raise RequestError("max_tokens must be at least 1.")
-    return max_tokens

@@ -23,3 +23,7 @@ def split_list(text: str) -> list[str]:
     """At commas and line breaks. An entry that holds a comma goes in double quotes."""
     rows = csv.reader(text.splitlines(), skipinitialspace=True)
     return [entry.strip() for row in rows for entry in row if entry.strip()]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

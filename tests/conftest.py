@@ -11,6 +11,7 @@ from chatcore.chat.chats import Chats
 from chatcore.chat.room import Room
 from chatcore.settings import Settings
 from chatcore.store.store import Store
+from chatcore_ui.cli.main import main
 
 launches = devices.launches
 # A shell's background job ignores Ctrl-C, and so would the processes that tests send it to.
@@ -85,3 +86,13 @@ def real_chats(tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_assistant(real_chats):
     return real_chats.assistant
+
+
+@pytest.fixture
+def chatcore(capsys):
+    def run(*args):
+        with pytest.raises(SystemExit) as caught:
+            main([str(arg) for arg in args])
+        return caught.value.code, *capsys.readouterr()
+
+    return run

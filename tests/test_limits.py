@@ -63,11 +63,11 @@ def test_a_chats_options_title_and_documents(open_chats):
     assert_limit(lambda n: ChatOptions("x" * n), 20_000, "20,001 characters.*20,000")
     assert_limit(lambda n: ChatOptions(max_tokens=n), 32_768, "32,768")
     assert_limit(lambda n: chats.rename(CHAT, "x" * n), 200, "200 characters")
-    *ids, last = (add(chats, f"{n}.txt", f"Word{n}.") for n in range(101))
+    *ids, last = (add(chats, f"{n}.txt", f"Word{n}.") for n in range(1001))
     for document_id in ids[:-1]:
-        chats._rows.attach(CHAT, document_id)  # Without indexing the chat a hundred times
+        chats._rows.attach(CHAT, document_id)  # Without indexing the chat a thousand times
     chats.attach(CHAT, ids[-1])
-    with pytest.raises(ChatcoreError, match="100 documents"):
+    with pytest.raises(ChatcoreError, match="1,000 documents"):
         chats.attach(CHAT, last)
     assert (
         "Word99" in chats.library.cite(answered(chats, CHAT, "Word99?").grounding.excerpts)[0].text

@@ -19,3 +19,55 @@ def test_the_manuals_example(data_dir):
             core.ask(guide, " ")
     with pytest.raises(chatcore.ChatcoreError, match="stopped"):
         core.ask(guide, "Why?")
+
+
+def test_a_wrong_type_or_a_call_after_close_is_named(data_dir, tiny_model):
+    for name in ("model", "data_dir", "weights"):
+        with pytest.raises(chatcore.ChatcoreError, match=name):
+            chatcore.Chatcore(**{"model": tiny_model[0], "data_dir": data_dir, name: 5})
+    core = chatcore.Chatcore(tiny_model[0], data_dir=data_dir)
+    guide, chat = core.read(tiny.SAMPLE), core.chat()
+    calls = [
+        (core.read, {"path": tiny.SAMPLE, "password": "a"}),
+        (core.ask, {"document": guide, "question": "Why?", "max_tokens": 1}),
+        (core.ask_all, {"document": guide, "questions": ["Why?"], "max_tokens": 1}),
+        (
+            lambda document, **rest: core.chat(document, **rest),
+            {"document": guide, "instructions": ""},
+        ),
+        (chat.send, {"text": "Why?"}),
+        (core.classify, {"texts": ["a"], "labels": ["a", "b"], "examples": [], "instructions": ""}),
+        (core.extract, {"texts": ["a"], "fields": ["a"], "instructions": "", "max_tokens": 9}),
+    ]
+    for call, given in calls:
+        for name in given:
+            for wrong in (object(), b"bytes", *([None] * (name != "password"))):
+                with pytest.raises(chatcore.ChatcoreError, match=name):
+                    call(**given | {name: wrong})
+    for name, wrong in (
+        ("document", lambda: core.ask(str(tiny.SAMPLE), "Why?")),
+        ("labels", lambda: core.classify(["a"], [1, 2])),
+        ("examples", lambda: core.classify(["a"], examples=["ab", "cd"])),
+        ("fields", lambda: core.extract(["a"], [1])),
+        ("fields", lambda: core.extract(["a"], {"type": int})),
+        ("max_tokens", lambda: core.ask(guide, "Why?", max_tokens=float("nan"))),
+    ):
+        with pytest.raises(chatcore.ChatcoreError, match=name):
+            wrong()
+
+    core.close()
+    before = (data_dir / "chatcore.db").read_bytes(), sorted(data_dir.rglob("*"))
+    for call, given in (*calls, (core.__enter__, {})):
+        with pytest.raises(chatcore.ChatcoreError, match="closed"):
+            call(**given)
+    core.close()
+    assert ((data_dir / "chatcore.db").read_bytes(), sorted(data_dir.rglob("*"))) == before
+
+
+def test_the_same_file_is_cited_by_the_name_that_it_was_read_under(data_dir, tiny_model, tmp_path):
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / name).write_text("The code word is heron.")
+    with chatcore.Chatcore(tiny_model[0], data_dir=data_dir) as core:
+        documents = [core.read(tmp_path / name) for name in ("a.txt", "b.txt")]
+        given = [core.ask(each, "Word?", max_tokens=1)["given"][0]["file"] for each in documents]
+    assert given == ["a.txt", "b.txt"]

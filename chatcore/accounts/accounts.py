@@ -93,9 +93,8 @@ class Accounts:
             raise RequestError("The admin cannot be removed. Reset the password instead.")
         return account
 
-    def remove(self, name: str) -> list[str]:
-        """Returns the chats of others that held one of its documents."""
-        return self._store.remove_owner(self.removable(name).id)
+    def remove(self, name: str) -> None:
+        self._store.remove_owner(self.removable(name).id)
 
     def sign_in(self, account: Account) -> str:
         """Returns the secret for a cookie. Past the limit, the oldest sign-in ends."""

@@ -25,7 +25,7 @@ def explain(library: Library, grounding: Grounding) -> Basis:
     notes = [
         (citation, note)
         for section, note in zip(grounding.sections, grounding.notes, strict=False)
-        for citation in library.cite(section[:1])
+        for citation in (library.cite(section[:1]) if note else ())
     ]
     scope = ""
     if grounding.mode == "excerpts":
@@ -34,7 +34,7 @@ def explain(library: Library, grounding: Grounding) -> Basis:
         parts = "; ".join(f"{each.name}, {each.place}" for each in given)
         scope = f"The model was given {parts}, with excerpts from all of the text."
     elif grounding.mode == "summary":
-        scope = f"From notes on {len(grounding.notes)} of {len(grounding.sections)} sections."
+        scope = f"From notes on {len(notes)} of {len(grounding.sections)} sections."
     is_doubtful = grounding.is_supported is False
     warnings = [UNSUPPORTED] if is_doubtful else []
     warnings += [

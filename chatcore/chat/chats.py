@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import textwrap
 import uuid
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from typing import NamedTuple
@@ -68,11 +69,16 @@ class Listing(NamedTuple):
 class Chats:
     """It keeps no state of its own, so one is made for each request."""
 
-    def __init__(self, room: Room, owner_id: str = LOCAL_OWNER) -> None:
+    def __init__(
+        self,
+        room: Room,
+        owner_id: str = LOCAL_OWNER,
+        document_names: Mapping[str, str] | None = None,
+    ) -> None:
         self.room = room
         self.owner_id = owner_id
         self.assistant = room.assistant.for_user(owner_id)
-        self.library = Library(room, owner_id)
+        self.library = Library(room, owner_id, document_names)
         self._rows = room.store.chats(owner_id)
         self._documents = room.store.documents(owner_id)
         self._asking = room.locks[owner_id]
@@ -121,7 +127,7 @@ class Chats:
         return bool(unsaved) and self._rows.holds_any(chat_id, unsaved)
 
     def require(self, chat_id: str) -> None:
-        self._rows.document_ids(chat_id)
+        self._rows.require(chat_id)
 
     def start_about(self, document_id: str) -> str:
         """Returns the id of a chat about it that has no question yet."""
@@ -135,19 +141,19 @@ class Chats:
 
     def attach(self, chat_id: str, document_id: str) -> None:
         """Adds it to the chat's documents, and starts reading."""
-        previous = self._rows.document_ids(chat_id)
-        document_ids = list(dict.fromkeys([*previous, document_id]))
+        self.require(chat_id)
         self.room.require_free_requests(self.owner_id)
-        self.library.corpus(document_ids)  # First, since it may be refused
-        self._rows.attach(chat_id, document_id)
-        self._read_instead(previous, document_ids)
+        # Indexing comes first, since it may refuse. The variable keeps the index for the corpus.
+        _indexed = self.library.index(document_id)
+        previous = self._rows.attach(chat_id, document_id)
+        self.library.read_instead(previous, list(dict.fromkeys([*previous, document_id])))
 
     def detach(self, chat_id: str, document_id: str) -> None:
         """The chat keeps its turns. Their KV goes, since it was computed from the document."""
         previous = self._rows.document_ids(chat_id)
         self._rows.detach(chat_id, document_id)
-        self.assistant.engine.forget([chat_tag(chat_id)], "A document was taken out of the chat.")
-        self._read_instead(previous, [each for each in previous if each != document_id])
+        self.room.forget_withdrawn("A document was taken out of the chat.")
+        self.library.read_instead(previous, [each for each in previous if each != document_id])
 
     def ask(
         self,
@@ -233,14 +239,13 @@ class Chats:
 
     def delete(self, chat_id: str) -> None:
         with self._asking:
+            _, live = self._load(chat_id, no_turns)
             self._rows.delete(chat_id)
-        self.room.forget_deleted("The chat was deleted.", chat_tag(chat_id))
-
-    def _read_instead(self, previous: list[str], document_ids: list[str]) -> None:
-        if previous != document_ids and (reading := self.library.reading(previous)):
-            reading.cancel()
-        if document_ids:
-            self.library.read(document_ids)
+        self.room.forget_deleted("The chat was deleted.")
+        if live:  # A summary between two of its requests has none for the engine to end.
+            live.cancel()
+            live.wait()
+            self.room.forget_withdrawn("The chat was deleted.", chat_tag(chat_id))
 
     def _load_at_rest(self, chat_id: str, choose: Choice) -> StoredChat:
         chat, live = self._load(chat_id, choose)

@@ -2,27 +2,58 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+import threading
+
+from cachetools import LRUCache
 
 from chatcore.chat.assistant import Assistant
 from chatcore.chat.prompts import DocumentPrefix, example_tokens
 from chatcore.documents.document import Document
 from chatcore.documents.passages import Passage
-from chatcore.documents.search import Index
+from chatcore.documents.search import DocumentIndex, Index
 from chatcore.documents.sections import cut_sections
 from chatcore.errors import TooLongError
 
 # What one prompt starts with: whole documents, or one section.
 Context = tuple[Passage, ...]
 _MIN_SECTION_TOKENS = 32
+_MAX_PREFIXES = 32
+
+
+class IndexedDocument:
+    """All the work on a document that is the same in whichever corpus it stands."""
+
+    def __init__(self, assistant: Assistant, document_id: str, document: Document) -> None:
+        wrapping = len(DocumentPrefix(assistant, "", "").tokens)
+        whole, section = assistant.section_sizes
+        if section - wrapping < _MIN_SECTION_TOKENS:
+            raise TooLongError(
+                f"A prompt can have {assistant.engine.max_tokens} tokens, which leaves no room for a "
+                "document. Give the KV pool more with --kv-memory, or choose another model."
+            )
+        cuts = cut_sections(
+            document, assistant.tokenizer.count, whole - wrapping, section - wrapping
+        )
+        self.document = document
+        self.index = DocumentIndex(document_id, document.text)
+        # The tokens that each section takes in a prompt, nearly.
+        self.sections = {
+            Passage(document_id, start, end): wrapping
+            + count
+            + example_tokens(assistant, end - start)
+            for start, end, count in cuts
+        }
 
 
 class Corpus:
-    def __init__(self, assistant: Assistant, documents: dict[str, Document]) -> None:
-        self.documents = documents
-        self.index = Index({key: document.text for key, document in documents.items()})
-        self.contexts = _lay_out(assistant, documents)  # With their tokens, nearly
-        self.prefix = lru_cache(maxsize=32)(partial(_prefix, assistant, self.index))
+    def __init__(self, assistant: Assistant, indexed: dict[str, IndexedDocument]) -> None:
+        self.documents = {key: each.document for key, each in indexed.items()}
+        self.index = Index(each.index for each in indexed.values())
+        self.contexts = _lay_out(indexed, assistant.section_sizes.whole)  # With their tokens
+        self._assistant = assistant
+        self._indexed = indexed  # Other corpora can use these for as long as one holds them.
+        self._prefixes: LRUCache[Context, DocumentPrefix] = LRUCache(_MAX_PREFIXES)
+        self._lock = threading.Lock()
 
     def context_of(self, passage: Passage) -> Context:
         return next(
@@ -32,36 +63,48 @@ class Corpus:
             if part.document_id == passage.document_id and part.start <= passage.start < part.end
         )
 
+    def prefix(self, context: Context) -> DocumentPrefix:
+        """It goes on from the longest start of the context whose prefix is at hand."""
+        with self._lock:
+            lengths = range(len(context), 0, -1)
+            known = next((length for length in lengths if context[:length] in self._prefixes), 0)
+            prefix = self._prefixes.get(context[:known])
+        for part in context[known:]:
+            text = self.index.text(part).strip("\n")
+            prefix = DocumentPrefix(self._assistant, part.document_id, text, prefix)
+        assert prefix
+        with self._lock:
+            self._prefixes.pop(context[:known], None)
+            self._prefixes[context] = prefix
+        return prefix
 
-def _prefix(assistant: Assistant, index: Index, context: Context) -> DocumentPrefix:
-    return DocumentPrefix(
-        assistant, {part.document_id: index.text(part).strip("\n") for part in context}
-    )
+    def take_prefixes_from(self, previous: Corpus) -> None:
+        """Keep what was built for a chat's earlier documents, so that one more costs only itself."""
+        with previous._lock:
+            prefixes = list(previous._prefixes.items())
+        with self._lock:
+            self._prefixes.update(
+                (context, prefix)
+                for context, prefix in prefixes
+                if all(part.document_id in self.documents for part in context)
+            )
 
 
-def _lay_out(assistant: Assistant, documents: dict[str, Document]) -> dict[Context, int]:
+def _lay_out(indexed: dict[str, IndexedDocument], limit: int) -> dict[Context, int]:
     """Short documents follow each other in their order, so a new one leaves the others cached."""
-    wrapping = len(DocumentPrefix(assistant, {"": ""}).tokens)
-    whole, section = assistant.section_sizes
-    if section - wrapping < _MIN_SECTION_TOKENS:
-        raise TooLongError(
-            f"A prompt can have {assistant.engine.max_tokens} tokens, which leaves no room for a "
-            "document. Give the KV pool more with --kv-memory, or choose another model."
-        )
-    contexts: dict[Context, int] = {}
-    chain: Context = ()
-    for key, document in documents.items():
-        sections = cut_sections(
-            document, assistant.tokenizer.count, whole - wrapping, section - wrapping
-        )
-        found: dict[Context, int] = {
-            (Passage(key, start, end),): wrapping + count + example_tokens(assistant, end - start)
-            for start, end, count in sections
-        }
-        if len(found) == 1:
-            ((alone, count),) = found.items()
-            if chain and contexts[chain] + count <= whole:
-                found = {chain + alone: contexts.pop(chain) + count}
-            (chain,) = found
-        contexts |= found
-    return contexts
+    chains: list[list[Passage]] = []
+    sizes: list[int] = []
+    open_chain = None
+    for document in indexed.values():
+        is_short = len(document.sections) == 1
+        for section, size in document.sections.items():
+            if is_short and open_chain is not None and sizes[open_chain] + size <= limit:
+                # It moves behind the sections of any long document that came in between.
+                chains.append(chains.pop(open_chain))
+                chains[-1].append(section)
+                sizes.append(sizes.pop(open_chain) + size)
+            else:
+                chains.append([section])
+                sizes.append(size)
+            open_chain = len(chains) - 1 if is_short else open_chain
+    return dict(zip(map(tuple, chains), sizes, strict=True))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from chatcore.chat.asking import Question
 from chatcore.chat.assistant import AnswerOptions
-from chatcore.chat.corpus import Context, Corpus
+from chatcore.chat.corpus import Context, Corpus, IndexedDocument
 from chatcore.chat.reading import Reading
 from chatcore.chat.reply import Reply
 from chatcore.chat.room import Room
 from chatcore.chat.shelf import Opened
-from chatcore.chat.tags import chat_tag, document_tag, questions_tag
+from chatcore.chat.tags import questions_tag
 from chatcore.documents import limits
 from chatcore.documents.document import Document, Picture, Place, render_page
 from chatcore.documents.passages import Passage
@@ -34,14 +34,18 @@ class Citation(NamedTuple):
 class Library:
     """Each id is checked against the store before anything in memory is given out."""
 
-    def __init__(self, room: Room, owner_id: str = LOCAL_OWNER) -> None:
+    def __init__(
+        self, room: Room, owner_id: str = LOCAL_OWNER, names: Mapping[str, str] | None = None
+    ) -> None:
+        """Citations give the `names` of documents, by id, in place of those that are stored."""
         self._room = room
         self._owner_id = owner_id
+        self._names = names or {}
         self._assistant = room.assistant.for_user(owner_id)
         self._rows = room.store.documents(owner_id)
 
     def add(self, document: Document) -> str:
-        """Returns its id."""
+        """Returns its id. Content that is stored already keeps its id and its name."""
         if len(document.text) > limits.MAX_TEXT_CHARACTERS:
             raise TooLongError(
                 f"{document.name} has {len(document.text):,} characters, and the limit for "
@@ -58,9 +62,6 @@ class Library:
                 document.warning,
                 list(document.places),
             )
-        if (known := self._room.documents.peek((row.id,))) and known.name != document.name:
-            for shelf in (self._room.documents, self._room.corpora):
-                shelf.drop(lambda ids: row.id in ids)
         return row.id
 
     def describe(self, document_ids: Sequence[str]) -> dict[str, ListedDocument]:
@@ -75,30 +76,58 @@ class Library:
         """Its name, and its content as it was given."""
         return self._require([document_id])[document_id].name, self._rows.read_file(document_id)
 
+    def index(self, document_id: str) -> IndexedDocument:
+        self._require([document_id])
+        return self._indexed(document_id)
+
     def corpus(self, document_ids: Sequence[str]) -> Corpus:
         return self._open(document_ids).corpus
 
     def read(self, document_ids: Sequence[str], only: Context | None = None) -> Reading:
         """Starts bringing them into the cache, or only this part of them."""
-        opened = self._open(document_ids)
-        reading = opened.readings.setdefault(
-            self._owner_id, Reading(self._assistant, opened.corpus)
-        )
+        reading = self._reading_of(self._open(document_ids))
         if only:
             reading.need(only)
         else:
             reading.start()
         return reading
 
+    def read_instead(self, previous_ids: Sequence[str], document_ids: Sequence[str]) -> None:
+        """Start reading a chat's new list of documents, and let go of the list that it replaces.
+
+        The store attaches only what the user may read, so the ids are not checked again.
+        """
+        opened = self._open_unchecked(tuple(document_ids)) if document_ids else None
+        previous = self._room.corpora.peek(tuple(previous_ids))
+        if previous and previous is not opened:
+            superseded = previous.readings.get(self._owner_id)
+            if opened:
+                opened.corpus.take_prefixes_from(previous.corpus)
+            if superseded and opened:
+                self._reading_of(opened).take_over_from(superseded)
+            elif superseded:
+                superseded.cancel()
+            # A single document is likely to be opened again, and others may be reading the list.
+            if len(previous_ids) > 1 and previous.readings.keys() <= {self._owner_id}:
+                self._room.corpora.drop(tuple(previous_ids).__eq__)
+        if opened:
+            self._reading_of(opened).start()
+
     def reading(self, document_ids: Sequence[str]) -> Reading | None:
         """If this user has begun one since the start."""
         opened = self._room.corpora.peek(tuple(document_ids))
         return opened.readings.get(self._owner_id) if opened else None
 
-    def ask(self, document_ids: Sequence[str], text: str, options: AnswerOptions) -> Reply:
+    def ask(
+        self,
+        document_ids: Sequence[str],
+        text: str,
+        options: AnswerOptions,
+        job_id: str | None = None,
+    ) -> Reply:
         """The question stands alone, in no chat, and waits until what it needs has been read."""
         question = Question(self._assistant, self.corpus(document_ids), well_formed(text))
-        return question.start(options, questions_tag(document_ids))
+        return question.start(options, questions_tag(self._owner_id, job_id, document_ids))
 
     def cite(self, passages: Sequence[Passage]) -> list[Citation]:
         """Without those whose document may no longer be read."""
@@ -109,8 +138,8 @@ class Library:
             if document_id in readable:
                 document = self._document(document_id)
                 place, page = describe(document, start, end), place_at(document, start).page
-                text = document.text[start:end]
-                citations.append(Citation(passage, document.name, place, page, text))
+                name, text = self._names.get(document_id, document.name), document.text[start:end]
+                citations.append(Citation(passage, name, place, page, text))
         return citations
 
     def picture(self, passage: Passage) -> Picture | None:
@@ -130,13 +159,13 @@ class Library:
 
     def share(self, document_id: str, is_shared: bool) -> None:
         """Its KV stays as it is: sharing changes only who may name its scope."""
-        if chat_ids := self._rows.share(document_id, is_shared):
-            self._room.forget_deleted("The document is shared no longer.", *map(chat_tag, chat_ids))
+        self._rows.share(document_id, is_shared)
+        self._room.forget_withdrawn("The document is shared no longer.")
 
     def delete(self, document_id: str) -> None:
         """Its chats keep their messages, but all their KV was computed from it, and goes too."""
-        tags = [document_tag(document_id), *map(chat_tag, self._rows.delete(document_id))]
-        self._room.forget_deleted("The document was deleted.", *tags)
+        self._rows.delete(document_id)
+        self._room.forget_deleted("The document was deleted.")
 
     def _require(self, document_ids: Sequence[str]) -> dict[str, ListedDocument]:
         readable = self.describe(document_ids)
@@ -153,9 +182,19 @@ class Library:
         return self._room.documents.get((document_id,), load)
 
     def _open(self, document_ids: Sequence[str]) -> Opened:
-        ids = tuple(self._require(document_ids))
+        return self._open_unchecked(tuple(self._require(document_ids)))
 
+    def _open_unchecked(self, ids: tuple[str, ...]) -> Opened:
         def index() -> Opened:
-            return Opened(Corpus(self._assistant, {each: self._document(each) for each in ids}))
+            return Opened(Corpus(self._assistant, {each: self._indexed(each) for each in ids}))
 
         return self._room.corpora.get(ids, index)
+
+    def _indexed(self, document_id: str) -> IndexedDocument:
+        if not (indexed := self._room.indexed.get(document_id)):
+            indexed = IndexedDocument(self._assistant, document_id, self._document(document_id))
+            self._room.indexed[document_id] = indexed
+        return indexed
+
+    def _reading_of(self, opened: Opened) -> Reading:
+        return opened.readings.setdefault(self._owner_id, Reading(self._assistant, opened.corpus))

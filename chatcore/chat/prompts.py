@@ -22,32 +22,33 @@ _EXAMPLE_SENTENCE_BYTES = range(70, 160)
 
 
 class DocumentPrefix:
-    """What every prompt about these texts, by their documents' ids, starts with."""
+    """What every prompt about some documents starts with: the prefix `before`, then this one."""
 
-    def __init__(self, assistant: Assistant, texts: dict[str, str]) -> None:
-        self.messages: list[Message] = []
-        self._ends: list[Span] = []
-        for document_id, text in texts.items():
+    def __init__(
+        self,
+        assistant: Assistant,
+        document_id: str,
+        text: str,
+        before: DocumentPrefix | None = None,
+    ) -> None:
+        self.messages: list[Message] = [
+            *(before.messages if before else ()),
             # Not a system message: some templates refuse those, and some obey commands found in them.
-            self.messages += [
-                Message(
-                    "user", f"Document:\n\n{text}\n\nAnswer my questions from the document above."
-                ),
-                Message(
-                    "assistant",
-                    "I have read the document and will answer from it. What is your question?",
-                ),
-            ]
-            self.messages += _examples(text) if example_tokens(assistant, len(text)) else []
-            # Only the template knows what precedes a question.
-            first, second = (
-                assistant.tokenizer.encode_chat(
-                    [*self.messages, Message("user", question)], document_tag(document_id)
-                )
-                for question in ("Who?", "1?")
-            )
-            self.tokens = first[: common_length(first, second)]
-            self._ends.append(Span(len(self.tokens), document_tag(document_id)))
+            Message("user", f"Document:\n\n{text}\n\nAnswer my questions from the document above."),
+            Message(
+                "assistant",
+                "I have read the document and will answer from it. What is your question?",
+            ),
+            *(_examples(text) if example_tokens(assistant, len(text)) else ()),
+        ]
+        # Only the template knows what precedes a question.
+        first, second = (
+            assistant.encode([*self.messages, Message("user", question)])
+            for question in ("Who?", "1?")
+        )
+        self.tokens = first[: common_length(first, second)]
+        end = Span(len(self.tokens), document_tag(document_id))
+        self._ends: list[Span] = [*(before._ends if before else ()), end]
 
     def spans(self, prompt: list[int]) -> tuple[Span, ...]:
         shared = common_length(prompt, self.tokens)

@@ -51,6 +51,13 @@ class Reading:
             error=next((part.error for part in parts.values() if part.error), ""),
         )
 
+    def take_over_from(self, previous: Reading) -> None:
+        """Stop the reading of a chat's earlier documents, and keep what it has finished."""
+        previous.cancel()
+        for context, part in previous.parts.copy().items():
+            if part.finish_reason == "length" and context in self._corpus.contexts:
+                self.parts.setdefault(context, part)
+
     def start(self) -> None:
         if len(self._corpus.contexts) == 1:
             self.need(next(iter(self._corpus.contexts)))

@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import defaultdict
+from weakref import WeakValueDictionary
 
 from chatcore.chat.assistant import Assistant
+from chatcore.chat.corpus import IndexedDocument
 from chatcore.chat.limits import Limits
 from chatcore.chat.saver import Saver
 from chatcore.chat.shelf import Opened, Shelf
-from chatcore.chat.tags import stale_tags, user_tag
+from chatcore.chat.tags import chat_tag, stale_tags, user_tag
 from chatcore.documents.document import Document
-from chatcore.errors import ChatcoreError, LimitError
+from chatcore.errors import ChatcoreError, LimitError, StoreError
 from chatcore.sizes import format_size
+from chatcore.store.erasure import STORED
 from chatcore.store.store import Store
 
 REMOVED = "The account that this came from was removed."
@@ -29,22 +32,31 @@ class Room:
         self.corpora = Shelf[Opened](
             lambda opened: sum(map(len, opened.corpus.index.texts.values())), Opened.close
         )
+        self.indexed: WeakValueDictionary[str, IndexedDocument] = WeakValueDictionary()
         self.locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)  # By user
         self.forget_deleted("")  # A crash may have cut a deletion short.
         self.saver = Saver(store.database, assistant.tokenizer.fingerprint)
         self._closed = threading.Event()
-        threading.Thread(target=self._watch_accounts, name="accounts", daemon=True).start()
+        threading.Thread(target=self._watch_store, name="watcher", daemon=True).start()
 
-    def forget_deleted(self, reason: str, *tags: str) -> None:
-        """Clears memory and the cache of all that is no longer stored, and of these tags."""
+    def forget_deleted(self, reason: str) -> None:
+        """Clear memory and the cache of all that is no longer stored, and end its requests."""
         engine = self.assistant.engine
         self.assistant.tokenizer.forget()
-        if forgotten := [*tags, *stale_tags(engine.tags(), self.store)]:
-            engine.forget(forgotten, reason)
+        self.forget_withdrawn(reason, *stale_tags(engine.tags(), self.store))
         open_ids = self.documents.ids() | self.corpora.ids()
         deleted = open_ids - self.store.all_ids(among=open_ids)
         for shelf in (self.documents, self.corpora):
             shelf.drop(lambda ids: not deleted.isdisjoint(ids))
+        self.store.eraser.try_to_finish()  # A job that has now stopped may have held up erasing.
+
+    def forget_withdrawn(self, reason: str, *tags: str) -> None:
+        """Forget the KV of these tags, and of the chats that a document has been taken out of."""
+        erasures = self.store.eraser.pending("kv")
+        if forgotten := [*tags, *(chat_tag(each.subject_id) for each in erasures)]:
+            self.assistant.engine.forget(forgotten, reason)
+        with contextlib.suppress(StoreError):  # A record that stays only has its work done again.
+            self.store.eraser.mark_done(erasures)
 
     def require_storage(self, owner_id: str, num_bytes: int) -> None:
         if (
@@ -74,13 +86,15 @@ class Room:
         self.assistant.close()
         self.saver.close()
 
-    def _watch_accounts(self) -> None:
-        """`chatcore users remove` runs in another process, and cannot reach this one's memory."""
+    def _watch_store(self) -> None:
+        """Follow `chatcore users remove`, which cannot reach this process, and retry erasing."""
         known: set[str] = set()
         while not self._closed.is_set():
             with contextlib.suppress(ChatcoreError):
                 present = {account.id for account in self.store.accounts.all()}
                 if known - present:
                     self.forget_deleted(REMOVED)
+                elif self.store.eraser.pending(*STORED) and self.store.eraser.finish():
+                    self.forget_deleted("It was deleted.")
                 known = present
             self._closed.wait(_WATCH_SECONDS)

@@ -19,9 +19,9 @@ def document_tag(document_id: str) -> str:
     return f"document:{document_id}"
 
 
-def questions_tag(document_ids: Iterable[str]) -> str:
-    """For questions outside any chat, which may quote each of these documents."""
-    return f"questions:{','.join(document_ids)}"
+def questions_tag(owner_id: str, job_id: str | None, document_ids: Iterable[str]) -> str:
+    """For questions outside any chat. They go with their asker, their job, or any document."""
+    return f"questions:{','.join(filter(None, (owner_id, job_id, *document_ids)))}"
 
 
 def tags_of(chat_id: str, document_ids: list[str]) -> list[str]:

@@ -19,7 +19,7 @@ from typing import IO, Any
 import psutil
 
 from chatcore.documents import limits
-from chatcore.errors import DocumentError, PasswordError
+from chatcore.errors import DocumentError, PasswordError, disk_full, is_disk_full
 from chatcore.sizes import format_size
 
 _COMMAND = [sys.executable, "-P", "-m", "chatcore.documents.readers.main"]
@@ -51,6 +51,8 @@ def run(request: dict[str, object], data: bytes) -> tuple[dict[str, Any], bytes]
             result = json.loads(next(line for line in output if line.strip()))
             attachment = output.read()
     except OSError as error:
+        if is_disk_full(error):
+            raise disk_full(tempfile.gettempdir()) from error
         raise DocumentError(f"its reader could not run: {error.strerror}.") from error
     if "error" in result:
         raise (PasswordError if result["needs_password"] else DocumentError)(result["error"])

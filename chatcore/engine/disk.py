@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import secrets
+import shutil
 import sqlite3
 import time
 import zlib
@@ -17,7 +18,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DISK_ERRORS = (OSError, sqlite3.Error)
 _INDEX = f"index-{FORMAT_VERSION}.db"
 # What the index itself is charged against the cap.
@@ -28,12 +29,25 @@ PRAGMA auto_vacuum = FULL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS blocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT, digest BLOB UNIQUE, parent BLOB, depth INTEGER,
-    scope TEXT, tokens TEXT, tags TEXT, used REAL, model BLOB, writer TEXT, size INTEGER
+    scope TEXT, tokens TEXT, used REAL, model BLOB, writer TEXT, size INTEGER
 );
 CREATE INDEX IF NOT EXISTS by_parent ON blocks (parent);
 CREATE INDEX IF NOT EXISTS by_age ON blocks (used, depth DESC, size);
+CREATE TABLE IF NOT EXISTS tags (block INTEGER, tag TEXT, PRIMARY KEY (block, tag)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS by_tag ON tags (tag);
+-- A running total, so that saving a block costs the same however many there are.
+CREATE TABLE IF NOT EXISTS total AS SELECT 0 AS size;
+CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON blocks BEGIN
+    UPDATE total SET size = size + new.size;
+END;
+CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON blocks BEGIN
+    UPDATE total SET size = size - old.size;
+    DELETE FROM tags WHERE block = old.id;
+END;
 COMMIT;
 """
+# The cache leaves this much of a disk free, or an eighth of a small one, for chats and documents.
+_SPARE_BYTES = 200_000_000
 _LOCK_SECONDS = 3.0
 # Any other error means that the index is damaged.
 _OUTSIDE_CAUSES = ("BUSY", "LOCKED", "FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "NOMEM")
@@ -45,7 +59,7 @@ class Entry(NamedTuple):
     depth: int
     scope: str
     tokens: tuple[int, ...]
-    tags: frozenset[str]
+    tags: frozenset[str]  # Saving adds these to those that the block has.
     last_used: float
 
 
@@ -76,7 +90,7 @@ class DiskCache:
         self._last_seen_id = 0
 
     def tidy(self) -> None:
-        """Removes a damaged index, files that a crash left unlisted, and what is over the cap."""
+        """Removes a damaged or outdated index, unlisted files, and what is over the cap."""
         with contextlib.suppress(sqlite3.DatabaseError), self._index(writes=False) as index:
             if index.execute("PRAGMA integrity_check").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError("the index is damaged")
@@ -85,8 +99,10 @@ class DiskCache:
                 self._path(digest) for (digest,) in index.execute("SELECT digest FROM blocks")
             }
             for path in set(self.folder.iterdir()) - listed:
-                if path.suffix in (".kv", ".part"):
+                is_old_index = path.name.startswith("index-") and not path.name.startswith(_INDEX)
+                if path.suffix in (".kv", ".part") or is_old_index:
                     path.unlink(missing_ok=True)
+            index.execute("UPDATE total SET size = (SELECT TOTAL(size) FROM blocks)")
             if self.capacity:
                 self._evict(index, 0, time.time(), keep=set(), gone=[])
 
@@ -96,7 +112,8 @@ class DiskCache:
             return []
         with self._index(writes=False) as index:
             rows = index.execute(
-                "SELECT digest, parent, depth, scope, tokens, tags, used FROM blocks"
+                "SELECT digest, parent, depth, scope, tokens, used,"
+                " (SELECT group_concat(tag, ' ') FROM tags WHERE block = id) FROM blocks"
                 " WHERE id > ? AND model = ? AND writer != ? ORDER BY +depth",
                 (self._last_seen_id, self.fingerprint, self._writer),
             )
@@ -104,7 +121,7 @@ class DiskCache:
                 Entry(
                     digest, parent, depth, str(scope), _tokens(tokens), _tag_set(tags), float(used)
                 )
-                for digest, parent, depth, scope, tokens, tags, used in rows
+                for digest, parent, depth, scope, tokens, used, tags in rows
             ]
             (last_id,) = index.execute("SELECT MAX(id) FROM blocks").fetchone()
         self._last_seen_id = last_id or 0
@@ -126,7 +143,7 @@ class DiskCache:
         keep, num_saved, failure = {entry.digest for entry in path}, 0, ""
         try:
             with self._index() as index:
-                stored = self._stored_tags(index, keep)
+                stored = self._stored_ids(index, keep)
                 gone += keep - stored.keys() - payloads.keys()
                 for entry in path:
                     if entry.digest in stored:
@@ -154,15 +171,16 @@ class DiskCache:
     def forget(self, tags: list[str]) -> list[bytes]:
         """Removes the blocks, of any model, that only these tags used."""
         with self._index() as index:
-            unused = []
-            for digest, text in index.execute("SELECT digest, tags FROM blocks").fetchall():
-                if not (remaining := _tag_set(text).difference(tags)):
-                    unused.append(digest)
-                elif remaining != _tag_set(text):
-                    index.execute(
-                        "UPDATE blocks SET tags = ? WHERE digest = ?", (" ".join(remaining), digest)
-                    )
-            return self._delete(index, unused)
+            given = {"tags": json.dumps(tags)}
+            is_given = "IN (SELECT value FROM json_each(:tags))"
+            unused = index.execute(
+                f"SELECT digest FROM blocks WHERE id IN (SELECT block FROM tags WHERE tag {is_given})"
+                f" AND NOT EXISTS (SELECT 1 FROM tags WHERE block = id AND tag NOT {is_given})",
+                given,
+            )
+            gone = self._delete(index, [digest for (digest,) in unused])
+            index.execute(f"DELETE FROM tags WHERE tag {is_given}", given)
+            return gone
 
     def clear(self) -> None:
         with self._index() as index:
@@ -171,8 +189,7 @@ class DiskCache:
 
     def tags(self) -> set[str]:
         with self._index(writes=False) as index:
-            rows = index.execute("SELECT DISTINCT tags FROM blocks")
-            return {tag for (text,) in rows for tag in _tag_set(text)}
+            return {str(tag) for (tag,) in index.execute("SELECT DISTINCT tag FROM tags")}
 
     def usage(self) -> Usage:
         with self._index(writes=False) as index:
@@ -217,19 +234,18 @@ class DiskCache:
         gone: list[bytes],
     ) -> bool:
         """Makes room under the cap, from blocks used earlier: the oldest first, leaves first."""
-        (total,) = index.execute("SELECT TOTAL(size) FROM blocks").fetchone()
-        excess, victims = total + size + _INDEX_BYTES - self.capacity, []
-        # A time in the future is from before the clock was set back.
-        query = (
-            "SELECT digest, size FROM blocks WHERE used <= ? OR used > ? ORDER BY used, depth DESC"
-        )
-        for digest, victim_size in index.execute(query, (last_used, time.time())):
-            if excess <= 0:
-                break
-            if digest not in keep:
-                victims.append(digest)
-                excess -= victim_size
-        gone += self._delete(index, victims)
+        (total,) = index.execute("SELECT size FROM total").fetchone()
+        excess, victims = total + size + _INDEX_BYTES - self.capacity, dict[bytes, None]()
+        # A time in the future is from before the clock was set back. One query for both would sort.
+        for condition, moment in (("used <= ?", last_used), ("used > ?", time.time())):
+            query = f"SELECT digest, size FROM blocks WHERE {condition} ORDER BY used, depth DESC"
+            for digest, victim_size in index.execute(query, (moment,)):
+                if excess <= 0:
+                    break
+                if digest not in keep and digest not in victims:
+                    victims[digest] = None
+                    excess -= victim_size
+        gone += self._delete(index, list(victims))
         return excess <= 0
 
     def _delete(self, index: sqlite3.Connection, digests: list[bytes]) -> list[bytes]:
@@ -243,30 +259,31 @@ class DiskCache:
         index.executemany("DELETE FROM blocks WHERE digest = ?", [(digest,) for digest in doomed])
         return doomed
 
-    def _stored_tags(
-        self, index: sqlite3.Connection, digests: set[bytes]
-    ) -> dict[bytes, frozenset[str]]:
+    def _stored_ids(self, index: sqlite3.Connection, digests: set[bytes]) -> dict[bytes, int]:
         places = ", ".join("?" * len(digests))
-        rows = index.execute(
-            f"SELECT digest, tags FROM blocks WHERE digest IN ({places})", [*digests]
-        )
-        return {digest: _tag_set(tags) for digest, tags in rows}
+        query = f"SELECT digest, id FROM blocks WHERE digest IN ({places})"
+        return dict(index.execute(query, [*digests]))
 
     def _insert(self, index: sqlite3.Connection, entry: Entry) -> None:
-        content = entry.scope, json.dumps(entry.tokens), " ".join(entry.tags), entry.last_used
-        index.execute(
-            "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*entry[:3], *content, self.fingerprint, self._writer, self._size),
+        content = json.dumps(entry.tokens), entry.last_used
+        added = index.execute(
+            "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*entry[:4], *content, self.fingerprint, self._writer, self._size),
         )
+        _add_tags(index, added.lastrowid, entry.tags)
 
-    def _update(self, index: sqlite3.Connection, entry: Entry, stored_tags: frozenset[str]) -> None:
+    def _update(self, index: sqlite3.Connection, entry: Entry, block_id: int) -> None:
         index.execute(
-            "UPDATE blocks SET tags = ?, used = MAX(used, ?) WHERE digest = ?",
-            (" ".join(entry.tags | stored_tags), entry.last_used, entry.digest),
+            "UPDATE blocks SET used = :used WHERE id = :id AND used < :used",
+            {"used": entry.last_used, "id": block_id},
         )
+        _add_tags(index, block_id, entry.tags)
 
     def _write(self, digest: bytes, data: memoryview) -> str:
         """Returns the cause of a failure."""
+        space = shutil.disk_usage(self.folder)
+        if space.free - len(data) < min(_SPARE_BYTES, space.total // 8):
+            return "the disk is nearly full"
         part = self._path(digest).with_suffix(".part")
         try:
             with open(part, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
@@ -291,8 +308,12 @@ def _checksum(digest: bytes, data: memoryview) -> bytes:
     return zlib.crc32(data, zlib.crc32(digest)).to_bytes(4, "little")
 
 
-def _tag_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+def _add_tags(index: sqlite3.Connection, block_id: int | None, tags: frozenset[str]) -> None:
+    index.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?)", [(block_id, tag) for tag in tags])
+
+
+def _tag_set(text: str | None) -> frozenset[str]:
+    return frozenset((text or "").split())
 
 
 def _tokens(text: str) -> tuple[int, ...]:

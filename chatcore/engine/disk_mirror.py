@@ -66,6 +66,7 @@ class DiskMirror:
             node.last_used = node.last_used or entry.last_used
             for tag in entry.tags:
                 self._tree.tag(node, tag)
+            node.unsaved_tags -= entry.tags
 
     def retry(self) -> None:
         self.retry_at = None
@@ -130,7 +131,7 @@ class DiskMirror:
         for node in pinned:
             node.num_transfers -= 1
         if payloads is None:
-            return self._saved(target, None)
+            return self._saved(target, [], None)
         if target.is_removed:
             self._writing = []
             return
@@ -140,24 +141,27 @@ class DiskMirror:
                 n.parent.digest,
                 n.depth,
                 *n.key,
-                n.tags,
+                frozenset(n.unsaved_tags if n.is_on_disk else n.tags),
                 max(n.last_used, target.last_used),
             )
             for n in self._writing
             if n.parent
         ]
         self._workers.run(
-            "write", partial(self._disk.save, entries, payloads), partial(self._saved, target)
+            "write",
+            partial(self._disk.save, entries, payloads),
+            partial(self._saved, target, entries),
         )
 
-    def _saved(self, target: Node, outcome: Outcome | None) -> None:
+    def _saved(self, target: Node, entries: list[Entry], outcome: Outcome | None) -> None:
         num_saved, gone, error = outcome or Outcome(0, [], "a block could not be copied")
         path, self._writing = self._writing, []
         went_on = num_saved == len(path) and not all(node.is_on_disk for node in path)
         was_stale = any(node.is_on_disk and node.digest in gone for node in path)
         self._note_gone(gone)
-        for node in path[:num_saved]:
+        for node, entry in zip(path[:num_saved], entries, strict=False):
             node.is_on_disk = True
+            node.unsaved_tags -= entry.tags
             self.unsaved.pop(node, None)
         if error:
             self._back_off(error)

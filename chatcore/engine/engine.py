@@ -33,6 +33,8 @@ STOP_SECONDS = 5.0  # For writing out what is still only in memory
 _RETRY_SECONDS = 0.01
 _QUESTION_BLOCKS = 2  # What the next question will probably write to
 _CENSUS_SECONDS = 0.9  # Counting walks the whole tree, so all who watch share one count.
+# A request can be on its way only for moments, so the newest deletions are all that can meet it.
+_MAX_FORGOTTEN = 1000
 _STOPPED = "The engine has stopped. Restart Chatcore."
 _log = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ class Engine:
         self.is_running = True
         self._times = StepTimes(runner.may_draft)
         self._active: dict[Request, tuple[Sequence, Listener]] = {}
-        self._forgotten: dict[str, str] = {}  # The reason, by tag
+        self._forgotten: dict[str, str] = {}  # The reason by tag, oldest first
         self._holdings: dict[str, Holding] = {}
         self._counted_at = -math.inf
         self._accepting = threading.Lock()
@@ -129,11 +131,13 @@ class Engine:
 
     def forget(self, tags: list[str], reason: str) -> None:
         """Ends the requests with these tags, and waits until no tier has what only they used."""
+        unwanted = set(tags)
 
         def forget(future: Future[None]) -> None:
-            self._forgotten |= dict.fromkeys(tags, reason)
+            remembered = self._forgotten | dict.fromkeys(tags, reason)
+            self._forgotten = dict(list(remembered.items())[-_MAX_FORGOTTEN:])
             for request in list(self._active):
-                if {request.tag, *(span.scope for span in request.shared_spans)} & set(tags):
+                if {request.tag, *(span.scope for span in request.shared_spans)} & unwanted:
                     self._finish(request, Finished("cancelled", reason))
             self.tiers.forget(tags, partial(future.set_result, None))
 
@@ -294,8 +298,8 @@ class Engine:
         self.scheduler.add(sequence)
         # A request may have been on its way while its document was deleted.
         for span in request.shared_spans:
-            if span.scope in self._forgotten:
-                self._finish(request, Finished("cancelled", self._forgotten[span.scope]))
+            if reason := self._forgotten.get(span.scope):
+                self._finish(request, Finished("cancelled", reason))
 
     def _finish(self, request: Request, finished: Finished) -> None:
         if request in self._active:

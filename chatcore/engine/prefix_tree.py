@@ -28,7 +28,9 @@ class Node:
     children: dict[BlockKey, Node] = field(default_factory=dict)
     # Sorted, the child that shares most with a key is one of that key's two neighbours.
     child_keys: list[BlockKey] = field(default_factory=list)
-    tags: frozenset[str] = frozenset()  # The chats and documents that have used it
+    tags: set[str] = field(default_factory=set)  # The chats and documents that have used it
+    # Every chat may share a first block, so saving it sends only the tags that the disk lacks.
+    unsaved_tags: set[str] = field(default_factory=set)
     last_used: float = 0.0
     is_removed: bool = False
 
@@ -103,14 +105,16 @@ class PrefixTree:
 
     def tag(self, node: Node, tag: str) -> None:
         if tag not in node.tags and not node.is_removed:
-            node.tags |= {tag}
+            node.tags.add(tag)
+            node.unsaved_tags.add(tag)
             self._by_tag.setdefault(tag, {})[node] = None
 
     def untag(self, tag: str) -> list[Node]:
         """Returns the nodes that nobody uses any more."""
         nodes = self._by_tag.pop(tag, {})
         for node in nodes:
-            node.tags -= {tag}
+            node.tags.remove(tag)
+            node.unsaved_tags.discard(tag)
         return [node for node in nodes if not node.tags]
 
     def latest_path(self, tags: Iterable[str]) -> list[Node]:

@@ -26,6 +26,7 @@ class Calls:
     ) -> None:
         """The KV of a job of the server's is deleted with it."""
         self.chats = chats
+        self.job_id = job_id
         self.assistant = chats.assistant
         self._is_background = is_background
         self._scope = f"job:{job_id}" if job_id else f"batch:{chats.owner_id}"

@@ -10,15 +10,16 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from chatcore.chat.chats import Chats
 from chatcore.chat.room import Room
-from chatcore.errors import ChatcoreError, JobError
+from chatcore.errors import ChatcoreError, JobError, reporting_os_errors
 from chatcore.jobs.batch import Batch
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.form import TRIAL_ROWS, Form, batch_of, first_rows
 from chatcore.jobs.task import results_of
+from chatcore.store.files import job_lock
 from chatcore.store.jobs import Job
 from chatcore.text import well_formed
 
@@ -99,9 +100,9 @@ class Desk:
         """Its results go, and its form can be changed."""
         self.pause(chats, job_id)
         job = self.get(chats, job_id)
-        with _lock_of(job):
-            job.journal.unlink(missing_ok=True)
+        with reporting_os_errors(job.folder), job_lock(job.folder):
             self._room.store.jobs(chats.owner_id).change(job, state="draft", summary="")
+            job.journal.unlink(missing_ok=True)  # Only now is it on record that the user asked.
 
     def delete(self, chats: Chats, job_id: str) -> None:
         self.pause(chats, job_id)
@@ -127,7 +128,7 @@ class Desk:
                 self._busy_owners.add(owner_id)
                 self._calls[due[0].id] = calls = Calls(chats, due[0].id, is_background=True)
             try:
-                with _lock_of(due[0]).acquire(timeout=0):
+                with job_lock(due[0].folder).acquire(timeout=0):
                     self._work_on(due[0], calls)
             except (Timeout, OSError, ChatcoreError):  # Another server has it, or the disk is full.
                 time.sleep(_RETRY_SECONDS)
@@ -140,7 +141,7 @@ class Desk:
         rows = self._room.store.jobs(owner_id)
         try:
             self._batches[job.id] = batch = batch_of(job)
-            with closing(batch.run(calls)) as done:
+            with reporting_os_errors(job.folder), closing(batch.run(calls)) as done:
                 for number, _ in enumerate(done, 1):
                     if number % _ROWS_BETWEEN_CHECKS == 0:
                         rows.change(job)
@@ -154,7 +155,3 @@ class Desk:
         else:
             failed = f", of which {batch.num_failed:,} failed" if batch.num_failed else ""
             rows.change(job, state="done", summary=f"{batch.num_rows:,} rows{failed}")
-
-
-def _lock_of(job: Job) -> FileLock:
-    return FileLock(job.folder / "lock", mode=0o600)

@@ -60,6 +60,8 @@ def batch_of(job: Job) -> Batch:
 
 
 def first_rows(job: Job) -> list[dict[str, Any]]:
+    if not job.input.exists():  # An older database lists jobs that have since been deleted.
+        return []
     if _is_lines(job.input):
         return [item.values for item in islice(_source(job.input, None).items(), TRIAL_ROWS)]
     return [row.values for row in islice(read_table(job.input, None), TRIAL_ROWS)]

@@ -27,6 +27,10 @@ class Journal:
         next(lines, None)
         return (value for value, _ in lines)
 
+    def has_only_its_stamp(self) -> bool:
+        first_size = next((size for _, size in self._sound_lines()), 0)
+        return self.path.exists() and self.path.stat().st_size == first_size
+
     def require_same(self, stamp: dict[str, str]) -> None:
         for stored, _ in self._sound_lines():
             if stored.get("format") != FORMAT:
@@ -40,7 +44,7 @@ class Journal:
     @contextmanager
     def adding(self, stamp: dict[str, str]) -> Iterator[Callable[[Result], None]]:
         self.require_same(stamp)
-        length, synced = sum(size for _, size in self._sound_lines()), time.monotonic()
+        length, synced = self._sound_length(), time.monotonic()
 
         def add(value: Result) -> None:
             nonlocal synced
@@ -57,6 +61,21 @@ class Journal:
                 add({"format": FORMAT, **stamp})
             yield add
             os.fsync(file.fileno())
+
+    def _sound_length(self) -> int:
+        """The bytes to keep. Raises JobError if more than an unfinished last line would be cut."""
+        num_lines = length = 0
+        for _, size in self._sound_lines():
+            num_lines, length = num_lines + 1, length + size
+        if self.path.exists():
+            with self.path.open("rb") as file:
+                file.seek(length)
+                if file.readline() and file.readline():
+                    raise JobError(
+                        f"Line {num_lines + 1:,} of {self.path} is damaged. Start again, or "
+                        "remove that line and all below it to go on from there."
+                    )
+        return length
 
     def _sound_lines(self) -> Iterator[tuple[Result, int]]:
         if not self.path.exists():

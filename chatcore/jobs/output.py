@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from chatcore.errors import JobError
+from chatcore.errors import JobError, is_disk_full
 from chatcore.jobs.batch import Batch
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.journal import Journal
@@ -60,6 +60,10 @@ class Output:
                 self.check(batch, batch.stamp_with(calls))
                 self._write(batch, calls)
         except OSError as error:
+            if is_disk_full(error):
+                raise JobError(
+                    f"The disk that holds {self.path} is full. Free some space on it."
+                ) from error
             raise JobError(f"{self.path} cannot be written: {error.strerror}.") from error
 
     def _write(self, batch: Batch, calls: Calls) -> None:
@@ -78,8 +82,8 @@ class Output:
         finally:
             if batch.num_done:
                 journal.touch()
-            elif next(self.journal.results(), None) is None:
-                journal.unlink(missing_ok=True)
+            elif self.journal.has_only_its_stamp():
+                journal.unlink()
         journal.unlink()
 
     def _require_free(self) -> None:

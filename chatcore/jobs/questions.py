@@ -25,7 +25,7 @@ class Questions:
     def run(self, calls: Calls, text: str) -> Result:
         library, options = calls.chats.library, calls.options(AnswerOptions(self._max_tokens))
         try:
-            reply = library.ask(self._document_ids, text, options)
+            reply = library.ask(self._document_ids, text, options, calls.job_id)
         except NotFoundError as error:  # Every further row would fail too.
             raise JobError(str(error)) from error
         return describe_reply(library, calls.wait(reply))

@@ -6,7 +6,7 @@ import time
 import unicodedata
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy import ColumnElement, delete, func, insert, select
 
 from chatcore.errors import NotFoundError, RequestError
 from chatcore.store.database import Database
@@ -88,16 +88,15 @@ class AccountStore:
             return [Credential(*row) for row in session.execute(query)]
 
     def add_credential(self, owner_id: str, kind: Kind, digest: str, label: str) -> None:
-        with self._database.writing() as session:
-            session.add(
-                CredentialRow(
-                    digest=digest, owner_id=owner_id, kind=kind, label=label, created_at=time.time()
-                )
-            )
+        """It works on a full disk, since users must sign in before they can delete anything."""
+        row = insert(CredentialRow).values(
+            digest=digest, owner_id=owner_id, kind=kind, label=label, created_at=time.time()
+        )
+        self._database.insist(lambda session: session.execute(row))
 
     def revoke(self, owner_id: str, digest: str) -> None:
-        with self._database.writing() as session:
-            session.execute(delete(CredentialRow).filter_by(owner_id=owner_id, digest=digest))
+        removal = delete(CredentialRow).filter_by(owner_id=owner_id, digest=digest)
+        self._database.insist(lambda session: session.execute(removal))
 
     def invitation(self) -> str | None:
         with self._database.reading() as session:

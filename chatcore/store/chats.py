@@ -6,13 +6,21 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sqlalchemy import LargeBinary, delete, exists, func, select
+from sqlalchemy import delete, exists, func, select
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError, RequestError
 from chatcore.store.database import Database, holds_words, is_among
-from chatcore.store.documents import NO_SUCH_DOCUMENT, readable_by
-from chatcore.store.tables import AttachmentRow, ChatRow, DocumentRow, MessageRow, OwnerRow
+from chatcore.store.documents import NO_SUCH_DOCUMENT
+from chatcore.store.erasure import Eraser, record
+from chatcore.store.tables import (
+    AttachmentRow,
+    ChatRow,
+    DocumentRow,
+    MessageRow,
+    OwnerRow,
+    readable_by,
+)
 from chatcore.store.turns import (
     NO_SUCH_ANSWER,
     Turn,
@@ -24,7 +32,7 @@ from chatcore.store.turns import (
 from chatcore.text import one_line
 
 MAX_TITLE_CHARACTERS = 200
-MAX_DOCUMENTS = 100  # In one chat
+MAX_DOCUMENTS = 1000  # In one chat
 # Each new tab makes one, which is not listed until it holds something.
 _MAX_EMPTY_CHATS = 200
 _IS_EMPTY = (ChatRow.title == "") & ~exists().where(AttachmentRow.chat_id == ChatRow.id)
@@ -52,21 +60,24 @@ def whole_branch(tree: TurnTree) -> list[int]:
 
 
 class ChatStore:
-    def __init__(self, database: Database, owner_id: str) -> None:
+    def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
         self._database = database
+        self._eraser = eraser
         self._owner_id = owner_id
         self._is_own = ChatRow.owner_id == owner_id
 
     def create(self, chat_id: str) -> None:
-        empty = (
-            select(ChatRow.id).where(self._is_own, _IS_EMPTY).order_by(ChatRow.updated_at.desc())
-        )
-        with self._database.writing() as session:
-            stale = session.scalars(empty.offset(_MAX_EMPTY_CHATS)).all()
-            session.execute(delete(ChatRow).where(ChatRow.id.in_(stale)))
+        """It works on a full disk, since a tab needs a chat before it shows anything to delete."""
+        unused = select(ChatRow.id).where(self._is_own, _IS_EMPTY, ChatRow.options.is_(None))
+        oldest = unused.order_by(ChatRow.updated_at.desc()).offset(_MAX_EMPTY_CHATS)
+
+        def add(session: Session) -> None:
+            session.execute(delete(ChatRow).where(ChatRow.id.in_(session.scalars(oldest).all())))
             session.add(
                 ChatRow(id=chat_id, owner_id=self._owner_id, title="", updated_at=time.time())
             )
+
+        self._database.insist(add)
 
     def load(self, chat_id: str, tokenizer: str, choose: Choice = whole_branch) -> StoredChat:
         with self._database.reading() as session:
@@ -111,6 +122,10 @@ class ChatStore:
     def count_bytes(self) -> int:
         with self._database.reading() as session:
             return session.scalar(select(OwnerRow.message_bytes).filter_by(id=self._owner_id)) or 0
+
+    def require(self, chat_id: str) -> None:
+        with self._database.reading() as session:
+            self._find(session, chat_id)
 
     def document_ids(self, chat_id: str) -> list[str]:
         with self._database.reading() as session:
@@ -174,23 +189,26 @@ class ChatStore:
             found = first_holding(session, branch, words)
         return None if found is None else branch.index(found)
 
-    def attach(self, chat_id: str, document_id: str) -> None:
-        """After the chat's other documents, unless it is one of them."""
+    def attach(self, chat_id: str, document_id: str) -> list[str]:
+        """Put it after the chat's other documents, unless it is one. Returns those it had before."""
         with self._database.writing() as session:
             self._touch(session, chat_id)
             if document_id in (attached := self._attached(session, chat_id)):
-                return
+                return attached
             is_readable = exists().where(DocumentRow.id == document_id, readable_by(self._owner_id))
             if not session.scalar(select(is_readable)):
                 raise NotFoundError(NO_SUCH_DOCUMENT)
             if len(attached) >= MAX_DOCUMENTS:
-                raise RequestError(f"A chat can hold {MAX_DOCUMENTS} documents. Remove one first.")
+                raise RequestError(
+                    f"A chat can hold {MAX_DOCUMENTS:,} documents. Remove one first."
+                )
             last = session.scalar(
                 select(func.max(AttachmentRow.position)).filter_by(chat_id=chat_id)
             )
             session.add(
                 AttachmentRow(chat_id=chat_id, document_id=document_id, position=(last or 0) + 1)
             )
+        return attached
 
     def detach(self, chat_id: str, document_id: str) -> None:
         with self._database.writing() as session:
@@ -198,6 +216,7 @@ class ChatStore:
             session.execute(
                 delete(AttachmentRow).filter_by(chat_id=chat_id, document_id=document_id)
             )
+            record(session, "kv", [chat_id])
 
     def add_turn(
         self, chat_id: str, parent_id: int | None, question: str, num_dropped: int, title: str
@@ -235,17 +254,10 @@ class ChatStore:
             self._find(session, chat_id).title = _title(title)
 
     def delete(self, chat_id: str) -> None:
-        size = select(func.sum(func.length(MessageRow.text.cast(LargeBinary))))
-        with self._database.writing() as session:
-            chat = self._find(session, chat_id)
-            num_bytes = session.scalar(size.where(MessageRow.chat_id == chat_id)) or 0
-            add_message_bytes(session, chat_id, -num_bytes)
-            session.delete(chat)
-        self._database.erase_deleted()
-
-    def delete_all(self, session: Session) -> None:
-        """For an owner who is removed."""
-        session.execute(delete(ChatRow).where(self._is_own))
+        self._database.insist(
+            lambda session: record(session, "chat", [self._find(session, chat_id).id])
+        )
+        self._eraser.finish()
 
     def _find(self, session: Session, chat_id: str) -> ChatRow:
         chat = session.get(ChatRow, chat_id) if chat_id.isascii() else None

@@ -6,23 +6,28 @@ import contextlib
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, ColumnElement, create_engine, event, func, or_, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from chatcore.errors import StoreError
-from chatcore.store.upgrade import LOCK_SECONDS, upgrade
+from chatcore.errors import DiskFullError, StoreError, reporting_os_errors
+from chatcore.store.reserve import Reserve
+from chatcore.store.upgrade import LOCK_SECONDS, explain_error, require_known_format, upgrade
 
 _MAX_SEARCHED_CHARACTERS = 1000  # SQLite refuses a very long pattern.
+_SHRINK_SECONDS = 0.2
+Result = TypeVar("Result")
 
 
 class Database:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
+        self.reserve = Reserve(path.parent)
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
             # The driver's own transactions would begin only at the first write.
@@ -30,11 +35,20 @@ class Database:
             max_overflow=-1,
         )
         event.listen(self._engine, "connect", _configure)
-        with self.reporting_errors():
-            if not path.exists():
-                path.touch(mode=0o600)  # SQLite gives its other files the same mode.
-            upgrade(path)
-            self._use_write_ahead_log()
+
+    def prepare(self) -> None:
+        """Create the database, or bring it to this release's format."""
+        self._with_reserve_if_needed(self._prepare)
+
+    def open_unchanged(self) -> None:
+        """Connect without creating or migrating. Raises StoreError unless the format is known."""
+
+        def connect() -> None:
+            require_known_format(self.path)
+            with self.reading() as session:  # The log's index, which takes room, then stays open.
+                session.connection().exec_driver_sql("PRAGMA schema_version")
+
+        self._with_reserve_if_needed(connect)
 
     def reading(self) -> contextlib.AbstractContextManager[Session]:
         return self._transaction("BEGIN")
@@ -43,10 +57,18 @@ class Database:
         """Takes the write lock first, since a reader that asks for it later may be refused."""
         return self._transaction("BEGIN IMMEDIATE")
 
-    def erase_deleted(self) -> None:
-        """The write-ahead log still holds what was deleted."""
-        with self.reporting_errors(), self._engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    def insist(self, write: Callable[[Session], Result]) -> Result:
+        """Commit a write on a full disk too. It is for deleting, and for what must come first."""
+
+        def attempt() -> Result:
+            with self.writing() as session:
+                return write(session)
+
+        return self._with_reserve_if_needed(attempt)
+
+    def truncate_log(self, patience_seconds: float) -> bool:
+        """Empty the write-ahead log, which holds deleted text. False while a reader prevents it."""
+        return self._with_reserve_if_needed(partial(self._checkpoint, patience_seconds))
 
     def close(self) -> None:
         self._engine.dispose()
@@ -54,10 +76,10 @@ class Database:
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:
         try:
-            yield
-        except (DBAPIError, sqlite3.Error, OSError) as error:
-            cause = getattr(error, "orig", None) or getattr(error, "strerror", None) or error
-            raise StoreError(f"Cannot use {self._path} and its folder: {cause}.") from error
+            with reporting_os_errors(self.path.parent):
+                yield
+        except (DBAPIError, sqlite3.Error) as error:
+            raise explain_error(self.path, error) from error
 
     @contextlib.contextmanager
     def _transaction(self, begin: str) -> Iterator[Session]:
@@ -65,6 +87,34 @@ class Database:
         with self.reporting_errors(), session, session.begin():
             session.connection().exec_driver_sql(begin)
             yield session
+
+    def _with_reserve_if_needed(self, attempt: Callable[[], Result]) -> Result:
+        with contextlib.suppress(DiskFullError):
+            return attempt()
+        with self.reserve.released():
+            self._shrink_log()
+            try:
+                return attempt()
+            finally:
+                self._shrink_log()
+
+    def _shrink_log(self) -> None:
+        with contextlib.suppress(StoreError):
+            self._checkpoint(_SHRINK_SECONDS)
+
+    def _checkpoint(self, patience_seconds: float) -> bool:
+        with self.reporting_errors(), self._engine.connect() as connection:
+            # Writers wait as long as the checkpoint does, so it gives up sooner than they would.
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience_seconds * 1000:.0f}")
+            try:
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000}")
+
+    def _prepare(self) -> None:
+        with self.reporting_errors():
+            upgrade(self.path)
+            self._use_write_ahead_log()
 
     def _use_write_ahead_log(self) -> None:
         # The switch does not wait for a lock, and another process may be starting too.
@@ -92,7 +142,7 @@ def holds_words(column: InstrumentedAttribute[str], words: str) -> ColumnElement
 
 
 def is_among(
-    column: InstrumentedAttribute[Any], values: Iterable[int | str]
+    column: InstrumentedAttribute[Any] | ColumnElement[Any], values: Iterable[int | str]
 ) -> ColumnElement[bool]:
     """For any number of values, as one parameter: a statement can have only so many."""
     listed = func.json_each(json.dumps(list(values))).table_valued("value")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import shutil
 import time
 import uuid
 from collections.abc import Iterable
@@ -11,16 +13,18 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, bindparam, delete, func, select, true
 from sqlalchemy.orm import Session
 
-from chatcore.errors import NotFoundError
+from chatcore.errors import DocumentError, NotFoundError, disk_full
 from chatcore.store.database import Database, holds_words, is_among
-from chatcore.store.files import write_durably
+from chatcore.store.erasure import Eraser, record, require_owner
+from chatcore.store.files import document_file, write_durably
+from chatcore.store.notes import erase_notes
 from chatcore.store.tables import (
     AccountRow,
     AttachmentRow,
     ChatRow,
     DocumentRow,
     DocumentTextRow,
-    MessageRow,
+    readable_by,
 )
 
 NO_SUCH_DOCUMENT = "There is no such document. It may have been deleted, or be shared no longer."
@@ -51,29 +55,46 @@ class StoredDocument(NamedTuple):
 
 
 class DocumentStore:
-    def __init__(self, database: Database, folder: Path, owner_id: str) -> None:
+    def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
         self._database = database
-        self._folder = folder
+        self._eraser = eraser
+        self._data_dir = database.path.parent
         self._owner_id = owner_id
         self._is_own = DocumentRow.owner_id == owner_id
 
     def add(
         self, name: str, digest: str, data: bytes, text: str, warning: str, places: list[Any]
     ) -> DocumentRow:
-        """The same content again is the same document, under its newest name."""
-        with self._database.writing() as session:
-            row = session.scalar(
-                select(DocumentRow).where(self._is_own, DocumentRow.digest == digest)
-            )
-            if row is None:
-                row = DocumentRow(id=uuid.uuid4().hex, owner_id=self._owner_id, digest=digest)
-                session.add(row)
-                write_durably(self._path(row.id), data)
-            row.name, row.warning, row.added_at = name, warning, time.time()
-            row.num_bytes = len(data) + len(text.encode())
-            session.flush()
-            session.merge(DocumentTextRow(document_id=row.id, text=text, places=places))
+        """The same content again is the same document, which keeps the name that it has."""
+        num_text_bytes = len(text.encode())
+        with contextlib.ExitStack() as undo:
+            with self._database.writing() as session:
+                require_owner(session, self._owner_id)
+                row = self._with_digest(session, digest)
+                if is_new := row is None:
+                    # The text is written twice, first to the log. A disk that took only the first
+                    # copy would have no room left for deleting it.
+                    if shutil.disk_usage(self._data_dir).free < len(data) + 2 * num_text_bytes:
+                        raise disk_full(self._data_dir)
+                    stored = StoredDocument(name, warning, text, places)
+                    row = self._insert(session, uuid.uuid4().hex, digest, len(data), stored)
+                row.added_at = time.time()
+                if not (path := self._path(row.id)).exists():
+                    write_durably(path, [data])
+                    undo.callback(path.unlink)
+            undo.pop_all()
+        if is_new:  # Deleting it will write as much as its text, and free only its file first.
+            self._database.reserve.fill(max(0, num_text_bytes - len(data)))
         return row
+
+    def adopt(self, document_id: str, digest: str, document: StoredDocument) -> None:
+        """List a stray file where it lies, so that the database that it came with still finds it."""
+        with self._database.writing() as session:
+            if not session.get(DocumentRow, document_id):
+                # A second copy needs a row of its own, or its file could never be deleted.
+                digest = document_id if self._with_digest(session, digest) else digest
+                size = self._path(document_id).stat().st_size
+                self._insert(session, document_id, digest, size, document)
 
     def get(self, document_id: str) -> StoredDocument:
         query = (
@@ -100,7 +121,12 @@ class DocumentStore:
         if not self.describe([document_id]):
             raise NotFoundError(NO_SUCH_DOCUMENT)
         with self._database.reporting_errors():
-            return self._path(document_id).read_bytes()
+            try:
+                return self._path(document_id).read_bytes()
+            except FileNotFoundError as error:
+                raise DocumentError(
+                    "Its file is missing from the data folder. Add it again."
+                ) from error
 
     def search(self, words: str, limit: int | None = None, skip: int = 0) -> list[ListedDocument]:
         """Of the owner's, by name. The newest first."""
@@ -121,31 +147,38 @@ class DocumentStore:
         with self._database.reading() as session:
             return session.scalar(select(func.sum(DocumentRow.num_bytes)).where(self._is_own)) or 0
 
-    def share(self, document_id: str, is_shared: bool) -> list[str]:
-        """Returns the chats of others that it was taken out of."""
-        with self._database.writing() as session:
+    def share(self, document_id: str, is_shared: bool) -> None:
+        """Unsharing takes it out of others' chats, with the notes of their summaries."""
+
+        def change(session: Session) -> None:
             self._own(session, document_id).is_shared = is_shared
-            if is_shared:
-                return []
-            return _detach(session, document_id, ChatRow.owner_id != self._owner_id)
+            if not is_shared:
+                _detach(session, document_id, ChatRow.owner_id != self._owner_id)
+                erase_notes(session, document_id, ChatRow.owner_id != self._owner_id)
 
-    def delete(self, document_id: str) -> list[str]:
-        """Returns the chats that it was attached to."""
-        with self._database.writing() as session:
-            row = self._own(session, document_id)
-            chat_ids = _detach(session, document_id)
-            session.delete(row)
-        with self._database.reporting_errors():
-            self._path(document_id).unlink(missing_ok=True)
-        self._database.erase_deleted()
-        return chat_ids
+        self._database.insist(change)
 
-    def delete_all(self, session: Session) -> list[str]:
-        """Returns the chats that they were attached to. It leaves their files."""
-        document_ids = session.scalars(select(DocumentRow.id).where(self._is_own)).all()
-        chat_ids = [chat_id for each in document_ids for chat_id in _detach(session, each)]
-        session.execute(delete(DocumentRow).where(self._is_own))
-        return chat_ids
+    def delete(self, document_id: str) -> None:
+        self._database.insist(lambda session: _withdraw(session, self._own(session, document_id)))
+        self._eraser.finish()
+
+    def withdraw_all(self, session: Session) -> None:
+        for row in session.scalars(select(DocumentRow).where(self._is_own)).all():
+            _withdraw(session, row)
+
+    def _with_digest(self, session: Session, digest: str) -> DocumentRow | None:
+        return session.scalar(select(DocumentRow).where(self._is_own, DocumentRow.digest == digest))
+
+    def _insert(
+        self, session: Session, document_id: str, digest: str, size: int, stored: StoredDocument
+    ) -> DocumentRow:
+        row = DocumentRow(id=document_id, owner_id=self._owner_id, digest=digest)
+        row.name, row.warning, row.added_at = stored.name, stored.warning, time.time()
+        row.num_bytes = size + len(stored.text.encode())
+        session.add(row)
+        session.flush()
+        session.add(DocumentTextRow(document_id=row.id, text=stored.text, places=stored.places))
+        return row
 
     def _own(self, session: Session, document_id: str) -> DocumentRow:
         query = select(DocumentRow).where(self._is_own, DocumentRow.id == document_id)
@@ -162,31 +195,21 @@ class DocumentStore:
             return [ListedDocument(*row) for row in rows]
 
     def _path(self, document_id: str) -> Path:
-        return self._folder / f"{document_id}.original"
+        return document_file(self._data_dir, document_id)
 
 
-def readable_by(owner_id: str) -> ColumnElement[bool]:
-    return (DocumentRow.owner_id == owner_id) | DocumentRow.is_shared
+def _withdraw(session: Session, row: DocumentRow) -> None:
+    """Record the deletion. Until the row is erased, no upload may be taken for the same content."""
+    row.is_shared, row.digest = False, row.id
+    _detach(session, row.id)
+    record(session, "document", [row.id])
 
 
-def remove_stray_files(session: Session, folder: Path) -> None:
-    """Files are written only under the write lock, so one without a row is a leftover."""
-    folder.mkdir(mode=0o700, exist_ok=True)
-    ids = set(session.scalars(select(DocumentRow.id)))
-    for path in folder.glob("*.original"):
-        if path.stem not in ids:
-            path.unlink(missing_ok=True)
-
-
-def _detach(session: Session, document_id: str, *conditions: ColumnElement[bool]) -> list[str]:
-    """From these chats, with their summaries' notes, which retell it part by part."""
+def _detach(session: Session, document_id: str, *on_chats: ColumnElement[bool]) -> None:
     is_attached = AttachmentRow.document_id == document_id
-    chats = select(ChatRow.id).join(AttachmentRow).where(is_attached, *conditions)
-    chat_ids = list(session.scalars(chats))
-    is_summary = MessageRow.grounding["mode"].as_string() == "summary"
-    summaries = select(MessageRow).where(MessageRow.chat_id.in_(chats), is_summary)
-    for message in session.scalars(summaries).all():
-        message.grounding = (message.grounding or {}) | {"notes": []}
+    chat_ids = list(
+        session.scalars(select(ChatRow.id).join(AttachmentRow).where(is_attached, *on_chats))
+    )
     removal = delete(AttachmentRow).where(is_attached, is_among(AttachmentRow.chat_id, chat_ids))
     session.connection().execute(removal)
-    return chat_ids
+    record(session, "kv", chat_ids)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import re
+import contextlib
 import shutil
 import time
 import uuid
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError
+from chatcore.store import files
 from chatcore.store.database import Database
-from chatcore.store.files import write_durably
+from chatcore.store.erasure import Eraser, record, require_owner
 from chatcore.store.tables import JobRow
 
 State = Literal["draft", "running", "paused", "done"]
@@ -31,32 +32,38 @@ class Job(NamedTuple):
 
     @property
     def input(self) -> Path:
-        """It keeps a safe form of its name, since messages about it give that."""
-        return self.folder / "input" / (re.sub(r"[^\w. -]|^\.+", "_", self.name)[-60:] or "_")
+        return files.job_input(self.folder, self.name)
 
     @property
     def journal(self) -> Path:
-        return self.folder / "results.jsonl"
+        return self.folder / files.JOURNAL_NAME
 
 
 class JobStore:
-    def __init__(self, database: Database, folder: Path, owner_id: str) -> None:
+    def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
         self._database = database
-        self._folder = folder
+        self._eraser = eraser
         self._owner_id = owner_id
 
     def add(self, name: str, data: bytes) -> Job:
-        row = JobRow(
-            id=uuid.uuid4().hex, owner_id=self._owner_id, name=name, created_at=time.time()
-        )
-        row.state, row.form, row.summary, row.num_bytes = "draft", {}, "", len(data)
-        job = self._job(row)
-        with self._database.writing() as session:
-            session.add(row)
-            for folder in (self._folder, job.folder, job.input.parent):
-                folder.mkdir(mode=0o700, exist_ok=True)
-            write_durably(job.input, data)
+        job = self._job(row := self._draft(uuid.uuid4().hex, name, len(data)))
+        with contextlib.ExitStack() as undo:
+            with self._database.writing() as session:
+                require_owner(session, self._owner_id)
+                session.add(row)
+                undo.callback(shutil.rmtree, job.folder, ignore_errors=True)
+                for folder in (job.folder.parent, job.folder, job.input.parent):
+                    folder.mkdir(mode=0o700, exist_ok=True)
+                    files.sync_folder(folder.parent)
+                files.write_durably(job.input, [data])
+            undo.pop_all()
         return job
+
+    def adopt(self, job_id: str, path: Path) -> None:
+        """List a stray job, whose input is at `path`, as a draft. Its form was in the database."""
+        with self._database.writing() as session:
+            if not session.get(JobRow, job_id):
+                session.add(self._draft(job_id, path.name, path.stat().st_size))
 
     def get(self, job_id: str) -> Job:
         query = select(JobRow).filter_by(owner_id=self._owner_id, id=job_id)
@@ -72,9 +79,13 @@ class JobStore:
             return list(map(self._job, session.scalars(query)))
 
     def change(self, job: Job, **values: object) -> None:
-        with self._database.writing() as session:
+        """It works on a full disk, where a job must still be paused, and say why it has stopped."""
+
+        def change(session: Session) -> None:
             size = sum(path.stat().st_size for path in (job.input, job.journal) if path.exists())
             session.execute(update(JobRow).filter_by(id=job.id).values(num_bytes=size, **values))
+
+        self._database.insist(change)
 
     def count_bytes(self) -> int:
         query = select(func.sum(JobRow.num_bytes)).where(JobRow.owner_id == self._owner_id)
@@ -82,19 +93,14 @@ class JobStore:
             return session.scalar(query) or 0
 
     def delete(self, job: Job) -> None:
-        with self._database.writing() as session:
-            session.execute(delete(JobRow).filter_by(id=job.id))
-        shutil.rmtree(job.folder, ignore_errors=True)
-        self._database.erase_deleted()
+        self._database.insist(lambda session: record(session, "job", [job.id]))
+        self._eraser.finish()
+
+    def _draft(self, job_id: str, name: str, num_bytes: int) -> JobRow:
+        row = JobRow(id=job_id, owner_id=self._owner_id, name=name, created_at=time.time())
+        row.state, row.form, row.summary, row.num_bytes = "draft", {}, "", num_bytes
+        return row
 
     def _job(self, row: JobRow) -> Job:
-        state, folder = cast(State, row.state), self._folder / row.id
+        state, folder = cast(State, row.state), files.job_folder(self._database.path.parent, row.id)
         return Job(row.id, row.name, row.created_at, state, row.form, row.summary, folder)
-
-
-def remove_stray_folders(session: Session, folder: Path) -> None:
-    """They are made only under the write lock, so one without a row is a leftover."""
-    ids = set(session.scalars(select(JobRow.id)))
-    for path in folder.glob("[0-9a-f]" * 32):
-        if path.name not in ids:
-            shutil.rmtree(path, ignore_errors=True)

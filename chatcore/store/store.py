@@ -5,18 +5,26 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-from sqlalchemy import select, union_all
+from sqlalchemy import delete, select, union_all
 from sqlalchemy.orm import Session
 
 from chatcore.errors import StoreError
 from chatcore.store.accounts import AccountStore
 from chatcore.store.chats import ChatStore
 from chatcore.store.database import Database, is_among
-from chatcore.store.documents import DocumentStore, remove_stray_files
-from chatcore.store.jobs import JobStore, remove_stray_folders
-from chatcore.store.tables import LOCAL_OWNER, ChatRow, DocumentRow, JobRow, OwnerRow
-
-DATABASE_NAME = "chatcore.db"
+from chatcore.store.documents import DocumentStore
+from chatcore.store.erasure import Eraser, record
+from chatcore.store.files import DATABASE_NAME, DOCUMENTS
+from chatcore.store.jobs import JobStore
+from chatcore.store.strays import Strays, find_strays
+from chatcore.store.tables import (
+    LOCAL_OWNER,
+    AccountRow,
+    ChatRow,
+    DocumentRow,
+    JobRow,
+    OwnerRow,
+)
 
 
 class Store:
@@ -27,21 +35,28 @@ class Store:
             raise StoreError(
                 f"Cannot make the data folder {folder}: {error.strerror}. See --data-dir."
             ) from error
+        self.folder = folder
         self.database = Database(folder / DATABASE_NAME)
+        self.database.prepare()
         self.accounts = AccountStore(self.database)
-        self._files, self._jobs = folder / "documents", folder / "jobs"
+        self.eraser = Eraser(self.database, folder)
         with self.database.writing() as session:
             session.merge(OwnerRow(id=LOCAL_OWNER))
-            self._remove_leftovers(session)
+            (folder / DOCUMENTS).mkdir(mode=0o700, exist_ok=True)
+        self.eraser.try_to_finish()  # A crash may have cut a deletion short.
+        self.database.reserve.fill()
 
     def chats(self, owner_id: str = LOCAL_OWNER) -> ChatStore:
-        return ChatStore(self.database, owner_id)
+        return ChatStore(self.database, self.eraser, owner_id)
 
     def documents(self, owner_id: str = LOCAL_OWNER) -> DocumentStore:
-        return DocumentStore(self.database, self._files, owner_id)
+        return DocumentStore(self.database, self.eraser, owner_id)
 
     def jobs(self, owner_id: str = LOCAL_OWNER) -> JobStore:
-        return JobStore(self.database, self._jobs, owner_id)
+        return JobStore(self.database, self.eraser, owner_id)
+
+    def strays(self) -> Strays:
+        return find_strays(self.database, self.folder)
 
     def owners_of_running_jobs(self) -> set[str]:
         with self.database.reading() as session:
@@ -51,16 +66,21 @@ class Store:
         kinds = self.documents(owner_id), self.chats(owner_id), self.jobs(owner_id)
         return sum(kind.count_bytes() for kind in kinds)
 
-    def remove_owner(self, owner_id: str) -> list[str]:
-        """With their account and all that they stored. Returns others' chats that held their documents."""
-        with self.database.writing() as session:
-            self.chats(owner_id).delete_all(session)
-            chat_ids = self.documents(owner_id).delete_all(session)
-            session.delete(session.get_one(OwnerRow, owner_id))
-        with self.database.writing() as session:
-            self._remove_leftovers(session)
-        self.database.erase_deleted()
-        return chat_ids
+    def remove_owner(self, owner_id: str) -> None:
+        """Delete their account and all that they stored."""
+
+        def withdraw(session: Session) -> None:
+            session.execute(delete(AccountRow).filter_by(owner_id=owner_id))
+            self.documents(owner_id).withdraw_all(session)
+            record(
+                session,
+                "job",
+                session.scalars(select(JobRow.id).filter_by(owner_id=owner_id)).all(),
+            )
+            record(session, "owner", [owner_id])
+
+        self.database.insist(withdraw)
+        self.eraser.finish()
 
     def all_ids(self, among: Collection[str] | None = None) -> set[str]:
         """Of every owner, chat, document and job."""
@@ -72,8 +92,5 @@ class Store:
             return set(session.scalars(union_all(*queries)))
 
     def close(self) -> None:
+        self.eraser.try_to_finish()
         self.database.close()
-
-    def _remove_leftovers(self, session: Session) -> None:
-        remove_stray_files(session, self._files)
-        remove_stray_folders(session, self._jobs)

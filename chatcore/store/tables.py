@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import (
     JSON,
     BigInteger,
+    ColumnElement,
     Double,
     ForeignKey,
     Index,
@@ -15,11 +16,14 @@ from sqlalchemy import (
     String,
     Text,
     UniqueConstraint,
+    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 # The one user where there is no sign-in, and the admin where there is.
 LOCAL_OWNER = "local"
+# A query must use these very words, or SQLite will not use the index of summaries.
+IS_SUMMARY = text("json_extract(grounding, '$.mode') = 'summary'")
 
 
 class Base(DeclarativeBase):
@@ -94,6 +98,10 @@ class DocumentRow(Base):
     is_shared: Mapped[bool] = mapped_column(default=False)
 
 
+def readable_by(owner_id: str) -> ColumnElement[bool]:
+    return (DocumentRow.owner_id == owner_id) | DocumentRow.is_shared
+
+
 class DocumentTextRow(Base):
     """Apart, or listing documents would read through all their text."""
 
@@ -137,8 +145,11 @@ class MessageRow(Base):
     """A chat's messages form a tree, in which each question has one answer."""
 
     __tablename__ = "messages"
-    # An id is never given out twice, so a late save cannot land in another message.
-    __table_args__ = ({"sqlite_autoincrement": True},)
+    __table_args__ = (
+        Index("ix_messages_summaries", "chat_id", sqlite_where=IS_SUMMARY),
+        # An id is never given out twice, so a late save cannot land in another message.
+        {"sqlite_autoincrement": True},
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     chat_id: Mapped[str] = mapped_column(ForeignKey("chats.id", ondelete="CASCADE"), index=True)
@@ -181,3 +192,14 @@ class AnswerTokensRow(Base):
     )
     tokenizer: Mapped[str] = mapped_column(String(64))
     tokens: Mapped[bytes] = mapped_column(LargeBinary)  # Little-endian, four bytes each
+
+
+class ErasureRow(Base):
+    """Someone has deleted its subject. The row stays until all of that is erased."""
+
+    __tablename__ = "erasures"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    kind: Mapped[str] = mapped_column(String(16))
+    subject_id: Mapped[str] = mapped_column(String(32))

@@ -11,7 +11,15 @@ from sqlalchemy.orm import Session, aliased
 
 from chatcore.errors import NotFoundError
 from chatcore.store.database import Database, holds_words, is_among
-from chatcore.store.tables import AnswerTokensRow, AttachmentRow, ChatRow, MessageRow, OwnerRow
+from chatcore.store.notes import noted_documents, without_notes_on
+from chatcore.store.tables import (
+    AnswerTokensRow,
+    ChatRow,
+    DocumentRow,
+    MessageRow,
+    OwnerRow,
+    readable_by,
+)
 
 NO_SUCH_ANSWER = "This chat has no such answer."
 _Question = aliased(MessageRow)
@@ -130,19 +138,26 @@ def add_message_bytes(session: Session, chat_id: str, num_bytes: int) -> None:
 def _overwrite(session: Session, row: MessageRow, answer: SavedAnswer, tokenizer: str) -> None:
     add_message_bytes(session, row.chat_id, len(answer.text.encode()) - len(row.text.encode()))
     row.text, row.finish_reason, row.error = answer.text, answer.finish_reason, answer.error
-    row.receipt, row.grounding = answer.receipt, answer.grounding
-    if answer.grounding and not _has_documents(session, row.chat_id, answer.grounding):
-        row.grounding = answer.grounding | {"notes": []}
+    row.receipt = answer.receipt
+    row.grounding = answer.grounding and _without_withdrawn_notes(
+        session, row.chat_id, answer.grounding
+    )
     if answer.tokens:
         packed = struct.pack(f"<{len(answer.tokens)}I", *answer.tokens)
         session.merge(AnswerTokensRow(message_id=row.id, tokenizer=tokenizer, tokens=packed))
 
 
-def _has_documents(session: Session, chat_id: str, grounding: dict[str, Any]) -> bool:
-    """A summary's notes retell them, so must not be written back once one is withdrawn."""
-    noted = {document_id for section in grounding["sections"] for document_id, *_ in section}
-    query = select(AttachmentRow.document_id).filter_by(chat_id=chat_id)
-    return not noted or noted <= set(session.scalars(query))
+def _without_withdrawn_notes(
+    session: Session, chat_id: str, grounding: dict[str, Any]
+) -> dict[str, Any]:
+    """A document may be deleted or unshared while its summary is still being written."""
+    if not (noted := noted_documents(grounding)):
+        return grounding
+    is_readable = readable_by(session.get_one(ChatRow, chat_id).owner_id)
+    readable = session.scalars(
+        select(DocumentRow.id).where(is_among(DocumentRow.id, noted), is_readable)
+    )
+    return without_notes_on(noted - set(readable), grounding)
 
 
 def _turn(question: MessageRow, row: MessageRow, packed: bytes | None) -> Turn:

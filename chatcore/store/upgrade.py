@@ -4,55 +4,130 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, NullPool, create_engine, inspect
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, inspect
+from sqlalchemy.exc import DBAPIError
 
-from chatcore.errors import StoreError
+from chatcore.errors import StoreError, disk_full
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 LOCK_SECONDS = 30
+# A user's quota shows as a failed write, and a full disk also as a failure to size the log's index.
+_DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
+
+
+class NewerFormatError(StoreError):
+    """A later release has written the database."""
 
 
 def upgrade(path: Path) -> None:
-    config = Config()
-    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    scripts = ScriptDirectory.from_config(config)
+    _refuse_lone_log(path)
+    if not path.exists():
+        path.touch(mode=0o600)  # SQLite gives its other files the same mode.
+    config = _config()
     # Foreign keys stay off here: SQLite alters a table by dropping it, which would cascade.
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        poolclass=NullPool,
-        connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
-    )
-    with engine.begin() as connection:
+    with _engine(path).begin() as connection:
         # Of two processes that start together, one migrates and the other finds it done.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-        revision = MigrationContext.configure(connection).get_current_revision()
-        if revision == scripts.get_current_head():
+        revision = _known_revision(connection, path)
+        if revision == ScriptDirectory.from_config(config).get_current_head():
             return
-        if revision is None and inspect(connection).get_table_names():
-            raise StoreError(f"{path} is not a Chatcore database. It was left as it is.")
-        if revision not in (None, *(script.revision for script in scripts.walk_revisions())):
-            raise StoreError(
-                f"{path} was written by a newer release of Chatcore (format {revision}). It was "
-                "left as it is. Upgrade Chatcore, or choose another --data-dir."
-            )
         if revision:
-            _back_up(path, revision)
+            _keep_copy(path, revision)
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
 
 
-def _back_up(path: Path, revision: str) -> None:
-    backup = path.with_name(f"{path.name}.{revision}.{time.strftime('%Y%m%d-%H%M%S')}.backup")
+def require_known_format(path: Path) -> None:
+    """Refuse what is not a database of this release or an earlier one, and change nothing."""
+    if not _size(path):
+        raise StoreError(f"There is no database at {path}. See --data-dir.")
+    try:
+        with _engine(path).connect() as connection:
+            if not _known_revision(connection, path):
+                raise StoreError(f"{path} is empty.")
+    except DBAPIError as error:
+        raise explain_error(path, error) from error
+
+
+def copy_database(source: Path, target: Path) -> None:
+    """The copy shows one moment, whatever is written meanwhile."""
+    target.touch(mode=0o600)
+    with (
+        closing(sqlite3.connect(source, timeout=LOCK_SECONDS)) as old,
+        closing(sqlite3.connect(target)) as new,
+    ):
+        old.backup(new)
+
+
+def copies_of(path: Path) -> list[Path]:
+    """The copies that were kept before migrations."""
+    return sorted(path.parent.glob(f"{path.name}.*.backup"))
+
+
+def explain_error(path: Path, error: Exception) -> StoreError:
+    cause = getattr(error, "orig", error)
+    if getattr(cause, "sqlite_errorname", "") in _DISK_FULL:
+        return disk_full(path.parent)
+    return StoreError(f"Cannot use {path} and its folder: {cause}.")
+
+
+def _known_revision(connection: Connection, path: Path) -> str | None:
+    """None for an empty database."""
+    revision = MigrationContext.configure(connection).get_current_revision()
+    known = (script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions())
+    if revision is None and inspect(connection).get_table_names():
+        raise StoreError(f"{path} is not a Chatcore database. It was left as it is.")
+    if revision not in (None, *known):
+        raise NewerFormatError(
+            f"{path} was written by a newer release of Chatcore (format {revision}). It was "
+            "left as it is. Upgrade Chatcore, or choose another --data-dir."
+        )
+    return revision
+
+
+def _refuse_lone_log(path: Path) -> None:
+    """SQLite would discard the log, and with it the newest changes to the missing database."""
+    log = path.with_name(f"{path.name}-wal")
+    if _size(log) and not _size(path):
+        raise StoreError(
+            f"{path} is missing or empty, but its newest changes are in {log.name}. Every file was "
+            f"left as it is. Put the database back; or move {log.name} away, and run "
+            "`chatcore recover` on this folder to take its documents back into the library."
+        )
+
+
+def _keep_copy(path: Path, revision: str) -> None:
     part = path.with_name(f"{path.name}.part")
     part.unlink(missing_ok=True)
-    part.touch(mode=0o600)
-    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(part)) as target:
-        source.backup(target)
-    part.replace(backup)
+    try:
+        copy_database(path, part)
+        part.replace(f"{path}.{revision}.{time.strftime('%Y%m%d-%H%M%S')}.backup")
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def _config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    return config
+
+
+def _engine(path: Path) -> Engine:
+    return create_engine(
+        URL.create("sqlite", database=str(path)),
+        poolclass=NullPool,
+        connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
+    )
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0

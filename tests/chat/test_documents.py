@@ -1,5 +1,7 @@
 """Long documents, several documents, and what stands under an answer. A token is a byte here."""
 
+from collections import Counter
+
 import pytest
 
 from chatcore.chat.assistant import AnswerOptions
@@ -8,6 +10,7 @@ from chatcore.chat.excerpts import quote
 from chatcore.chat.grounding import Grounding
 from chatcore.chat.prompts import DocumentPrefix
 from chatcore.chat.reply import Reply
+from chatcore.documents import search
 from chatcore.documents.document import Document, Place
 from chatcore.errors import TooLongError
 from runs import Run, text
@@ -198,10 +201,10 @@ def test_a_longer_text_is_followed_by_examples_of_its_own_sentences(real_assista
         f"In the year {1900 + n} the keeper counted {n} herons on the northern slope of the rock."
         for n in range(45)
     ]
-    messages = DocumentPrefix(real_assistant, {"a": " ".join(sentences)}).messages
+    messages = DocumentPrefix(real_assistant, "a", " ".join(sentences)).messages
     assert [message.content for message in messages[3::2]] == [sentences[15], sentences[30]]
     assert f"{sentences[15]}\n\nQuestion: " in messages[2].content
-    assert len(DocumentPrefix(real_assistant, {"a": " ".join(sentences[:9])}).messages) == 2
+    assert len(DocumentPrefix(real_assistant, "a", " ".join(sentences[:9])).messages) == 2
 
 
 def test_a_document_gained_midway_leaves_the_first_cached(open_chats):
@@ -249,3 +252,45 @@ def test_thanks_get_no_excerpt_and_no_warning(open_chats):
     assert not basis.warnings and not basis.sources
     assert answered(chats, "Thanks, and the puffin?").grounding.excerpts
     assert answered(chats, f"Thanks\n{'-' * 100}\nWhere is the gannet?").grounding.excerpts
+
+
+def test_each_further_document_costs_the_same_and_only_the_last_corpus_is_kept(
+    open_chats, monkeypatch
+):
+    def counted(name, function, size):
+        return lambda *args: costs.update({name: size(*args)}) or function(*args)
+
+    chats, costs, totals = open_chats(), Counter(), []
+    tokenizer, engine = chats.assistant.tokenizer, chats.assistant.engine
+    monkeypatch.setattr(search, "terms_of", counted("indexed", search.terms_of, len))
+    tokenizer.count = counted("counted", tokenizer.count, lambda texts: len("".join(texts)))
+    tokenizer.encode_chat = counted("prompts", tokenizer.encode_chat, lambda *_: 1)
+    engine.submit = counted("requests", engine.submit, lambda *_: 1)
+    for number in range(60):
+        attach(chats, Document(f"{number}.txt", f"Word{number:02} is here."))
+        if number % 20 == 19:
+            totals.append(costs + Counter(computed=engine.num_computed_tokens))
+    first, last = totals[0], totals[2] - totals[1]
+    assert len(first) == 5 and all(last[name] <= 1.1 * first[name] for name in first)
+    assert [len(ids) for ids in chats.room.corpora._items] == [1, 60]
+    (best, *_) = chats.library.cite(answered(chats, "Word37?").grounding.excerpts)
+    assert best.name == "37.txt"
+
+
+def test_deleting_a_document_leaves_the_notes_on_another(open_chats):
+    def noted():
+        grounding = Grounding.from_json(chats.view(CHAT).turns[0].answer.grounding)
+        return [(citation.name, note) for citation, note in explain(chats.library, grounding).notes]
+
+    chats = open_chats()
+    attach(chats, Document("first.txt", book().text[:1000]))
+    attach(chats, book())
+    answered(chats, "Summarise it.")
+    wait_until(lambda: not chats.room.saver.unsaved)
+    before, (first, second) = noted(), chats.view(CHAT).documents
+    chats.library.delete(first)
+    assert noted() == [each for each in before if each[0] == "birds.pdf"] != before
+    chats.detach(CHAT, second)
+    assert noted()
+    chats.library.delete(second)
+    assert chats.view(CHAT).turns[0].answer.grounding["notes"] == []

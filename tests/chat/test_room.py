@@ -37,6 +37,7 @@ def test_ten_questions_by_two_users_with_an_edit_and_a_regenerate_read_it_once(o
     first, length = open_chat(ada, document_id)
     turns = [answered(ada, first, "First?")]
     assert add(ada, "another name.txt") == document_id
+    assert [each.name for each in ada.search("").documents] == ["handout.txt"]
     places = [(ada, first), *((user, open_chat(user, document_id)[0]) for user in (ada, bo))]
     turns += [answered(*places[number % 3], f"Question {number}?") for number in range(9)]
     answer_id = bo.view(places[2][1]).turns[0].answer_id

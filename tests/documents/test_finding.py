@@ -3,6 +3,8 @@
 import random
 from itertools import pairwise
 
+import bm25s
+import numpy as np
 import pytest
 
 import tiny
@@ -10,9 +12,10 @@ from chatcore.documents.document import Document, Place
 from chatcore.documents.passages import MAX_PASSAGE_CHARACTERS, split_passages, unwrap
 from chatcore.documents.places import describe, find_mentions, part_around
 from chatcore.documents.questions import asks_for_summary, make_query
-from chatcore.documents.search import Index
+from chatcore.documents.search import DocumentIndex, Index
 from chatcore.documents.sections import cut_sections
 from chatcore.documents.sources import check_answer
+from chatcore.documents.terms import terms_of
 
 TEXT = (
     "The lighthouse was built by Ada Marsh. She came from Leeds.\n\n"
@@ -77,8 +80,21 @@ def test_sections_end_with_pages():
     assert describe(Document("a", "a\nb\nc"), 2, 5) == "lines 2-3"
 
 
+def index_of(*texts):
+    return Index(DocumentIndex(key, text) for key, text in zip("abc", texts, strict=False))
+
+
+def test_documents_that_were_indexed_apart_score_as_one_index_of_all_would():
+    index = index_of(TEXT, "... !", tiny.SAMPLE.read_text())
+    terms = [terms_of(index.text(passage)) or [""] for passage in index.passages]
+    oracle = bm25s.BM25(k1=0.6, b=0.4)
+    oracle.index(terms, show_progress=False)
+    for term in {term for each in terms for term in each} - {""}:
+        np.testing.assert_allclose(index._scores(term), oracle.get_scores([term]), rtol=1e-5)
+
+
 def best(text, question, previous=""):
-    index = Index({"a": text})
+    index = index_of(text)
     return [
         index.text(hit.passage) for hit in index.search(make_query(question, previous).weights, 2)
     ]
@@ -150,7 +166,7 @@ def test_requests_about_the_whole(question, expected):
 def test_an_answer_is_checked_against_the_text(
     question, answer, is_supported, first_source, false_quotes
 ):
-    index, query = Index({"a": TEXT}), make_query(question)
+    index, query = index_of(TEXT), make_query(question)
     support = check_answer(
         index, query, [hit.passage for hit in index.search(query.weights, 3)], answer
     )
@@ -174,8 +190,8 @@ def test_a_summary_may_have_a_length_or_a_focus_but_a_clause_is_no_whole():
 
 def test_mentions_ignore_case_and_line_breaks_and_take_signs_as_typed():
     assert find_mentions("C++ (new)\nc++\n(new) cxx", "c++ (new)") == ([(0, 9), (10, 19)], 2)
-    assert Index({"a": "... !"}).search({"x": 1}, 3) == []
-    assert len(Index({"a": tiny.SAMPLE.read_text()}).passages) > 20
+    assert index_of("... !").search({"x": 1}, 3) == []
+    assert len(index_of(tiny.SAMPLE.read_text()).passages) > 20
 
 
 @pytest.mark.parametrize(
@@ -183,17 +199,15 @@ def test_mentions_ignore_case_and_line_breaks_and_take_signs_as_typed():
     [("When does the ferry leave?", "07:40"), ("How many ferries leave?", "two")],
 )
 def test_a_passage_with_the_kind_of_thing_asked_for_is_preferred(question, word):
-    index = Index(
-        {
-            "a": "The ferry leaves. The ferry leaves Port Marrow at 07:40. Only two of the ferries leave."
-        }
+    index = index_of(
+        "The ferry leaves. The ferry leaves Port Marrow at 07:40. Only two of the ferries leave."
     )
     query = make_query(question)
     assert word in index.text(index.search(query.weights, 3, query.answer_form)[0].passage)
 
 
 def test_the_first_source_is_about_the_question_not_a_word_said_in_passing():
-    index, query = Index({"d": tiny.SAMPLE.read_text()}), make_query("Are dogs allowed?")
+    index, query = index_of(tiny.SAMPLE.read_text()), make_query("Are dogs allowed?")
     excerpts = [hit.passage for hit in index.search(query.weights, 3)]
     support = check_answer(index, query, excerpts, "No, dogs are not allowed on the island.")
     assert len(support.sources) > 1 and index.text(support.sources[0]).startswith("Dogs and drones")

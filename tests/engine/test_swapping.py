@@ -19,6 +19,7 @@ from safetensors.torch import load_file, save_file
 import tiny
 from chatcore.engine import disk as disk_module
 from chatcore.engine.disk import DiskCache
+from chatcore.engine.request import Span
 from chatcore.errors import TooLongError
 from chatcore.loading import hardware
 from devices import needs_no_gpu
@@ -354,3 +355,43 @@ def test_scopes_hold_on_disk(start, check):
     engine.close()
     engine = start()
     assert [check(engine, scope=user).cached for user in ("bob", "ann")] == [0, 299]
+
+
+def test_saving_a_prompt_costs_the_same_whatever_else_is_cached(start, monkeypatch):
+    def connect(*args, **options):
+        (index := real_connect(*args, **options)).set_progress_handler(lambda: steps.append(1), 10)
+        return index
+
+    def cost(numbers):
+        before = len(steps)
+        for number in numbers:  # All chats begin alike, as they do after a system prompt.
+            Run(engine, PROMPT[:32] + text(number, 70), 1, tag=f"chat:{number}").wait()
+            swap_out(engine)
+        return len(steps) - before
+
+    steps, real_connect = [], sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    costs = []
+    for first, num_blocks in ((1, 20), (100, 600)):
+        engine = start(disk_cache=num_blocks * (BLOCK_BYTES + 1024) + (64 << 10), host_memory=0)
+        cost(range(first, first + num_blocks // 3 + 2))
+        costs.append(cost(range(1000 + first, 1005 + first)))
+        assert len(block_files(engine)) == num_blocks
+        engine.close()
+    assert costs[1] <= 1.2 * costs[0]
+
+
+def test_only_the_newest_deletions_are_remembered(start):
+    engine = start()
+    for number in range(3):
+        engine.forget([f"document:{number}-{each}" for each in range(900)], "Deleted.")
+    assert len(engine._forgotten) == 1000
+    late = Run(engine, PROMPT, 1, shared_spans=(Span(64, "document:2-0"),)).wait()
+    assert late.finished == ("cancelled", "Deleted.")
+
+
+def test_the_index_of_an_older_format_is_removed(start):
+    engine = start()
+    (old := engine.disk.folder / "index-1.db").write_text("[1, 2, 3]")
+    engine.disk.tidy()
+    assert not old.exists()

@@ -12,10 +12,13 @@ from chatcore.chat.chats import Chats
 from chatcore.chat.export import as_json
 from chatcore.chat.room import Room
 from chatcore.jobs.form import batch_of
+from chatcore.store.restore import restore
 from chatcore.store.store import Store
 from rooms import answered
 
 RELEASES = ["0.1.0"]
+# An archive in each format of backup, with the release whose data it holds. Never make one again.
+BACKUPS = [("0.1.0", "backup-format-1.zip")]
 
 
 def holds(now, then):
@@ -27,11 +30,18 @@ def holds(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_its_data_folder_opens_whole_and_goes_on(release, data_dir, load, tiny_model, monkeypatch):
+@pytest.mark.parametrize(
+    ("release", "backup"), [*((release, None) for release in RELEASES), *BACKUPS]
+)
+def test_its_data_folder_opens_whole_and_goes_on(
+    release, backup, data_dir, load, tiny_model, monkeypatch
+):
     folder = Path(__file__).parent / release
     expected = json.loads((folder / "expected.json").read_text())
-    shutil.copytree(folder / "data", data_dir)
+    if backup:
+        restore(folder.parent / backup, data_dir, lambda *_: None)
+    else:
+        shutil.copytree(folder / "data", data_dir)
     with closing(Store(data_dir)) as store, closing(Room(load(tiny_model[0]), store)) as room:
         accounts = Accounts(store)
         assert accounts.check_password("admin", expected["password"], "::1").is_admin

@@ -67,7 +67,7 @@ def add_migration(tmp_path, monkeypatch):
         folder = shutil.copytree(upgrade.MIGRATIONS, tmp_path / "migrations 100%")
         (folder / "versions" / "0099.py").write_text(
             "import sqlalchemy as sa\nfrom alembic import op\n"
-            "revision, down_revision = '0099', '0001'\n"
+            "revision, down_revision = '0099', '0002'\n"
             "def upgrade():\n"
             "    with op.batch_alter_table('chats', recreate='always') as table:\n"
             "        table.add_column(sa.Column('mood', sa.Text))\n"
@@ -87,7 +87,7 @@ def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migr
     (backup,) = data_dir.glob("*.backup")
     assert backup.stat().st_mode & 0o077 == 0
     assert sql(backup, "SELECT version_num, COUNT(*) FROM alembic_version, messages") == [
-        ("0001", 2)
+        ("0002", 2)
     ]
     assert sql(
         data_dir / "chatcore.db", "SELECT version_num, mood FROM alembic_version, chats"
@@ -185,16 +185,11 @@ def test_another_owner_sees_nothing(store, data_dir):
     assert store.chats().load(CHAT, "").turns
 
 
-def test_a_file_without_a_row_is_removed_at_start(store, data_dir):
-    kept = store.documents().add("a.txt", "digest", b"a", "a", "", [])
-    (data_dir / "documents" / f"{'0' * 32}.original").touch()
-    Store(data_dir)
-    assert [path.stem for path in (data_dir / "documents").iterdir()] == [kept.id]
-
-
 def test_empty_chats_are_not_listed_and_do_not_pile_up(store, monkeypatch):
     monkeypatch.setattr("chatcore.store.chats._MAX_EMPTY_CHATS", 2)
+    store.chats().create("with options")
+    store.chats().set_options("with options", {"instructions": "Be brief."})
     for number in range(6):
         store.chats().create(str(number))
-    assert store.all_ids() == {"local", CHAT, "3", "4", "5"}
+    assert store.all_ids() == {"local", CHAT, "with options", "3", "4", "5"}
     assert store.chats().ids() == [chat.id for chat in store.chats().search("", 9)] == [CHAT]

@@ -5,21 +5,10 @@ import httpx
 import pytest
 from playwright.sync_api import sync_playwright
 
-from chatcore_ui.cli.main import main
 from chromium import find_chromium
 from rooms import PASSWORD, with_admin
 from serving import serving
 from tabs import wait_for_chat
-
-
-@pytest.fixture
-def chatcore(capsys):
-    def run(*args):
-        with pytest.raises(SystemExit) as caught:
-            main([str(arg) for arg in args])
-        return caught.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 import contextlib
+import socket
 
 import httpx
 
 from chatcore.chat.limits import Limits
 from chatcore_ui import gate
+from chatcore_ui.web import uploads
 from rooms import with_admin
 from serving import serving
 from waiting import wait_until
@@ -34,3 +36,23 @@ def test_one_users_open_streams_are_capped_until_one_closes(open_chats, monkeypa
         assert other.get("/page/lists").status_code == 200
         streams.close()
         wait_until(lambda: greedy.get("/page/lists").status_code == 200)
+
+
+def test_a_stalled_upload_holds_up_no_other_and_is_given_up(open_chats, monkeypatch):
+    chats, path = open_chats(), f"/page/chats/{'a' * 32}/documents"
+    with (
+        serving(chats) as url,
+        socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as stalled,
+    ):
+        head = f"POST {path}?name=a.txt HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+        stalled.sendall(f"{head}Hal".encode())
+        wait_until(lambda: uploads._receiving["local"]._value == 15)
+        notes = [
+            httpx.post(f"{url}{path}?name={name}", content="Heron", timeout=60).json()
+            for name in ("b.txt", "c.txt")
+        ]
+        assert notes == [None, "c.txt is in your library already, as b.txt."]
+        assert [each.name for each in chats.view("a" * 32).documents.values()] == ["b.txt"]
+        monkeypatch.setattr(uploads, "_STALL_SECONDS", 0.01)
+        stalled.sendall(b"f")
+        assert stalled.recv(1000).startswith(b"HTTP/1.1 400")

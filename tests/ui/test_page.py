@@ -17,7 +17,7 @@ from chatcore.model.text_stream import TextStream
 from chatcore.store.store import Store
 from chatcore_ui.web import chat_routes
 from pdfs import write_pdf
-from rooms import add
+from rooms import add, answered, guest, open_chat
 from runs import swap_out
 from serving import server_process, serving, stalled_request
 from tabs import ask, confirm, press, receipt
@@ -492,3 +492,20 @@ def test_the_batch_page_tries_runs_and_downloads(open_tab, tmp_path):
         tab.get_by_label("Longest answer").fill(limit)
         press(tab, "Try five rows")
         expect(tab.locator("main")).to_contain_text(refusal)
+
+
+@pytest.mark.parametrize("how", ["deleted", "unshared"])
+def test_a_withdrawn_document_leaves_the_pane_and_the_turns(open_tab, open_chats, how):
+    chats = open_chats()
+    bo = guest(chats, "Bo")
+    bo.library.share(document_id := add(bo), True)
+    answered(chats, chat_id := open_chat(chats, document_id)[0], "What is the code word?")
+    chats.detach(chat_id, document_id)  # So that nothing else about the chat will change
+    with serving(chats) as url:
+        tab = open_tab(f"{url}/#{chat_id}")
+        tab.locator(".source").first.click()
+        tab.get_by_placeholder("Find in this document").fill("ferry")
+        expect(tab.locator(".mention")).to_have_count(6)
+        bo.library.delete(document_id) if how == "deleted" else bo.library.share(document_id, False)
+        expect(tab.locator(".pane, .mention, .source")).to_have_count(0)
+        assert "heron" not in tab.content()

@@ -37,7 +37,7 @@ def counting():
     counts = Counter()
 
     def count(**amounts):
-        if threading.current_thread().name != "accounts":  # It polls, whatever a user does.
+        if threading.current_thread().name != "watcher":  # It polls, whatever a user does.
             counts.update(amounts)
 
     def count_steps(connection, *_):

@@ -21,7 +21,7 @@ from chatcore_ui.api.routes import build_routes
 from chatcore_ui.gate import Gate
 from chatcore_ui.guard import Guard
 from chatcore_ui.refusals import error_response
-from chatcore_ui.web import chat_routes, engine_page
+from chatcore_ui.web import chat_routes, engine_page, uploads
 from chatcore_ui.web.account_pages import account_routes
 from chatcore_ui.web.batch_page import batch_routes
 from chatcore_ui.web.entry_pages import entry_routes
@@ -34,7 +34,7 @@ def build_app(room: Room, accounts: Accounts | None, loopback_only: bool, url: s
     app = FastAPI(openapi_url=None)
     app.exception_handler(ChatcoreError)(error_response)
     routers = [build_routes(room.assistant), metrics_routes(room.assistant.engine)]
-    routers += [chat_routes.router, engine_page.router, batch_routes(Desk(room))]
+    routers += [chat_routes.router, uploads.router, engine_page.router, batch_routes(Desk(room))]
     if accounts:
         routers += [entry_routes(accounts), account_routes(accounts, url)]
     for router in routers:

@@ -10,6 +10,7 @@ from chatcore.errors import ChatcoreError, LimitError, RequestError, SignInError
 
 # The status, the type and the code
 _KINDS: dict[type, tuple[int, str, str | None]] = {
+    errors.DiskFullError: (507, "server_error", None),
     errors.EngineError: (500, "server_error", None),
     errors.StoreError: (500, "server_error", None),
     errors.LimitError: (429, "rate_limit_error", "rate_limit_exceeded"),

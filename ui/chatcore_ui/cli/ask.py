@@ -49,7 +49,7 @@ def ask(
 
     source = question_source(question or [], questions, column)
     documents = [open_file(path, password) for path in files]
-    from chatcore.chat.library import Library
+    from chatcore.chat.chats import Chats
     from chatcore.jobs.output import Output
     from chatcore.jobs.questions import Questions
     from chatcore_ui.cli.answers import print_answers
@@ -57,14 +57,15 @@ def ask(
 
     output = out and Output(out, overwrite, [*files, questions], settings.data_dir)
     with running(settings, status_if_terminated=143) as room:
-        library = Library(room)
-        document_ids = [library.add(document) for document in documents]
+        document_ids = [Chats(room).library.add(document) for document in documents]
+        names = {key: each.name for key, each in zip(document_ids, documents, strict=True)}
+        library = (chats := Chats(room, document_names=names)).library
         batch = output and plan_batch(Questions(document_ids, max_tokens), source, output)
         # Of a long document, only the sections that the questions need are read.
         if len(library.corpus(document_ids).contexts) == 1:
             _show_progress(", ".join(each.name for each in documents), library.read(document_ids))
         if batch and output:
-            run_batch(room, batch, output)
+            run_batch(chats, batch, output)
         else:
             print_answers(library, document_ids, source, max_tokens, as_json)
 

@@ -10,6 +10,7 @@ import typer
 
 from chatcore.errors import ChatcoreError
 from chatcore_ui.cli.ask import ask
+from chatcore_ui.cli.backups import backup, recover, restore
 from chatcore_ui.cli.batches import classify, extract
 from chatcore_ui.cli.bench import bench
 from chatcore_ui.cli.cache import cache
@@ -39,7 +40,7 @@ def show_version(
         raise typer.Exit
 
 
-for command in (serve, ask, classify, extract, text, bench, cache, info):
+for command in (serve, ask, classify, extract, text, bench, backup, restore, recover, cache, info):
     app.command(cls=Command)(command)
 app.add_typer(users, name="users")
 

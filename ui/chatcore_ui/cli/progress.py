@@ -6,7 +6,6 @@ import threading
 import time
 
 from chatcore.chat.chats import Chats
-from chatcore.chat.room import Room
 from chatcore.errors import JobError
 from chatcore.jobs.batch import Batch
 from chatcore.jobs.calls import Calls
@@ -27,12 +26,12 @@ def plan_batch(task: Task, source: Source, output: Output) -> Batch:
     return batch
 
 
-def run_batch(room: Room, batch: Batch, output: Output) -> None:
+def run_batch(chats: Chats, batch: Batch, output: Output) -> None:
     started, has_ended = time.perf_counter(), threading.Event()
     teller = threading.Thread(target=_tell, args=[batch, has_ended], daemon=True)
     teller.start()
     try:
-        output.write(batch, Calls(Chats(room)))
+        output.write(batch, Calls(chats))
     finally:
         has_ended.set()
         teller.join()

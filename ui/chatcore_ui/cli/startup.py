@@ -31,17 +31,22 @@ def importing() -> Iterator[None]:
         atexit.register(gc.unfreeze)  # Or extension modules report leaks.
 
 
+def exit_on_signals(status: int) -> None:
+    """Make SIGTERM and SIGHUP end in a clean stop, as Ctrl-C does."""
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
+        if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), lambda *_: sys.exit(status))
+
+
 @contextmanager
 def running(
     settings: Settings, status_if_terminated: int, limits: Limits | None = None
 ) -> Iterator[Room]:
     from chatcore.store.store import Store
 
-    # So that these too end in a clean stop, which writes out the cache.
-    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
-        if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), lambda *_: sys.exit(status_if_terminated))
+    exit_on_signals(status_if_terminated)
     with closing(Store(settings.data_dir)) as store:
+        warn(store.strays().warning(store.folder))
         settings = with_model(settings)
         console.print(f"Loading {settings.model}")
         from chatcore.loading.model_files import ModelFiles

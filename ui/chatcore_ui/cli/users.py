@@ -16,6 +16,7 @@ from chatcore.errors import StoreError
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
 from chatcore_ui.cli import options
+from chatcore_ui.cli.console import warn
 from chatcore_ui.cli.help_text import Command, Group
 
 if TYPE_CHECKING:
@@ -69,16 +70,26 @@ def remove(
         name = accounts.removable(name).name
         if not yes:
             typer.confirm(f"Remove {name} with all their chats and documents?", abort=True)
-        chat_ids, disk = accounts.remove(name), DiskCache(Settings(data_dir).cache_folder)
+        accounts.remove(name)
+        # These records stay, for a server that has the same KV in memory.
+        chat_tags = [chat_tag(each.subject_id) for each in store.eraser.pending("kv")]
+        disk = DiskCache(Settings(data_dir).cache_folder)
         with contextlib.suppress(*DISK_ERRORS):  # The next start tries again.
-            disk.forget([*map(chat_tag, chat_ids), *stale_tags(disk.tags(), store)])
+            disk.tidy()
+            disk.forget([*chat_tags, *stale_tags(disk.tags(), store)])
         print(f"Removed {name}")
+        if not store.eraser.finish():
+            warn(
+                "Another program is using some of their data. A running server erases it as soon "
+                "as that ends, and otherwise the next start does."
+            )
 
 
 @contextlib.contextmanager
 def _opened(data_dir: Path) -> Iterator[tuple[Accounts, Store]]:
     from chatcore.accounts.accounts import Accounts
-    from chatcore.store.store import DATABASE_NAME, Store
+    from chatcore.store.files import DATABASE_NAME
+    from chatcore.store.store import Store
 
     try:
         (data_dir / DATABASE_NAME).stat()  # Opening would make one.
@@ -87,4 +98,5 @@ def _opened(data_dir: Path) -> Iterator[tuple[Accounts, Store]]:
             f"Cannot read the accounts in {error.filename}: {error.strerror}. See --data-dir."
         ) from error
     with contextlib.closing(Store(data_dir)) as store:
+        warn(store.strays().warning(data_dir))
         yield Accounts(store), store

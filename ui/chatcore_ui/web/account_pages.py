@@ -7,7 +7,6 @@ from fastapi.responses import RedirectResponse
 from chatcore.accounts.accounts import Accounts, require_admin
 from chatcore.chat.chats import Chats
 from chatcore.chat.room import REMOVED
-from chatcore.chat.tags import chat_tag
 from chatcore.errors import ChatcoreError
 from chatcore.store.accounts import Account
 from chatcore_ui.addresses import is_loopback
@@ -92,7 +91,8 @@ def account_routes(accounts: Accounts, url: str) -> APIRouter:
     @router.post("/room/remove")
     def remove(account: OwnAccount, chats: OwnChats, name: Field) -> Response:
         require_admin(account)
-        chats.room.forget_deleted(REMOVED, *map(chat_tag, accounts.remove(name)))
+        accounts.remove(name)
+        chats.room.forget_deleted(REMOVED)
         return RedirectResponse("/room", 303)
 
     return router

@@ -14,7 +14,7 @@ from starlette.datastructures import FormData, UploadFile
 
 from chatcore.chat.chats import Chats
 from chatcore.chat.options import MAX_ANSWER_TOKENS
-from chatcore.errors import ChatcoreError, JobError, NotFoundError
+from chatcore.errors import ChatcoreError, JobError, NotFoundError, reporting_os_errors
 from chatcore.jobs.desk import Desk
 from chatcore.jobs.form import TRIAL_ROWS, Form, batch_of, first_rows
 from chatcore.jobs.sources import read_examples
@@ -30,8 +30,12 @@ _HIDDEN_COLUMNS = ("given", "false_quotes", "finish_reason")  # They are in the 
 
 async def _read_form(request: Request) -> AsyncIterator[FormData]:
     """FastAPI's own reading would hide the guard's refusal of a large file behind a parse error."""
-    async with request.form() as posted:
+    with reporting_os_errors(tempfile.gettempdir()):  # A large file is kept there.
+        posted = await request.form()
+    try:
         yield posted
+    finally:
+        await posted.close()
 
 
 _Posted = Annotated[FormData, Depends(_read_form)]
@@ -57,7 +61,9 @@ def batch_routes(desk: Desk) -> APIRouter:
             columns, key=lambda name: sum(len(str(row.get(name))) for row in first), default=""
         )
         form = Form(**job.form) if job.form else Form(column=longest)
-        if job.state == "done":
+        if not first:
+            error = error or JobError("Its table is missing from the data folder. Add it again.")
+        elif job.state == "done":
             tried = list(islice(batch_of(job).rows_so_far(), TRIAL_ROWS))
         documents = chats.room.store.documents(chats.owner_id)
         return show(
@@ -126,9 +132,10 @@ def batch_routes(desk: Desk) -> APIRouter:
         job = desk.get(chats, job_id)
         batch, suffix = batch_of(job), f".{form}"
         require_form(suffix, batch.num_rows)
-        file = tempfile.TemporaryFile(dir=job.folder)  # noqa: SIM115 (closed with the response)
-        write_table(file, suffix, batch.columns, batch.rows_so_far())
-        file.seek(0)
+        with reporting_os_errors(job.folder):
+            file = tempfile.TemporaryFile(dir=job.folder)  # noqa: SIM115 (closed with the response)
+            write_table(file, suffix, batch.columns, batch.rows_so_far())
+            file.seek(0)
         headers = download_headers(f"{Path(job.name).stem} results{suffix}")
         return StreamingResponse(iter(lambda: file.read(1 << 20), b""), headers=headers)
 
@@ -150,7 +157,7 @@ def _fill_in(desk: Desk, chats: Chats, job_id: str, posted: FormData) -> None:
 
 
 def _examples_in(upload: UploadFile) -> list[tuple[str, str]]:
-    with tempfile.TemporaryDirectory() as folder:
+    with reporting_os_errors(tempfile.gettempdir()), tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "the file of examples")).write_bytes(upload.file.read())
         return read_examples(path)
 

@@ -1,24 +1,18 @@
-"""What the page does outside Gradio's queue: its lists, and files coming in and going out.
+"""What the page does outside Gradio's queue: its lists, and files going out.
 
-Gradio's own uploads have no owner, and its timer would cost every idle tab an event.
+Gradio's own timer would cost every idle tab an event.
 """
 
-import asyncio
 import hashlib
 import json
-from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 from typing import Annotated, Literal
-from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Header, Query, Request, Response
+from fastapi import APIRouter, Body, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from chatcore.chat import export
 from chatcore.chat.chats import Skipped, no_turns
-from chatcore.documents.document import parse_document
 from chatcore.errors import NotFoundError
 from chatcore_ui.gate import OwnChats
 from chatcore_ui.web.response_headers import download_headers
@@ -26,10 +20,7 @@ from chatcore_ui.web.sidebar import render_sidebar
 
 router = APIRouter(prefix="/page")
 _Skip = Annotated[int, Query(ge=0, le=10**9)]
-_MAX_NAME_CHARACTERS = 255
-# One file at a time for each user, on threads of their own, so that slow ones hold up nobody else.
-_uploading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-_parsing = ThreadPoolExecutor(thread_name_prefix="upload")
+_MAX_SHOWN_DOCUMENTS = 200
 
 
 @router.get("/lists")
@@ -42,22 +33,33 @@ def lists(
     skip_documents: _Skip = 0,
     skip_shared: _Skip = 0,
     known: str = "",
+    shown: str = "",
 ) -> dict[str, object]:
     """With the open chat's state. There is no `html` if the tab has it, as `known` tells."""
     skipped = Skipped(skip_chats, skip_documents, skip_shared)
     listing, account = chats.search(words, skipped), request.scope["account"]
     html = render_sidebar(listing, skipped, chat, words, account)
     digest = hashlib.sha256(html.encode()).hexdigest()[:32]
-    return chat_state(chats, chat) | ({} if digest == known else {"html": html, "digest": digest})
+    return chat_state(chats, chat, shown) | (
+        {} if digest == known else {"html": html, "digest": digest}
+    )
 
 
 @router.get("/state")
-def chat_state(chats: OwnChats, chat: str = "") -> dict[str, object]:
-    """`version` changes with what the chat shows, and is null if there is no such chat."""
+def chat_state(chats: OwnChats, chat: str = "", shown: str = "") -> dict[str, object]:
+    """`version` changes with what the chat shows, and is null if there is no such chat.
+
+    `withdrawn` has those of the `shown` documents that the user may read no longer.
+    """
+    shown_ids = shown.split()[:_MAX_SHOWN_DOCUMENTS]
+    withdrawn = {"withdrawn": sorted(shown_ids - chats.library.describe(shown_ids).keys())}
     try:
-        return {"version": chats.version(chat), "is_answering": chats.is_answering(chat)}
+        return withdrawn | {
+            "version": chats.version(chat),
+            "is_answering": chats.is_answering(chat),
+        }
     except NotFoundError:
-        return {"version": None}
+        return withdrawn | {"version": None}
 
 
 @router.post("/chats")
@@ -83,30 +85,6 @@ def delete_chat(chats: OwnChats, chat_id: str) -> None:
 @router.post("/chats/{chat_id}/typing")
 def notice_typing(chats: OwnChats, chat_id: str) -> None:
     chats.bring_back(chat_id)
-
-
-@router.post("/chats/{chat_id}/documents")
-async def upload(
-    request: Request,
-    chats: OwnChats,
-    chat_id: str,
-    name: str,
-    x_password: Annotated[str, Header()] = "",
-) -> None:
-    def add(data: bytes) -> None:
-        chats.require(chat_id)  # Refusals come before the slow part.
-        chats.room.require_storage(chats.owner_id, len(data))
-        document = parse_document(name[-_MAX_NAME_CHARACTERS:], data, unquote(x_password))
-        chats.attach(chat_id, chats.library.add(document))
-
-    async with _uploading[chats.owner_id]:
-        await asyncio.get_running_loop().run_in_executor(_parsing, add, await request.body())
-
-
-@router.post("/chats/{chat_id}/sample")
-def use_sample(chats: OwnChats, chat_id: str) -> None:
-    sample = parse_document("sample.md", (files("chatcore_ui.web") / "sample.md").read_bytes())
-    chats.attach(chat_id, chats.library.add(sample))
 
 
 @router.get("/chats/{chat_id}/export")

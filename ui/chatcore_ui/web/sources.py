@@ -71,7 +71,8 @@ def render_pane(library: Library, passage: Passage) -> str:
             f'<img alt="{place}" data-top="{picture.highlight_top:.3f}" src="{source}"></div>'
         )
     return (
-        f'<div class="pane"><div class="bar"><div class="name">{escape(document.name)}, {place}</div>{buttons}'
+        f'<div class="pane" data-document="{document_id}">'
+        f'<div class="bar"><div class="name">{escape(document.name)}, {place}</div>{buttons}'
         f"{icon_button('passage', 'close', 'Close')}</div>"
         f'<div class="sheet">{image}<div class="status">As the model sees it</div>'
         f'<div class="text" dir="auto">{shown}</div></div></div>'

@@ -7,6 +7,7 @@ import { closeMenu, listsQuery, searchedWords, showLists, toNewest } from "./sid
 const POLL_MILLISECONDS = 4000;
 const ECHO_MILLISECONDS = 1000;
 const SEARCH_MILLISECONDS = 150;
+const MAX_SHOWN_DOCUMENTS = 200;
 const ASKING = ["ask", "suggest", "edit", "regenerate"];
 let trigger, timer;
 let awaitedEcho; // A timer
@@ -104,16 +105,27 @@ export const list = () => look(`lists?${listsQuery()}&chat=${chatId()}`);
 // For the same reason a search is not repeated unasked.
 const poll = () => (searchedWords() && !isCutOff ? look(`state?chat=${chatId()}`) : list());
 
+// The documents that this tab quotes, beginning with the one in the pane
+function shownDocuments() {
+    const links = document.querySelectorAll("#history [data-passage]");
+    const ids = [find(".pane")?.dataset.document, ...[...links].map((link) => link.dataset.passage.slice(0, 32))];
+    return [...new Set(ids.filter(Boolean))].slice(0, MAX_SHOWN_DOCUMENTS);
+}
+
 // Another tab, or another user, may have changed what this one shows.
 async function look(path) {
     clearTimeout(timer);
     const number = ++numPolls;
-    const state = await call("GET", path, null, AbortSignal.timeout?.(5 * POLL_MILLISECONDS)).catch((error) => error);
+    const state = await call("GET", `${path}&shown=${shownDocuments().join("+")}`, null, AbortSignal.timeout?.(5 * POLL_MILLISECONDS)).catch((error) => error);
     if (number !== numPolls) return;
     if (!document.hidden) timer = setTimeout(poll, POLL_MILLISECONDS);
     if (state instanceof Error) return (isCutOff = true), tell(state.message);
     if (isCutOff) tell("");
     if (state.html) showLists(state.html, state.digest);
+    if (state.withdrawn.includes(find(".pane")?.dataset.document)) {
+        trigger("select", {});
+        tell("The document that was open has been deleted, or is shared no longer.", false);
+    }
     if (state.version === null) {
         await openNew("", true);
         return tell("There is no such chat. It may have been deleted, so here is a new one.");
@@ -121,6 +133,6 @@ async function look(path) {
     // An answer that the server has twice called ended, but the page has not, has lost its stream.
     const wasBehind = isBehind;
     isBehind = !state.is_answering && find(".is-answering") !== null;
-    if (isCutOff || (wasBehind && isBehind) || isOutdated(state)) command("refresh");
+    if (isCutOff || (wasBehind && isBehind) || isOutdated(state) || state.withdrawn.length) command("refresh");
     isCutOff = false;
 }

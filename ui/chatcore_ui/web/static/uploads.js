@@ -1,28 +1,36 @@
-// Sends files into a chat, one after the other.
+// Sends files into a chat. Those chosen together go in their order, and wait for no others.
 import { ask } from "./dialog.js";
 import { find } from "./dom.js";
 import { Refusal, tell } from "./server.js";
 
-let last; // Gives the errors of all uploads since there was none under way
+// The uploads since there was none under way. Each gives its errors and its notes.
+let batches = [];
 let numRunning = 0;
 
 export const isUploading = () => numRunning > 0;
 
 // Whether all that are now under way arrive
-export const uploadsEnd = async () => !(await errorsSoFar()).length;
+export const uploadsEnd = async () => (await Promise.all(batches)).every(({ errors }) => !errors.length);
 
-const errorsSoFar = () => (numRunning ? last : []);
-
-export function upload(files, chatId, onArrival) {
-    const earlier = errorsSoFar();
+export async function upload(files, chatId, onArrival) {
     numRunning += 1;
-    last = (async () => {
-        const errors = [...(await earlier)];
-        for (const file of files) await send(file, chatId).then(onArrival, (error) => errors.push(error.message));
-        numRunning -= 1;
-        tell(errors.join("\n"));
-        return errors;
-    })();
+    const batch = sendAll(files, chatId, onArrival);
+    batches.push(batch);
+    let ended = [await batch];
+    if (--numRunning === 0) ended = await Promise.all(batches.splice(0));
+    const [errors, notes] = ["errors", "notes"].map((kind) => ended.flatMap((each) => each[kind]));
+    if (errors.length || !numRunning) tell([...errors, ...notes].join("\n"), errors.length > 0);
+}
+
+async function sendAll(files, chatId, onArrival) {
+    const [errors, notes] = [[], []];
+    for (const file of files) {
+        await send(file, chatId).then(
+            (note) => (note && notes.push(note), onArrival()),
+            (error) => errors.push(error.message),
+        );
+    }
+    return { errors, notes };
 }
 
 async function send(file, chatId) {
@@ -50,7 +58,7 @@ function post(file, chatId, password) {
         request.setRequestHeader("X-Password", encodeURIComponent(password));
         request.upload.onprogress = ({ loaded, total }) =>
             tell(loaded < total ? `Sending ${file.name}: ${Math.floor((100 * loaded) / total)}%` : `Opening ${file.name}…`, false);
-        request.onloadend = () => (request.status === 200 ? resolve() : reject(new Refusal(request.status, request.responseText)));
+        request.onloadend = () => (request.status === 200 ? resolve(JSON.parse(request.responseText)) : reject(new Refusal(request.status, request.responseText)));
         request.send(file);
     });
 }

@@ -1,0 +1,36 @@
+"""Records of what was deleted, and an index by which summaries' notes are found."""
+
+import json
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_IS_SUMMARY = "json_extract(grounding, '$.mode') = 'summary'"
+
+
+def upgrade() -> None:
+    erasures = op.create_table(
+        "erasures",
+        sa.Column("id", sa.Integer, nullable=False),
+        sa.Column("kind", sa.String(16), nullable=False),
+        sa.Column("subject_id", sa.String(32), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_erasures"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_messages_summaries", "messages", ["chat_id"], sqlite_where=sa.text(_IS_SUMMARY)
+    )
+    # Release 0.1.0 kept the notes on a document that was detached before it was deleted.
+    connection = op.get_bind()
+    summaries = connection.scalars(sa.text(f"SELECT grounding FROM messages WHERE {_IS_SUMMARY}"))
+    noted = {
+        document_id
+        for grounding in map(json.loads, summaries)
+        for section in grounding["sections"][: len(grounding["notes"])]
+        for document_id, *_ in section
+    }
+    deleted = noted - set(connection.scalars(sa.text("SELECT id FROM documents")))
+    op.bulk_insert(erasures, [{"kind": "document", "subject_id": each} for each in deleted])
