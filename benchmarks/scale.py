@@ -1,7 +1,8 @@
 """Times the page in real Chromium, on a data folder of the usual size and on one ten times as large.
 
 The model is a tiny random one, so that the times are the page's and the store's. An action is timed
-from its click or key until its result has been drawn, and the median of its runs is given.
+from its click or key until its result has been drawn, and the median of its runs is given. Then
+scale_growth.py attaches 10, 100 and 1,000 documents to a chat, and grows the disk tier.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
+import scale_growth
 from scale_data import LONG_CHAT, RARE_WORD, Size, fill, numbered
 
 SIZES = {"usual": Size(1_000, 50, 100), "ten times": Size(10_000, 500, 1_000)}
@@ -150,14 +152,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3, choices=range(1, 10))
     runs = parser.parse_args().runs
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model")
         subprocess.run([sys.executable, "-c", _SAVE_MODEL, model], cwd=_TESTS, check=True)
-        with playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser:
-            columns = [
-                measure(browser, Path(folder, name), model, size, runs)
-                for name, size in SIZES.items()
-            ]
+        _report_page(Path(folder), model, runs)
+        scale_growth.report(Path(folder), model)
+
+
+def _report_page(folder: Path, model: Path, runs: int) -> None:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
+    ):
+        columns = [
+            measure(browser, folder / name, model, size, runs) for name, size in SIZES.items()
+        ]
     print(f"{'':36}" + "".join(f"{name:>12}" for name in SIZES))
     for name, counts in zip(Size._fields, zip(*SIZES.values(), strict=True), strict=True):
         print(f"{name:36}" + "".join(f"{count:12,}" for count in counts))
