@@ -34,9 +34,7 @@ def locate(name: str) -> Path:
             )
         folder = _complete_cached_folder(name) or _download_small_files(name)
     if not (folder / "config.json").is_file():
-        raise ModelError(
-            f"The model {name!r} has no config.json, so it is not in transformers' format."
-        )
+        raise _no_config(name)
     return folder
 
 
@@ -91,7 +89,18 @@ def _complete_cached_folder(name: str) -> Path | None:
 
 def _download_small_files(name: str) -> Path:
     with _explaining_failure(name), disable_progress_bars():
-        return Path(hub.snapshot_download(name, allow_patterns=_SMALL_FILES, ignore_patterns="*/*"))
+        # A mirror may announce a newer commit than it holds, so the config's own commit is taken.
+        folder = Path(hub.hf_hub_download(name, "config.json")).parent
+        hub.snapshot_download(
+            name, revision=folder.name, allow_patterns=_SMALL_FILES, ignore_patterns="*/*"
+        )
+        return folder
+
+
+def _no_config(name: str) -> ModelError:
+    return ModelError(
+        f"The model {name!r} has no config.json, so it is not in transformers' format."
+    )
 
 
 @contextmanager
@@ -103,6 +112,8 @@ def _explaining_failure(name: str) -> Iterator[None]:
             f"The model {name!r} is gated: accept its terms on huggingface.co, "
             "then run `hf auth login`."
         ) from error
+    except RemoteEntryNotFoundError as error:
+        raise _no_config(name) from error
     except (RepositoryNotFoundError, HFValidationError) as error:
         raise ModelError(
             f"The model {name!r} was not found: no such folder, and no public model on the hub."

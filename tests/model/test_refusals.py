@@ -3,7 +3,7 @@ import threading
 
 import httpx
 import pytest
-from huggingface_hub.errors import RepositoryNotFoundError
+from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
 
 import tiny
 from chatcore import machine
@@ -91,19 +91,30 @@ def test_names_that_cannot_be_found(monkeypatch):
     response = httpx.Response(404, request=httpx.Request("GET", "http://localhost"))
     for error, cause in [
         (RepositoryNotFoundError("404", response=response), "no public model"),
+        (RemoteEntryNotFoundError("404", response=response), "has no config.json"),
         (OSError("no route to host"), "could not be downloaded: no route to host"),
     ]:
 
         def fail(*_, error=error, **__):
             raise error
 
-        monkeypatch.setattr(files.hub, "snapshot_download", fail)
+        monkeypatch.setattr(files.hub, "hf_hub_download", fail)
         with pytest.raises(ModelError, match=cause):
             files.locate("owner/missing")
 
 
+def test_all_small_files_come_from_the_commit_of_the_config(tmp_path, monkeypatch):
+    (config := tmp_path / "config.json").touch()
+    revisions = []
+    monkeypatch.setattr(files.hub, "hf_hub_download", lambda *_: config)
+    monkeypatch.setattr(
+        files.hub, "snapshot_download", lambda *_, revision, **__: revisions.append(revision)
+    )
+    assert files.locate("owner/model") == tmp_path and revisions == [tmp_path.name]
+
+
 def test_a_downloaded_model_needs_no_network(real_assistant, monkeypatch):
-    monkeypatch.setattr(files.hub, "snapshot_download", None)
+    monkeypatch.setattr(files.hub, "hf_hub_download", None)
     assert files.fetch_weights(tiny.REAL_MODEL, files.locate(tiny.REAL_MODEL))[0].is_file()
 
 
