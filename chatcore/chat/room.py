@@ -88,13 +88,16 @@ class Room:
 
     def _watch_store(self) -> None:
         """Follow `chatcore users remove`, which cannot reach this process, and retry erasing."""
-        known: set[str] = set()
-        while not self._closed.is_set():
+        known = {account.id for account in self.store.accounts.all()}
+        while not self._closed.wait(_WATCH_SECONDS):
             with contextlib.suppress(ChatcoreError):
-                present = {account.id for account in self.store.accounts.all()}
-                if known - present:
+                known |= (
+                    self.locks.copy().keys()
+                )  # These users have made a request since the start.
+                if removed := known - self.store.all_ids(among=known):
                     self.forget_deleted(REMOVED)
+                    known -= removed
+                    for owner_id in removed:
+                        self.locks.pop(owner_id, None)
                 elif self.store.eraser.pending(*STORED) and self.store.eraser.finish():
                     self.forget_deleted("It was deleted.")
-                known = present
-            self._closed.wait(_WATCH_SECONDS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-from sqlalchemy import delete, select, union_all
+from sqlalchemy import delete, select, true, union_all
 from sqlalchemy.orm import Session
 
 from chatcore.errors import StoreError
@@ -13,7 +13,7 @@ from chatcore.store.accounts import AccountStore
 from chatcore.store.chats import ChatStore
 from chatcore.store.database import Database, is_among
 from chatcore.store.documents import DocumentStore
-from chatcore.store.erasure import Eraser, record
+from chatcore.store.erasure import STORED, Eraser, record
 from chatcore.store.files import DATABASE_NAME, DOCUMENTS
 from chatcore.store.jobs import JobStore
 from chatcore.store.strays import Strays, find_strays
@@ -22,6 +22,7 @@ from chatcore.store.tables import (
     AccountRow,
     ChatRow,
     DocumentRow,
+    ErasureRow,
     JobRow,
     OwnerRow,
 )
@@ -83,10 +84,20 @@ class Store:
         self.eraser.finish()
 
     def all_ids(self, among: Collection[str] | None = None) -> set[str]:
-        """Of every owner, chat, document and job."""
+        """The ids of every owner, chat, document and job, except those that are being erased."""
+        deleted = select(ErasureRow.subject_id).where(ErasureRow.kind.in_(STORED))
         queries = [
-            select(row.id) if among is None else select(row.id).where(is_among(row.id, among))
-            for row in (OwnerRow, ChatRow, DocumentRow, JobRow)
+            select(row.id).where(
+                true() if among is None else is_among(row.id, among),
+                row.id.not_in(deleted),
+                owner_id.not_in(deleted),
+            )
+            for row, owner_id in (
+                (OwnerRow, OwnerRow.id),
+                (ChatRow, ChatRow.owner_id),
+                (DocumentRow, DocumentRow.owner_id),
+                (JobRow, JobRow.owner_id),
+            )
         ]
         with self.database.reading() as session:
             return set(session.scalars(union_all(*queries)))

@@ -222,10 +222,7 @@ def test_a_document_gained_midway_leaves_the_first_cached(open_chats):
 
     # A long one has sections of its own, and leaves both as they are.
     reading = attach(chats, book())
-    assert (
-        reading.state.num_sections,
-        next(iter(reading.parts.values())).receipt.computed_tokens,
-    ) == (9, 1)
+    assert reading.state.num_sections == 9 and next(iter(reading.parts.values())) is both
     for document_id in list(chats.view(CHAT).documents)[1:]:
         chats.detach(CHAT, document_id)
     assert answered(chats, "Heron?").receipt.reused_tokens >= first

@@ -8,6 +8,7 @@ from chatcore.chat.assistant import AnswerOptions
 from chatcore.engine.drafts import MAX_DRAFT_TOKENS, Drafter
 from chatcore.engine.request import Sampling
 from chatcore.engine.step_budget import StepTimes
+from chatcore.model import files
 from chatcore.model.tokenizer import Message
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
 
@@ -97,7 +98,7 @@ def test_the_real_model_quotes_in_few_steps_and_stops_at_a_stop_string(load):
     passage = "The ferry leaves the north quay at seven, and dogs must stay on the lower deck. " * 3
     prompt = assistant.tokenizer.encode_chat([Message("user", "Repeat this text.")])
     prompt += assistant.tokenizer._encoder.encode(passage.strip())
-    oracle = AutoModelForCausalLM.from_pretrained(tiny.REAL_MODEL, dtype="float32")
+    oracle = AutoModelForCausalLM.from_pretrained(files.locate(tiny.REAL_MODEL), dtype="float32")
     assert Run(assistant.engine, prompt, 30).wait().tokens == tiny.oracle_greedy(oracle, prompt, 30)
     assert assistant.engine.num_accepted_drafts > 15
     answer = assistant.answer(prompt, AnswerOptions(30, stop=(" north",)))

@@ -7,6 +7,7 @@ import tiny
 from chatcore.engine.request import Finished, Sampling, Span
 from chatcore.errors import EngineError, TooLongError
 from chatcore.loading import hardware
+from chatcore.model import files
 from chatcore.model.tokenizer import Message
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
 from waiting import stepping, wait_until
@@ -51,7 +52,7 @@ def test_preempted(tiny_model, load, any_backend):
 
 def test_the_real_model_alone_batched_cached_and_preempted(load):
     assistant = load(tiny.REAL_MODEL, kv_memory=12_000_000)
-    oracle = AutoModelForCausalLM.from_pretrained(tiny.REAL_MODEL, dtype="float32")
+    oracle = AutoModelForCausalLM.from_pretrained(files.locate(tiny.REAL_MODEL), dtype="float32")
     document = Message("system", tiny.SAMPLE.read_text()[:400])
     questions = ["When does the ferry leave?", "Write a poem.", "Where is the station?", "Hello"]
     prompts = [assistant.tokenizer.encode_chat([document, Message("user", q)]) for q in questions]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from chatcore.accounts.accounts import Accounts
 from chatcore.chat import room
 from chatcore.errors import JobError, NotFoundError, StoreError
 from chatcore.jobs.desk import Desk
@@ -178,3 +179,15 @@ def test_a_journal_loses_only_an_unfinished_last_line(tmp_path):
     journal.path.write_bytes(start + b'{"ro')
     with journal.adding({}):
         assert journal.path.read_bytes() == start
+
+
+def test_a_removed_users_things_count_as_gone_before_they_are_erased(data_dir, monkeypatch):
+    store = Store(data_dir)
+    accounts = Accounts(store)
+    bo = accounts.join(accounts.invitation(), "Bo")
+    store.chats(bo.id).create(chat_id := "f" * 32)
+    assert store.all_ids() >= {bo.id, chat_id}
+    monkeypatch.setattr(store.eraser, "finish", lambda: False)
+    accounts.remove("Bo")
+    assert not store.all_ids() & {bo.id, chat_id}
+    store.close()

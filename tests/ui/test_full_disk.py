@@ -92,7 +92,7 @@ def test_it_starts_is_backed_up_and_removes_a_user(chatcore, open_chats, data_di
         in chatcore("backup", data_dir.parent / "b.zip", "--data-dir", data_dir)[2]
     )
     assert (
-        "is full"
+        "free. Nothing was restored."
         in chatcore("restore", tmp_path / "b.zip", "--data-dir", data_dir.parent / "new")[2]
     )
     assert chatcore("users", "remove", "Bo", "--yes", "--data-dir", data_dir)[0] == 0

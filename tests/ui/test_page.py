@@ -15,7 +15,7 @@ from chatcore.documents.document import parse_document
 from chatcore.errors import PasswordError
 from chatcore.model.text_stream import TextStream
 from chatcore.store.store import Store
-from chatcore_ui.web import chat_routes
+from chatcore_ui.web import uploads
 from pdfs import write_pdf
 from rooms import add, answered, guest, open_chat
 from runs import swap_out
@@ -76,7 +76,7 @@ def test_a_locked_long_file_is_asked_at_once_and_joined_by_another(
             raise PasswordError("It needs a password.")
         return parse_document(name, data)
 
-    monkeypatch.setattr(chat_routes, "parse_document", locked)
+    monkeypatch.setattr(uploads, "parse_document", locked)
     chats = open_chats()
     with serving(chats) as url:
         tab = open_tab(url)
@@ -310,7 +310,7 @@ def test_a_second_tab_follows_and_a_draft_survives_a_reload(open_tab):
 def test_a_question_waits_for_its_upload_and_is_refused_with_it(open_tab, tmp_path, monkeypatch):
     started, gate = threading.Event(), threading.Event()
     monkeypatch.setattr(
-        chat_routes,
+        uploads,
         "parse_document",
         lambda *given: started.set() or (gate.wait() and parse_document(*given)),
     )
