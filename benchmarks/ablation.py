@@ -23,6 +23,7 @@ from chatcore.settings import SMALL_MODEL
 from chatcore_kernels import work_list
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment
 from chatcore_kernels.contract import ModelShape, Operations, Rows, block_elements
+from chatcore_kernels.formats import BFLOAT16
 from steps import make_backend, medians_in_turn
 
 USERS = (1, 2, 4, 8, 16, 32, 64)
@@ -35,7 +36,7 @@ def time_paging() -> dict[str, float]:
     With one layer and one KV head, consecutive blocks are one contiguous array.
     """
     num_sequences, num_blocks, heads, head_dim = 64, 256, 3, 64
-    backend = make_backend(None, torch.bfloat16)
+    backend = make_backend(None, BFLOAT16)
     shape = ModelShape(1, heads, 1, head_dim, 64, 1e-5, torch.ones(head_dim // 2))
     table = backend.matrix(torch.randn(64, (heads + 2) * head_dim))
 
@@ -79,7 +80,7 @@ def time_paging() -> dict[str, float]:
 def time_users(model: str) -> dict[str, list[float]]:
     """Tokens a second, in steps where every user writes one token about the same document."""
     folder = files.locate(model)
-    config, backend = read_config(folder), make_backend(None, torch.bfloat16)
+    config, backend = read_config(folder), make_backend(None, BFLOAT16)
     decoder = Decoder(config, Checkpoint(files.fetch_weights(model, folder)), backend)
     size = DOCUMENT_BLOCKS + max(USERS), block_elements(backend, config.shape)
     kv = torch.zeros(size, dtype=backend.kv_dtype)

@@ -18,22 +18,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from chatcore.chat.answer import Answer
-from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.chat.excerpts import quote
-from chatcore.chat.grounding import Grounding
-from chatcore.chat.library import Library
-from chatcore.chat.prompts import with_excerpts
-from chatcore.chat.reply import Reply
-from chatcore.chat.room import Room
+from chatcore.app.app import App
 from chatcore.documents.document import read_document
-from chatcore.model.tokenizer import Message
+from chatcore.library.library import Library
+from chatcore.llm.generation import Generation
+from chatcore.llm.llm import LLM, GenerationOptions
+from chatcore.llm.tokenizer import Message
+from chatcore.qa.answer import Answer
+from chatcore.qa.evidence import Evidence
+from chatcore.qa.excerpts import quote
+from chatcore.qa.prompts import with_excerpts
 from chatcore.settings import SMALL_MODEL, Settings
 from chatcore.store.store import Store
 
 HARD_QUESTIONS = Path(__file__).with_name("hard_questions.jsonl")
-OPTIONS = AnswerOptions(40)
-SUMMARY_OPTIONS = AnswerOptions(150)
+OPTIONS = GenerationOptions(40)
+SUMMARY_OPTIONS = GenerationOptions(150)
 NUM_FOREIGN = 5
 NUM_TIMED = 3
 Row = dict[str, Any]
@@ -53,13 +53,13 @@ def holds(text: str, row: Row) -> bool:
 
 
 class Trial:
-    def __init__(self, assistant: Assistant, library: Library, article: Path) -> None:
-        self._assistant = assistant
+    def __init__(self, llm: LLM, library: Library, article: Path) -> None:
+        self._llm = llm
         self._library = library
         self._ids = [library.add(read_document(article))]
         self._corpus = library.corpus(self._ids)
 
-    def ask(self, rows: list[Row]) -> list[Reply]:
+    def ask(self, rows: list[Row]) -> list[Answer]:
         replies = [self._library.ask(self._ids, row["question"], _options(row)) for row in rows]
         for reply in replies:
             reply.wait()
@@ -70,38 +70,40 @@ class Trial:
         counts: Counter[str] = Counter(questions=len(rows))
         baselines = []
         for index, (row, reply) in enumerate(zip(rows, self.ask(rows), strict=True)):
-            grounding, is_right = reply.grounding, holds(reply.text, row)
-            assert grounding
-            shown = " ".join(each.text for each in self._library.cite(grounding.sources))
-            counts.update(right=is_right, shown=holds(shown, row), passages=len(grounding.sources))
+            evidence, is_right = reply.evidence, holds(reply.text, row)
+            assert evidence
+            shown = " ".join(each.text for each in self._library.cite(evidence.sources))
+            counts.update(right=is_right, shown=holds(shown, row), passages=len(evidence.sources))
             counts[
                 "right but marked" if is_right else "wrong and marked"
-            ] += not grounding.is_supported
+            ] += not evidence.is_supported
             if index < num_compared:
                 counts.update(compared=1, both=is_right)
-                baselines += [(row, *each) for each in self._baselines(row, grounding).items()]
+                baselines += [(row, *each) for each in self._baselines(row, evidence).items()]
         for row, name, answer in baselines:
             counts[name] += holds(_text(answer), row)
         return counts
 
-    def _baselines(self, row: Row, grounding: Grounding) -> dict[str, Answer]:
-        assistant, corpus, question = self._assistant, self._corpus, row["question"]
+    def _baselines(self, row: Row, evidence: Evidence) -> dict[str, Generation]:
+        llm, corpus, question = self._llm, self._corpus, row["question"]
         # Of a long article, the section that search chose stands for the whole.
-        prefix = corpus.prefix(grounding.given or next(iter(corpus.contexts)))
-        whole = assistant.encode([*prefix.messages[:2], Message("user", question)])  # No examples
-        excerpts = quote(corpus, grounding.excerpts or corpus.index.passages[:3])
-        alone = assistant.encode([Message("user", with_excerpts(question, excerpts))])
+        prefix = corpus.prefix(evidence.given or next(iter(corpus.contexts)))
+        whole = llm.prompter.encode(
+            [*prefix.messages[:2], Message("user", question)]
+        )  # No examples
+        excerpts = quote(corpus, evidence.excerpts or corpus.index.passages[:3])
+        alone = llm.prompter.encode([Message("user", with_excerpts(question, excerpts))])
         return {
-            "document alone": assistant.answer(whole, _options(row), prefix.spans(whole)),
-            "excerpt alone": assistant.answer(alone, _options(row)),
+            "document alone": llm.generate(whole, _options(row), prefix.spans(whole)),
+            "excerpt alone": llm.generate(alone, _options(row)),
         }
 
 
-def _options(row: Row) -> AnswerOptions:
+def _options(row: Row) -> GenerationOptions:
     return SUMMARY_OPTIONS if row.get("kind") == "summary" else OPTIONS
 
 
-def _text(answer: Answer) -> str:
+def _text(answer: Generation) -> str:
     answer.wait()
     return answer.text
 
@@ -143,16 +145,16 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Store(Path(folder))) as store,
-        closing(Room(Assistant(replace(settings, data_dir=Path(folder))), store)) as room,
+        closing(App(LLM(replace(settings, data_dir=Path(folder))), store)) as room,
     ):
         for index, (article, rows) in enumerate(zip(articles, drawn, strict=True)):
-            trial = Trial(room.assistant, Library(room), article)
+            trial = Trial(room.llm, room.library(), article)
             report(article.stem, counts := trial.score(rows[: args.questions], args.compared))
             total.update(counts)
             own = [row for row in hard_rows if row["article"] == article.stem]
             hard.update(trial.score(own, args.compared))
             foreign = trial.ask(drawn[index - 1][:NUM_FOREIGN])
-            marked += [not (reply.grounding and reply.grounding.is_supported) for reply in foreign]
+            marked += [not (reply.evidence and reply.evidence.is_supported) for reply in foreign]
             waits += [trial.ask([row])[0].receipt.wait_seconds or 0 for row in rows[-NUM_TIMED:]]
     report("all", total)
     if hard["questions"]:

@@ -16,13 +16,13 @@ from unittest.mock import patch
 import torch
 from transformers import AutoModelForCausalLM
 
-from chatcore.chat.assistant import Assistant
-from chatcore.engine.drafts import Drafter
-from chatcore.engine.request import Event, Finished, Request, Token
+from chatcore.engine.protocol import Event, Finished, Request, Token
+from chatcore.engine.sampling.drafts import Drafter
 from chatcore.engine.scheduler import Plan
 from chatcore.engine.sequence import Sequence
+from chatcore.llm.llm import LLM
+from chatcore.llm.tokenizer import Message
 from chatcore.machine import allowed_cores
-from chatcore.model.tokenizer import Message
 from chatcore.settings import Settings
 from chatcore_kernels import work_list
 from chatcore_kernels.batch import BLOCK_TOKENS
@@ -78,12 +78,12 @@ def run_stages(model: str, text: str) -> Iterator[tuple[str, Result]]:
     for index, (name, stage) in enumerate(_stages()):
         with tempfile.TemporaryDirectory() as folder:
             settings = Settings(Path(folder), model, host_memory=0, disk_cache=0)
-            with closing(Assistant(settings)) as assistant:
-                encode = assistant.tokenizer.encode_chat
+            with closing(LLM(settings)) as llm:
+                encode = llm.tokenizer.encode_chat
                 prompts = [encode([document, Message("user", question)]) for question in QUESTIONS]
                 if not index:
                     yield "transformers' generate", _on_transformers(model, prompts)
-                yield name, _on_engine(assistant, stage, prompts)
+                yield name, _on_engine(llm, stage, prompts)
 
 
 def _on_transformers(model: str, prompts: list[list[int]]) -> Result:
@@ -99,9 +99,9 @@ def _on_transformers(model: str, prompts: list[list[int]]) -> Result:
     return Result(seconds, count / seconds, 1)
 
 
-def _on_engine(assistant: Assistant, stage: Stage, prompts: list[list[int]]) -> Result:
-    engine, tokens = assistant.engine, []
-    run, live, reserved = engine.runner.run, [], []
+def _on_engine(llm: LLM, stage: Stage, prompts: list[list[int]]) -> Result:
+    engine, tokens = llm.engine, []
+    run, live, reserved = engine._engine.runner.run, [], []
 
     def answer(index: int) -> None:
         def receive(event: Event) -> None:
@@ -111,7 +111,7 @@ def _on_engine(assistant: Assistant, stage: Stage, prompts: list[list[int]]) -> 
                 done.set()
 
         done, scope = threading.Event(), "all" if stage.reuses_prefixes else str(index)
-        ends = assistant.config.end_tokens
+        ends = llm.config.end_tokens
         engine.submit(Request(prompts[index], MAX_ANSWER_TOKENS, scope, end_tokens=ends), receive)
         done.wait()
 
@@ -120,18 +120,22 @@ def _on_engine(assistant: Assistant, stage: Stage, prompts: list[list[int]]) -> 
         seconds = time.perf_counter() - started
         filled = {
             block: min(BLOCK_TOKENS, max(0, len(sequence.tokens) - index * BLOCK_TOKENS))
-            for sequence in engine.scheduler.running
+            for sequence in engine._engine.scheduler.running
             for index, block in enumerate(sequence.block_table)
         }
-        windows = stage.batch if stage.is_static else len(engine.scheduler.running)
-        room = len(filled) * BLOCK_TOKENS if stage.is_paged else windows * engine.runner.window
-        assert room <= WINDOWS_IN_MEMORY * engine.runner.window, "the stages' memory is not equal"
+        windows = stage.batch if stage.is_static else len(engine._engine.scheduler.running)
+        room = (
+            len(filled) * BLOCK_TOKENS if stage.is_paged else windows * engine._engine.runner.window
+        )
+        assert room <= WINDOWS_IN_MEMORY * engine._engine.runner.window, (
+            "the stages' memory is not equal"
+        )
         live.append(seconds * sum(filled.values()))
         reserved.append(seconds * room)
         return result
 
     with ExitStack() as stack, ThreadPoolExecutor(stage.batch) as clients:
-        stack.enter_context(patch.object(engine.runner, "run", run_and_count))
+        stack.enter_context(patch.object(engine._engine.runner, "run", run_and_count))
         if not stage.shares_attention:
             stack.enter_context(patch.object(work_list, "MIN_SHARED_BLOCKS", 10**9))
         if not stage.drafts:

@@ -10,11 +10,11 @@ from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
-from chatcore.chat.answer import Answer
-from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.engine.drafts import MAX_DRAFT_TOKENS, Drafter
-from chatcore.engine.request import Sampling
-from chatcore.model.tokenizer import Message
+from chatcore.engine.protocol import Sampling
+from chatcore.engine.sampling.drafts import MAX_DRAFT_TOKENS, Drafter
+from chatcore.llm.generation import Generation
+from chatcore.llm.llm import LLM, GenerationOptions
+from chatcore.llm.tokenizer import Message
 from chatcore.settings import SMALL_MODEL, Settings
 from chatcore_kernels.cpu.library import Kernels
 
@@ -43,10 +43,10 @@ def workloads(documents: list[Path]) -> dict[str, Chats]:
     }
 
 
-def write(assistant: Assistant, chat: list[Message], temperature: float, guess: Guess) -> Answer:
-    options = AnswerOptions(ANSWER_TOKENS, Sampling(temperature, seed=0))
+def write(llm: LLM, chat: list[Message], temperature: float, guess: Guess) -> Generation:
+    options = GenerationOptions(ANSWER_TOKENS, Sampling(temperature, seed=0))
     with patch.object(Drafter, "guess", guess):
-        answer = assistant.answer(assistant.tokenizer.encode_chat(chat), options)
+        answer = llm.generate(llm.tokenizer.encode_chat(chat), options)
         answer.wait()
     return answer
 
@@ -69,15 +69,15 @@ def in_hindsight(finished: list[int]) -> Guess:
     return guess
 
 
-def compare(assistant: Assistant, chats: Chats, temperature: float) -> str:
-    answers: dict[str, list[Answer]] = {"plain": [], "drafted": [], "ceiling": []}
+def compare(llm: LLM, chats: Chats, temperature: float) -> str:
+    answers: dict[str, list[Generation]] = {"plain": [], "drafted": [], "ceiling": []}
     turns = [("plain", no_guess), ("drafted", Drafter.guess)]
     for chat in chats:
         turns.reverse()  # Neither side always goes first.
         for name, guess in turns:
-            answers[name].append(write(assistant, chat, temperature, guess))
-        finished = assistant.tokenizer.encode_chat(chat) + answers["plain"][-1].tokens
-        answers["ceiling"].append(write(assistant, chat, temperature, in_hindsight(finished)))
+            answers[name].append(write(llm, chat, temperature, guess))
+        finished = llm.tokenizer.encode_chat(chat) + answers["plain"][-1].tokens
+        answers["ceiling"].append(write(llm, chat, temperature, in_hindsight(finished)))
     plain, drafted, ceiling = map(_rate, answers.values())
     same = sum(
         len({each.text for each in trio}) == 1 for trio in zip(*answers.values(), strict=True)
@@ -88,13 +88,13 @@ def compare(assistant: Assistant, chats: Chats, temperature: float) -> str:
     )
 
 
-def _rate(answers: list[Answer]) -> float:
+def _rate(answers: list[Generation]) -> float:
     receipts = [each.receipt for each in answers]
     seconds = sum((each.answer_tokens - 1) / (each.tokens_per_second or 1) for each in receipts)
     return sum(each.answer_tokens - 1 for each in receipts) / seconds
 
 
-def python_share(assistant: Assistant, temperature: float) -> float:
+def python_share(llm: LLM, temperature: float) -> float:
     run, native = Kernels.run, []
 
     def timed(*args: object) -> None:
@@ -103,7 +103,7 @@ def python_share(assistant: Assistant, temperature: float) -> float:
         native.append((started, time.perf_counter()))
 
     with patch.object(Kernels, "run", timed):
-        write(assistant, [Message("user", "Write a long story.")], temperature, no_guess)
+        write(llm, [Message("user", "Write a long story.")], temperature, no_guess)
     steps = native[2:]
     return 1 - sum(end - start for start, end in steps[:-1]) / (steps[-1][0] - steps[0][0])
 
@@ -115,16 +115,14 @@ def main() -> None:
     args = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(
-            Assistant(Settings(Path(folder), args.model, host_memory=0, disk_cache=0))
-        ) as assistant,
+        closing(LLM(Settings(Path(folder), args.model, host_memory=0, disk_cache=0))) as llm,
     ):
         for temperature in (0, 0.7):
             print(
-                f"temperature {temperature}: Python takes {python_share(assistant, temperature):.1%} of a step"
+                f"temperature {temperature}: Python takes {python_share(llm, temperature):.1%} of a step"
             )
             for name, chats in workloads(args.documents).items():
-                print(f"  {name:14}{compare(assistant, chats, temperature)}", flush=True)
+                print(f"  {name:14}{compare(llm, chats, temperature)}", flush=True)
 
 
 if __name__ == "__main__":

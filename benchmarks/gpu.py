@@ -58,8 +58,8 @@ def main() -> None:
         sys.exit(0 if gpu_compile.report() else 1)
     if not torch.cuda.is_available():
         sys.exit("torch finds no GPU. --compile-only needs none.")
-    backend = TritonBackend(card.best_dtype(), card.DEVICE)
-    print(f"{torch.cuda.get_device_name()}, {backend.weights_dtype}")
+    backend = TritonBackend(card.best_format(), card.DEVICE)
+    print(f"{torch.cuda.get_device_name()}, {backend.weights.name}")
     run(backend, Sizes())
 
 

@@ -21,6 +21,7 @@ from triton.compiler import CompiledKernel
 
 from chatcore_kernels.batch import Segment
 from chatcore_kernels.contract import ModelShape
+from chatcore_kernels.formats import FORMATS
 from chatcore_kernels.gpu.backend import BUCKET_ROWS, TritonBackend
 from chatcore_kernels.gpu.self_test import Trial, Variant
 
@@ -102,7 +103,9 @@ def _compile(
         )
     )
     with patch.object(triton.JITFunction, "run", compile_only):
-        trial = Trial(TritonBackend(dtype, torch.device("meta")), variant)
+        trial = Trial(
+            TritonBackend(FORMATS[str(dtype).removeprefix("torch.")], torch.device("meta")), variant
+        )
         trial.move_blocks()
         trial.run([Segment([0] * 100, 0, list(range(16)), 1)])
         early = set(kernels)

@@ -9,21 +9,21 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import gpu_swaps
-from chatcore.engine import gpu_sampler, sampler
-from chatcore.engine.disk import DiskCache
-from chatcore.engine.engine import Engine
-from chatcore.engine.gpu_pool import GpuPool
+from chatcore.engine.cache.gpu_pool import GpuPool
+from chatcore.engine.client import EngineClient
 from chatcore.engine.profiling import bytes_left_for_pool
-from chatcore.engine.request import Event, Finished, Request, Sampling, Token
-from chatcore.engine.runner import Runner
+from chatcore.engine.protocol import Event, Finished, Request, Sampling, Token
+from chatcore.engine.sampling import gpu_sampler, sampler
 from chatcore.engine.sequence import Sequence
-from chatcore.engine.tiers import SwapOptions
+from chatcore.engine.start import CacheOptions, start_engine
+from chatcore.engine.step_budget import StepTimes
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import read_config
 from chatcore.model.decoder import Decoder
@@ -66,7 +66,7 @@ class RandomModel:
 
         torch.manual_seed(0)
         with backend.device:
-            model = AutoModelForCausalLM.from_config(theirs, dtype=backend.weights_dtype).eval()
+            model = AutoModelForCausalLM.from_config(theirs, dtype=backend.dtype).eval()
         self._prompt = random.Random(0).choices(range(theirs.vocab_size), k=sizes.prompt_tokens)
         prompt = torch.tensor([self._prompt], device=backend.device)
         with torch.no_grad():
@@ -90,7 +90,7 @@ class RandomModel:
         pool.kv.fill_(torch.nan)
         ours = self._logits(backend.compile(self.decoder.forward, self._shape, pool.kv))
         # Rounding sets the bar: the same weights through torch alone are this far off too.
-        reference = TorchBackend(backend.weights_dtype, backend.device)
+        reference = TorchBackend(backend.weights, backend.device)
         plain = self._logits(reference.compile(self.decoder.forward, self._shape, pool.kv))
         error, bar = (relative_error(each, self._their_logits) for each in (ours, plain))
         require(
@@ -112,14 +112,13 @@ class RandomModel:
         device, sizes = self._backend.device, self._sizes
         gc.collect()  # An earlier pool must be gone first.
         bandwidth = _bytes_per_second(device, sizes)
-        runner = Runner(self.decoder, self._num_blocks)
-        runner.may_draft = False  # Random weights repeat themselves, which would flatter drafts.
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            closing(Engine(runner, DiskCache(Path(folder)), SwapOptions(0, 1e6))) as engine,
-        ):
-            rate = self._tokens_per_second(engine)
-        weight_bytes = self.decoder.config.num_weights * self._backend.weights_dtype.itemsize
+        with tempfile.TemporaryDirectory() as folder:
+            cache = CacheOptions(self._num_blocks, 0, 0, Path(folder), 1e6)
+            with closing(start_engine(self.decoder, "", cache, _no_token_table)) as engine:
+                # Random weights repeat themselves, which would flatter drafts.
+                engine._engine._times = StepTimes(may_draft=False)
+                rate = self._tokens_per_second(engine)
+        weight_bytes = self.decoder.config.num_weights * self._backend.weights.bits / 8
         share = rate * weight_bytes / bandwidth
         print(
             f"  one user: {rate:.1f} tokens/s, {share:.0%} of the {bandwidth / 1e9:.0f} GB/s "
@@ -149,7 +148,7 @@ class RandomModel:
             ]
         )
 
-    def _tokens_per_second(self, engine: Engine) -> float:
+    def _tokens_per_second(self, engine: EngineClient) -> float:
         times: list[float] = []
         ending: queue.SimpleQueue[Finished] = queue.SimpleQueue()
 
@@ -173,3 +172,7 @@ def _bytes_per_second(device: torch.device, sizes: Sizes) -> float:
         sizes.seconds(lambda: [memory[0].copy_(memory[1]) for _ in range(_PASSES)], device),
     )
     return _PASSES * memory.nbytes / seconds
+
+
+def _no_token_table() -> NoReturn:
+    raise ValueError("a model of random weights has no tokenizer")

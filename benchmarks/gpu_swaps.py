@@ -10,9 +10,9 @@ from functools import partial
 
 import torch
 
-from chatcore.engine.copier import Copier
-from chatcore.engine.gpu_pool import GpuPool
-from chatcore.engine.workers import Workers
+from chatcore.engine.cache.copier import Copier
+from chatcore.engine.cache.gpu_pool import GpuPool
+from chatcore.engine.cache.workers import Workers
 from chatcore_kernels.batch import BLOCK_TOKENS
 from gpu_common import Sizes, goal, require
 

@@ -18,10 +18,9 @@ from matplotlib import rc_context
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
-from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.chat.chats import Chats
-from chatcore.chat.room import Room
+from chatcore.app.app import App
 from chatcore.documents.document import Document, read_document
+from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.settings import SMALL_MODEL, Settings
 from chatcore.store.store import Store
 
@@ -77,15 +76,17 @@ def main() -> None:
         for num_pages in (30, 300):
             pdf, *_ = [read_and_watch(path) for path in write_files(folder, sentences, num_pages)]
             pdfs.append(pdf)
-        assistant = Assistant(Settings(folder, args.model, args.weights, disk_cache=0))
-        with closing(Store(folder)) as store, closing(Room(assistant, store)) as room:
-            chats = Chats(room)
+        llm = LLM(Settings(folder, args.model, args.weights, disk_cache=0))
+        with closing(Store(folder)) as store, closing(App(llm, store)) as room:
+            chats = room.chats()
             for pdf in pdfs:
                 chat_id, started = chats.create(), time.perf_counter()
                 chats.attach(chat_id, chats.library.add(pdf))
                 asked = time.perf_counter()
                 reply = chats.ask(
-                    chat_id, f"What about {' '.join(sentences[9].split()[:6])}?", AnswerOptions(1)
+                    chat_id,
+                    f"What about {' '.join(sentences[9].split()[:6])}?",
+                    GenerationOptions(1),
                 )
                 reply.wait()
                 if reply.error:

@@ -24,11 +24,11 @@ from typing import TYPE_CHECKING
 
 import httpx
 
-from chatcore.engine.request import Event, Finished, Progress, Request
+from chatcore.engine.protocol import Event, Finished, Progress, Request
 from chatcore.settings import SMALL_MODEL, Settings
 
 if TYPE_CHECKING:
-    from chatcore.engine.engine import Engine, Listener
+    from chatcore.engine.client import EngineClient, Listener
 
 POLL_SECONDS = 4
 
@@ -89,7 +89,7 @@ def visit(url: str, invitation: str, document_id: str, questions: list[list[str]
     return asyncio.run(run())
 
 
-def replay(engine: Engine, requests: list[Request]) -> float:
+def replay(engine: EngineClient, requests: list[Request]) -> float:
     """Tokens a second. Each user's requests follow each other, in a scope that has none cached."""
     by_user = defaultdict(list)
     for request in requests:
@@ -106,10 +106,10 @@ def replay(engine: Engine, requests: list[Request]) -> float:
             engine.submit(request, listen)
             ended.acquire()
 
-    before, started = engine.totals.written_tokens, time.perf_counter()
+    before, started = engine._engine.totals.written_tokens, time.perf_counter()
     with ThreadPoolExecutor(len(by_user)) as threads:
         list(threads.map(run, by_user.values()))
-    return (engine.totals.written_tokens - before) / (time.perf_counter() - started)
+    return (engine._engine.totals.written_tokens - before) / (time.perf_counter() - started)
 
 
 def main() -> None:
@@ -117,11 +117,10 @@ def main() -> None:
     import uvicorn
 
     from chatcore.accounts.accounts import Accounts
-    from chatcore.chat.assistant import Assistant
-    from chatcore.chat.library import Library
-    from chatcore.chat.limits import Limits
-    from chatcore.chat.room import Room
+    from chatcore.accounts.limits import Limits
+    from chatcore.app.app import App
     from chatcore.documents.document import read_document
+    from chatcore.llm.llm import LLM
     from chatcore.store.store import Store
     from chatcore_ui.cli.startup import importing
 
@@ -137,17 +136,17 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Store(Path(folder))) as store,
-        closing(Room(Assistant(Settings(Path(folder), args.model)), store, Limits())) as room,
+        closing(App(LLM(Settings(Path(folder), args.model)), store, Limits())) as room,
         socket.create_server(("127.0.0.1", 0)) as listener,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as users,
     ):
-        engine, library, accounts = room.assistant.engine, Library(room), Accounts(store)
+        engine, library, accounts = room.llm.engine, room.library(), Accounts(store)
         library.share(document_id := library.add(read_document(args.article)), True)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         with importing():
-            from chatcore_ui.server import build_app
+            from chatcore_ui.server import build_site
 
-            app = build_app(room, accounts, loopback_only=False, url=url)
+            app = build_site(room, accounts, loopback_only=False, url=url)
         sys.setswitchinterval(0.001)  # As `chatcore serve` does
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
@@ -170,7 +169,7 @@ def main() -> None:
         engine.submit = submit  # type: ignore[method-assign]
         server.should_exit = True
         asked = [each for each in computed if each.max_new_tokens]
-        length, totals = asked[0].shared_spans[-1].end, replace(engine.totals)
+        length, totals = asked[0].shared_spans[-1].end, replace(engine._engine.totals)
         print(f"{len(asked)} answers with no error; the document has {length:,} tokens")
         print(f"it was computed {sum(computed.values()) / length:.2f} times")
         page, alone = totals.written_tokens / seconds, replay(engine, asked)

@@ -22,6 +22,7 @@ from chatcore.model.decoder import Decoder
 from chatcore.settings import SMALL_MODEL
 from chatcore_kernels.batch import BLOCK_TOKENS, MAX_STEP_LOGITS, Segment
 from chatcore_kernels.contract import block_elements
+from chatcore_kernels.formats import FORMATS, NumberFormat
 from steps import make_backend
 
 RUN_TOKENS = 512
@@ -29,9 +30,9 @@ HALF = RUN_TOKENS // 2
 Scorer = Callable[[list[int]], Tensor]
 
 
-def on_chatcore(model: str, instruction_set: str | None, dtype: torch.dtype) -> Scorer:
+def on_chatcore(model: str, instruction_set: str | None, weights: NumberFormat) -> Scorer:
     folder = files.locate(model)
-    config, backend = read_config(folder), make_backend(instruction_set, dtype)
+    config, backend = read_config(folder), make_backend(instruction_set, weights)
     decoder = Decoder(config, Checkpoint(files.fetch_weights(model, folder)), backend)
     table = list(range(RUN_TOKENS // BLOCK_TOKENS))
     kv = torch.zeros(len(table), block_elements(backend, config.shape), dtype=backend.kv_dtype)
@@ -71,7 +72,7 @@ def main() -> None:
     runs = [tokens[start : start + RUN_TOKENS] for start in starts]
     truths = list(map(on_transformers(args.model), runs))
     for weights in args.weights:
-        score = on_chatcore(args.model, args.backend, getattr(torch, weights))
+        score = on_chatcore(args.model, args.backend, FORMATS[weights])
         divergences, agreements = [], []
         for run, truth in zip(runs, truths, strict=True):
             # The last token has no successor to predict.

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from chatcore.loading.hardware import choose_backend, weight_bytes
+from chatcore.llm.loading.hardware import choose_backend, weight_bytes
 from chatcore.model import files
 from chatcore.model.config import read_config
 from chatcore.settings import SMALL_MODEL, Settings

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from sqlalchemy import insert, update
 
-from chatcore.chat.answer import Receipt
-from chatcore.chat.grounding import Grounding
 from chatcore.chat.options import ChatOptions
-from chatcore.documents.passages import Passage
+from chatcore.llm.generation import Receipt
+from chatcore.qa.evidence import Evidence
+from chatcore.retrieval.passages import Passage
 from chatcore.store import tables
 from chatcore.store.store import Store
 
@@ -91,11 +91,11 @@ class _Rows:
         self._add(tables.AttachmentRow, chat_id=chat_id, document_id=document_id, position=1)
         quoted = (Passage(document_id, 0, len(self._sentences[0])),)
         given = (Passage(document_id, 0, len(self.text)),)
-        grounding = Grounding("whole", given, quoted, quoted, is_supported=True).to_json()
+        evidence = Evidence("whole", given, quoted, quoted, is_supported=True).to_json()
         for turn in range(num_turns):
-            self._add_turn(chat_id, turn, grounding)
+            self._add_turn(chat_id, turn, evidence)
 
-    def _add_turn(self, chat_id: str, turn: int, grounding: dict[str, object]) -> None:
+    def _add_turn(self, chat_id: str, turn: int, evidence: dict[str, object]) -> None:
         last_id = len(self.rows[tables.MessageRow])
         asked, first, *rest = self._sentences[last_id % 490 :][:7]
         question = {
@@ -110,7 +110,7 @@ class _Rows:
             "num_dropped_turns": max(0, turn - _TURNS_STILL_SEEN),
             "finish_reason": "stop",
             "receipt": _RECEIPT,
-            "grounding": grounding,
+            "grounding": evidence,
         }
         text = "\n- ".join([f"**{first}**\n", *rest])
         place = {"id": last_id + 2, "parent_id": last_id + 1, "role": "assistant", "text": text}

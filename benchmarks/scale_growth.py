@@ -13,10 +13,10 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from chatcore.chat.assistant import AnswerOptions, Assistant
+from chatcore.app.app import App
 from chatcore.chat.chats import Chats
-from chatcore.chat.room import Room
 from chatcore.documents.document import Document
+from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.settings import Settings
 from chatcore.store.store import Store
 
@@ -45,7 +45,7 @@ def time_attaching(folder: Path, model: Path, count: int) -> float:
             text = f"The heron of report {number} nests by the harbour. " * 10
             document_ids.append(chats.library.add(Document(f"{number}.txt", text, text.encode())))
             chats.attach(chat_id, document_ids[-1])
-            reading = chats.library.reading(document_ids)
+            reading = chats.library.prefill_of(document_ids)
             while reading and reading.is_busy:
                 time.sleep(0.005)
         return time.process_time() - started
@@ -62,7 +62,7 @@ def time_prompts(folder: Path, model: Path) -> Iterator[tuple[int, float, float]
         started = time.process_time()
         for _ in range(count):
             prompt = [2] * 32 + rng.choices(range(2, 258), k=_PROMPT_TOKENS)
-            chats.assistant.answer(prompt, AnswerOptions(1), tag=f"chat-{rng.random()}").wait()
+            chats.llm.generate(prompt, GenerationOptions(1), tag=f"chat-{rng.random()}").wait()
         return time.process_time() - started
 
     settings = Settings(folder / "large", str(model), threads=1, kv_memory=500_000, host_memory=0)
@@ -82,6 +82,6 @@ def time_prompts(folder: Path, model: Path) -> Iterator[tuple[int, float, float]
 def _opened(settings: Settings) -> Iterator[Chats]:
     with (
         contextlib.closing(Store(settings.data_dir)) as store,
-        contextlib.closing(Room(Assistant(settings), store)) as room,
+        contextlib.closing(App(LLM(settings), store)) as room,
     ):
-        yield Chats(room)
+        yield room.chats()

@@ -12,16 +12,17 @@ from pathlib import Path
 
 import torch
 
-from chatcore.engine.disk import DiskCache
-from chatcore.engine.pool import Pool
-from chatcore.engine.request import Request
+from chatcore.engine.cache.disk import DiskCache
+from chatcore.engine.cache.pool import Pool
+from chatcore.engine.cache.tiers import SwapOptions, Tiers
+from chatcore.engine.cache.workers import Workers
+from chatcore.engine.protocol import Request
 from chatcore.engine.scheduler import Scheduler
 from chatcore.engine.sequence import Sequence
 from chatcore.engine.step_budget import Budget
-from chatcore.engine.tiers import SwapOptions, Tiers
-from chatcore.engine.workers import Workers
 from chatcore_kernels.batch import BLOCK_TOKENS
 from chatcore_kernels.contract import ModelShape
+from chatcore_kernels.formats import FLOAT32
 from chatcore_kernels.reference import TorchBackend
 
 NUM_RUNNING = 32
@@ -35,9 +36,7 @@ def time_steps(num_cached: int, folder: Path) -> list[float]:
     reports: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
     shape = ModelShape(1, 1, 1, 2, 1, 0, torch.zeros(1))
     num_blocks = (num_cached + NUM_RUNNING) * (CHAT_TOKENS // BLOCK_TOKENS + 1)
-    pool = Pool(
-        TorchBackend(torch.float32, torch.device("cpu")), shape, num_blocks + 8 * NUM_RUNNING
-    )
+    pool = Pool(TorchBackend(FLOAT32, torch.device("cpu")), shape, num_blocks + 8 * NUM_RUNNING)
     workers = Workers(reports.put)
     scheduler = Scheduler(
         Tiers(pool, DiskCache(folder), workers, SwapOptions(10**6, 3600), time.time), BLOCK_TOKENS

@@ -23,6 +23,7 @@ from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import installed_library
 from chatcore_kernels.cpu.packing import huge_pages
 from chatcore_kernels.cpu.selection import fastest_instruction_set
+from chatcore_kernels.formats import FORMATS, NumberFormat
 from chatcore_kernels.reference import TorchBackend
 
 # (sequences, new tokens of each, tokens of context that they share)
@@ -51,14 +52,14 @@ def count_operations(config: ModelConfig, segments: list[Segment]) -> float:
     return per_row + len(segments) * (skipped + head)
 
 
-def make_backend(name: str | None, dtype: torch.dtype) -> Backend:
+def make_backend(name: str | None, weights: NumberFormat) -> Backend:
     library = installed_library()
     if name == "torch" or library is None:
-        return TorchBackend(dtype, torch.device("cpu"))
+        return TorchBackend(weights, torch.device("cpu"))
     torch.set_num_threads(1)
-    name = name or fastest_instruction_set(library, dtype)
+    name = name or fastest_instruction_set(library, weights)
     print(f"instruction set: {name}")
-    return CpuBackend(library, name, dtype, allowed_cores())
+    return CpuBackend(library, name, weights, allowed_cores())
 
 
 def medians_in_turn(works: Sequence[Callable[[], object]], at_least: float = 2) -> list[float]:
@@ -79,7 +80,7 @@ def main() -> None:
     parser.add_argument("--backend", help="torch, or an instruction set; by default the fastest")
     args = parser.parse_args()
     folder = files.locate(args.model)
-    config, backend = read_config(folder), make_backend(args.backend, getattr(torch, args.weights))
+    config, backend = read_config(folder), make_backend(args.backend, FORMATS[args.weights])
     decoder = Decoder(config, Checkpoint(files.fetch_weights(args.model, folder)), backend)
     kv = torch.zeros(NUM_BLOCKS, block_elements(backend, config.shape), dtype=backend.kv_dtype)
     program = backend.compile(decoder.forward, config.shape, kv)
@@ -96,7 +97,7 @@ def main() -> None:
     for case in CASES:
         segments = make_segments(*case)
         seconds, *probed = medians_in_turn([partial(program, segments), *probes])
-        num_bytes = config.num_weights * backend.weights_dtype.itemsize
+        num_bytes = config.num_weights * backend.weights.bits / 8
         num_bytes += block_bytes(backend, config.shape) * case[2] // BLOCK_TOKENS
         read, multiplied = num_bytes / seconds, count_operations(config, segments) / seconds
         row = "{:9}{:8}{:9}".format(*case)

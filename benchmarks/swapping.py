@@ -18,9 +18,10 @@ from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
-from chatcore.chat.answer import Answer
-from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.loading.hardware import choose_backend
+from chatcore.engine.protocol import BringBack, Locate
+from chatcore.llm.generation import Generation
+from chatcore.llm.llm import LLM, GenerationOptions
+from chatcore.llm.loading.hardware import choose_backend
 from chatcore.model import files
 from chatcore.model.config import read_config
 from chatcore.settings import SMALL_MODEL, Settings
@@ -38,8 +39,8 @@ def words(count: int) -> list[int]:
     return _rng.choices(range(100, 20_000), k=count)
 
 
-def answered(assistant: Assistant, prompt: list[int], count: int = 1) -> Answer:
-    answer = assistant.answer(prompt, AnswerOptions(count, ignore_eos=True), tag="chat")
+def answered(llm: LLM, prompt: list[int], count: int = 1) -> Generation:
+    answer = llm.generate(prompt, GenerationOptions(count, ignore_eos=True), tag="chat")
     answer.wait()
     return answer
 
@@ -49,13 +50,13 @@ def wait_until(condition: Callable[[], object]) -> None:
         time.sleep(0.05)
 
 
-def swap_out(assistant: Assistant) -> None:
+def swap_out(llm: LLM) -> None:
     """As if the idle time had passed."""
-    engine = assistant.engine
-    for node in list(engine.tiers.unheld):
+    engine = llm.engine
+    for node in list(engine._engine.tiers.unheld):
         node.last_used = 0
-    engine.locate([])  # Wakes the engine.
-    tiers = engine.tiers
+    engine.call(Locate([]))  # Wakes the engine.
+    tiers = engine._engine.tiers
     wait_until(lambda: not (tiers.unheld or tiers.leaving or tiers.mirror.unsaved))
 
 
@@ -66,20 +67,20 @@ def empty_page_cache(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def resume(assistant: Assistant, chat: list[int], tier: str) -> float:
+def resume(llm: LLM, chat: list[int], tier: str) -> float:
     """The wait for the first token of the answer to a new question."""
-    receipt = answered(assistant, chat + words(QUESTION_TOKENS)).receipt
+    receipt = answered(llm, chat + words(QUESTION_TOKENS)).receipt
     assert list(receipt.reused_from) == [tier], receipt
     assert receipt.wait_seconds
     return receipt.wait_seconds
 
 
 @contextmanager
-def streaming(assistant: Assistant) -> Iterator[list[float]]:
+def streaming(llm: LLM) -> Iterator[list[float]]:
     """Without drafts, whose tokens would come several at once with no gap between them."""
     times: list[float] = []
-    with patch.object(assistant.engine._times, "_may_draft", False):
-        answer = assistant.answer(words(8), AnswerOptions(ignore_eos=True))
+    with patch.object(llm.engine._engine._times, "_may_draft", False):
+        answer = llm.generate(words(8), GenerationOptions(ignore_eos=True))
         answer.on_change = lambda: times.append(time.perf_counter())
         wait_until(lambda: len(times) > 2)
         yield times
@@ -93,23 +94,23 @@ def gaps_during(times: list[float], action: Callable[[], object]) -> list[float]
     return [later - earlier for earlier, later in pairwise(times[start:])]
 
 
-def measure_stream(assistant: Assistant, tier: str, settings: Settings) -> None:
+def measure_stream(llm: LLM, tier: str, settings: Settings) -> None:
     """Counts only the gaps that fall inside a swap, against those just before and after it."""
-    engine = assistant.engine
+    engine = llm.engine
 
     def swap_in() -> None:
-        engine.bring_back(["chat"])
-        engine.locate([])
+        engine.call(BringBack(["chat"]))
+        engine.call(Locate([]))
         time.sleep(0.1)
-        wait_until(lambda: not engine.workers.num_pending)
+        wait_until(lambda: not engine._engine.workers.num_pending)
 
     gaps: dict[str, list[float]] = {"alone": [], "out": [], "in": []}
     seconds: dict[str, float] = {}
     swap_in()
     for _ in range(ROUNDS):
-        engine.disk.clear()  # So that each round writes the chat out again
-        with streaming(assistant) as times:
-            for name, swap in (("out", lambda: swap_out(assistant)), ("in", swap_in)):
+        engine._engine.disk.clear()  # So that each round writes the chat out again
+        with streaming(llm) as times:
+            for name, swap in (("out", lambda: swap_out(llm)), ("in", swap_in)):
                 gaps["alone"] += gaps_during(times, lambda: time.sleep(1))
                 empty_page_cache(settings.cache_folder)
                 swapping = gaps_during(times, swap)
@@ -127,20 +128,20 @@ def measure_stream(assistant: Assistant, tier: str, settings: Settings) -> None:
 def measure_resuming(settings: Settings) -> None:
     chat, read_seconds = words(CHAT_TOKENS), 0.0
     for tier, tier_settings in (("host", settings), ("disk", replace(settings, host_memory=0))):
-        with closing(Assistant(tier_settings)) as assistant:
-            first = answered(assistant, chat + words(QUESTION_TOKENS)).receipt
+        with closing(LLM(tier_settings)) as llm:
+            first = answered(llm, chat + words(QUESTION_TOKENS)).receipt
             if not read_seconds:
                 read_seconds = first.wait_seconds or 0
                 print(f"reading {CHAT_TOKENS} tokens: {read_seconds:.2f} s")
-                resident = statistics.median(resume(assistant, chat, "pool") for _ in range(ROUNDS))
+                resident = statistics.median(resume(llm, chat, "pool") for _ in range(ROUNDS))
                 print(
                     f"resuming from the pool: {resident:.3f} s, {read_seconds / resident:.0f} times faster"
                 )
             waits = []
             for _ in range(ROUNDS):
-                swap_out(assistant)
+                swap_out(llm)
                 empty_page_cache(settings.cache_folder)
-                waits.append(resume(assistant, chat, tier))
+                waits.append(resume(llm, chat, tier))
             wait = statistics.median(waits)
             print(f"resuming from {tier}: {wait:.3f} s, {read_seconds / wait:.0f} times faster")
             if tier == "disk":
@@ -150,21 +151,19 @@ def measure_resuming(settings: Settings) -> None:
                 print(
                     f"a plain read of the cache's {size / 1e6:.0f} MB: {time.perf_counter() - started:.3f} s"
                 )
-            measure_stream(assistant, tier, settings)
+            measure_stream(llm, tier, settings)
 
 
 def measure_turns(settings: Settings) -> None:
     final_tokens, turn_tokens = 640, 2 * QUESTION_TOKENS
     shape = read_config(files.locate(str(settings.model))).shape
     pool_bytes = 3 * final_tokens // BLOCK_TOKENS * block_bytes(choose_backend(settings), shape)
-    with closing(Assistant(replace(settings, kv_memory=pool_bytes))) as assistant:
+    with closing(LLM(replace(settings, kv_memory=pool_bytes))) as llm:
         chats = [words(final_tokens - ROUNDS * turn_tokens) for _ in range(8)]
         shares = []
         for round_ in range(ROUNDS):
             for chat in chats:
-                answer = answered(
-                    assistant, chat + (question := words(QUESTION_TOKENS)), QUESTION_TOKENS
-                )
+                answer = answered(llm, chat + (question := words(QUESTION_TOKENS)), QUESTION_TOKENS)
                 shares += [1 - answer.receipt.reused_tokens / len(chat)] if round_ else []
                 chat += question + answer.tokens
     print(f"eight chats in a pool for three: at most {max(shares):.1%} of a chat computed again")

@@ -7,16 +7,17 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, get_args
 
 from chatcore import arguments
-from chatcore.chat.assistant import Assistant
+from chatcore.app.app import App
+from chatcore.app.choosing import Notices
+from chatcore.app.startup import open_app
 from chatcore.chat.chats import Chats
 from chatcore.chat.options import ChatOptions
-from chatcore.chat.room import Room
 from chatcore.documents.document import read_document
 from chatcore.errors import EngineError, RequestError
 from chatcore.jobs.calls import Calls
@@ -25,12 +26,11 @@ from chatcore.jobs.extract import Extract, schema_of_fields
 from chatcore.jobs.questions import Questions
 from chatcore.jobs.sources import Item
 from chatcore.jobs.task import ERROR, Task, results_of
-from chatcore.loading import hardware, model_choice
 from chatcore.machine import default_data_dir
 from chatcore.settings import DEFAULT_MAX_TOKENS, Settings, Weights
-from chatcore.store.store import Store
 
 PathLike = str | os.PathLike[str]
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,21 +42,21 @@ class Document:
 
 
 class Chat:
-    """It is stored, and shown in the page like any other."""
+    """A conversation. It is stored, and shown in the page like any other."""
 
     def __init__(self, core: Chatcore, chat_id: str) -> None:
         self._core = core
         self._id = chat_id
 
     def send(self, text: str) -> str:
-        reply = self._core._chats().ask(self._id, arguments.text("text", text), can_wait=True)
+        answer = self._core._chats().ask(self._id, arguments.text("text", text), can_wait=True)
         try:
-            reply.wait()
+            answer.wait()
         finally:
-            reply.cancel()  # After Ctrl-C
-        if reply.finish_reason not in ("stop", "length"):
-            raise EngineError(reply.error or "The answer was cut off.")
-        return reply.text
+            answer.cancel()  # After Ctrl-C the engine must not write on.
+        if answer.finish_reason not in ("stop", "length"):
+            raise EngineError(answer.error or "The answer was cut off.")
+        return answer.text
 
 
 class Chatcore:
@@ -74,22 +74,18 @@ class Chatcore:
         data_dir = data_dir or os.environ.get("CHATCORE_DATA_DIR") or default_data_dir()
         folder = Path(arguments.path("data_dir", data_dir)).expanduser().absolute()
         name = arguments.path("model", model or os.environ.get("CHATCORE_MODEL", ""))
-        settings = Settings(folder, name, weights)
-        with ExitStack() as stack:
-            store = stack.enter_context(closing(Store(settings.data_dir)))
-            if warning := store.strays().warning(folder):
-                logging.getLogger(__name__).warning(warning)
-            assistant = Assistant(settings if name else _with_chosen_model(settings))
-            self._room: Room | None = stack.enter_context(closing(Room(assistant, store)))
-            self._stack = stack.pop_all()
+        notices = Notices(_log.info, lambda text: _log.warning(text) if text else None)
+        self._stack = ExitStack()
+        opening = open_app(Settings(folder, name, weights), notices)
+        self._app: App | None = self._stack.enter_context(opening)
         atexit.register(self.close)
 
     def read(self, path: PathLike, *, password: str = "") -> Document:
-        """It starts reading, and returns at once."""
+        """Parse and store a file. Its prefill goes on after this has returned."""
         library, password = self._chats().library, arguments.text("password", password or "")
         document = read_document(Path(arguments.path("path", path)), password)
         document_id = library.add(document)
-        library.read([document_id])
+        library.prefill([document_id])
         return Document(document.name, document.text, document.warning, document_id)
 
     def ask(
@@ -149,9 +145,9 @@ class Chatcore:
         return _run(self._chats(), task, arguments.rows("texts", texts))
 
     def close(self) -> None:
-        """It writes out the cache, as the program's end does too."""
+        """Write out the cache, as the program's end does too."""
         atexit.unregister(self.close)
-        self._room = None
+        self._app = None
         self._stack.close()
 
     def __enter__(self) -> Self:
@@ -162,17 +158,17 @@ class Chatcore:
         self.close()
 
     def _chats(self, *documents: Document) -> Chats:
-        """Their citations call the documents by the names under which this program read them."""
-        if not (room := self._room):
+        """Citations will call these documents by the names under which this program read them."""
+        if not (app := self._app):
             raise EngineError(
                 "This Chatcore is closed, and its engine has stopped. Make a new one."
             )
-        return Chats(room, document_names={_id_of(each): each.name for each in documents})
+        return app.chats(names={_id_of(each): each.name for each in documents})
 
 
 def _run(chats: Chats, task: Task, texts: Iterable[object]) -> list[dict[str, Any]]:
     items = (Item({}, partial(str, "" if text is None else text)) for text in texts)
-    with closing(results_of(task, Calls(chats), items)) as results:
+    with closing(results_of(task, Calls(chats.library), items)) as results:
         return [result for _, result in results]
 
 
@@ -180,11 +176,3 @@ def _id_of(document: Document) -> str:
     if not isinstance(document, Document):
         raise arguments.wrong_type("document", document, "a document that read() has returned")
     return document._id
-
-
-def _with_chosen_model(settings: Settings) -> Settings:
-    choice = model_choice.remembered(settings)
-    if not choice:
-        choice = model_choice.best_for(hardware.measure_capacity(settings), settings.weights, 1)
-        model_choice.remember(settings, choice)
-    return replace(settings, model=choice.model, weights=choice.weights)

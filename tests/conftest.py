@@ -6,12 +6,12 @@ import pytest
 
 import devices
 import tiny
-from chatcore.chat.assistant import Assistant
-from chatcore.chat.chats import Chats
-from chatcore.chat.room import Room
+from chatcore.app.app import App
+from chatcore.llm.llm import LLM
 from chatcore.settings import Settings
 from chatcore.store.store import Store
 from chatcore_ui.cli.main import main
+from rooms import chats_of
 
 launches = devices.launches
 # A shell's background job ignores Ctrl-C, and so would the processes that tests send it to.
@@ -46,9 +46,9 @@ def load(data_dir):
 
     def load(model, **options):
         options = {"weights": "float32", "kv_memory": 20_000_000} | options
-        assistant = Assistant(Settings(data_dir, str(model), **options))
-        assistant.engine.runner.pool.kv.fill_(float("nan"))
-        return stack.enter_context(contextlib.closing(assistant))
+        llm = LLM(Settings(data_dir, str(model), **options))
+        llm.engine._engine.runner.pool.kv.fill_(float("nan"))
+        return stack.enter_context(contextlib.closing(llm))
 
     with contextlib.ExitStack() as stack:
         yield load
@@ -66,8 +66,8 @@ def with_empty_chats(folder):
 def open_chats(load, data_dir, tiny_model):
     def open_chats(model=tiny_model[0], limits=None, **options):
         store = stack.enter_context(contextlib.closing(with_empty_chats(data_dir)))
-        room = Room(load(model, **options), store, limits)
-        return Chats(stack.enter_context(contextlib.closing(room)))
+        room = App(load(model, **options), store, limits)
+        return chats_of(stack.enter_context(contextlib.closing(room)))
 
     with contextlib.ExitStack() as stack:
         yield open_chats
@@ -78,14 +78,14 @@ def real_chats(tmp_path_factory):
     settings = Settings(tmp_path_factory.mktemp("real"), tiny.REAL_MODEL, kv_memory=500_000_000)
     with (
         contextlib.closing(with_empty_chats(settings.data_dir)) as store,
-        contextlib.closing(Room(Assistant(settings), store)) as room,
+        contextlib.closing(App(LLM(settings), store)) as room,
     ):
-        yield Chats(room)
+        yield chats_of(room)
 
 
 @pytest.fixture(scope="session")
-def real_assistant(real_chats):
-    return real_chats.assistant
+def real_llm(real_chats):
+    return real_chats.llm
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import threading
 import time
 
 import tiny
-from chatcore.engine.request import Finished, Progress, Request, Token
+from chatcore.engine.protocol import Finished, Locate, Progress, Request, Token
 from waiting import wait_until
 
 BLOCK_BYTES = 2 * 2 * 2 * 32 * 12 * 4  # Of the tiny model in float32
@@ -37,32 +37,32 @@ def text(seed, length):
 
 
 def assert_no_leak(engine):
-    engine.locate([])  # A turn of the engine's thread
-    assert engine.tiers.num_obtainable == engine.runner.pool.num_blocks
+    engine.call(Locate([]))  # A turn of the engine's thread
+    assert engine._engine.tiers.num_obtainable == engine._engine.runner.pool.num_blocks
 
 
 def swap_out(engine):
     """Ages all that is unheld past the idle time, and waits until it is swapped and saved."""
 
     def age():
-        for node in engine.tiers.unheld:
+        for node in engine._engine.tiers.unheld:
             node.last_used -= 10**6
 
-    engine._commands.put(age)
+    engine._engine._commands.put(age)
     settle(engine)
 
 
 def settle(engine):
     def is_settled(future):
-        tiers = engine.tiers
+        tiers = engine._engine.tiers
         future.set_result(
             not (
                 tiers.leaving
                 or tiers.mirror.unsaved
                 or (tiers.unheld and next(iter(tiers.unheld)).last_used < time.time() - 10**5)
-                or engine.workers.num_pending
-                or engine.scheduler.wanted
+                or engine._engine.workers.num_pending
+                or engine._engine.scheduler.wanted
             )
         )
 
-    wait_until(lambda: engine._await(is_settled))
+    wait_until(lambda: engine._engine._await(is_settled))

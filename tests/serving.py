@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import uvicorn
 
-from chatcore_ui.server import Server, build_app
+from chatcore_ui.server import Server, build_site
 from waiting import wait_until
 
 
@@ -20,8 +20,8 @@ from waiting import wait_until
 def serving(chats, accounts=None):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = build_app(chats.room, accounts, loopback_only=not accounts, url=url)
-        server = uvicorn.Server(Server(app, chats.room, None, None).config)
+        app = build_site(chats.app, accounts, loopback_only=not accounts, url=url)
+        server = uvicorn.Server(Server(app, chats.app, None, None).config)
         server.config.timeout_graceful_shutdown = 1
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()

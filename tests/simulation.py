@@ -9,13 +9,13 @@ import random
 import sys
 from collections import Counter
 
-from chatcore.engine.disk import Outcome
-from chatcore.engine.prefix_tree import common_length
-from chatcore.engine.request import Request, Span
+from chatcore.engine.cache.disk import Outcome
+from chatcore.engine.cache.tiers import SwapOptions, Tiers
+from chatcore.engine.protocol import Request, Span
 from chatcore.engine.scheduler import Scheduler
 from chatcore.engine.sequence import Sequence
 from chatcore.engine.step_budget import Budget
-from chatcore.engine.tiers import SwapOptions, Tiers
+from chatcore.tokens import common_length
 
 BLOCK = 4
 GARBAGE = "garbage"

@@ -10,9 +10,8 @@ import pytest
 import tiny
 from chatcore.accounts import accounts as accounts_module
 from chatcore.accounts.accounts import Accounts
+from chatcore.accounts.limits import Limits
 from chatcore.accounts.passwords import hash_password
-from chatcore.chat.assistant import AnswerOptions
-from chatcore.chat.limits import Limits
 from chatcore.chat.options import ChatOptions
 from chatcore.documents.document import parse_document
 from chatcore.documents.places import find_mentions
@@ -20,7 +19,8 @@ from chatcore.errors import ChatcoreError, LimitError, ModelError
 from chatcore.jobs.classify import Classify
 from chatcore.jobs.sources import table_source
 from chatcore.jobs.tables.writing import write_table
-from chatcore.model.tokenizer import Message
+from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.tokenizer import Message
 from chatcore.store.store import Store
 from rooms import add, answered
 from serving import serving
@@ -42,17 +42,19 @@ def store(data_dir):
 
 
 def test_the_window_holds_a_prompts_first_and_last_line_or_both_sizes_are_named(open_chats):
-    assistant = open_chats().assistant
-    computed, run = [], assistant.engine.runner._program
-    assistant.engine.runner._program = lambda step: computed.extend(step[0].tokens) or run(step)
-    markers = len(assistant.encode([Message("user", "")]))
+    llm = open_chats().llm
+    computed, run = [], llm.engine._engine.runner._program
+    llm.engine._engine.runner._program = lambda step: computed.extend(step[0].tokens) or run(step)
+    markers = len(llm.prompter.encode([Message("user", "")]))
 
     def attempt(length):
         text = f"heron\n{'x' * (length - markers - 12)}\nquail"
-        user = assistant.for_user(str(length))  # So that nothing is cached
+        user = llm.for_user(str(length))  # So that nothing is cached
         computed.clear()
-        assert user.answer(user.encode([Message("user", text)]), AnswerOptions(1)).wait(60)
-        assert len(computed) == length and text in assistant.tokenizer.decode(computed)
+        assert user.generate(
+            user.prompter.encode([Message("user", text)]), GenerationOptions(1)
+        ).wait(60)
+        assert len(computed) == length and text in llm.tokenizer.decode(computed)
 
     attempt(1023)
     assert_limit(attempt, 1024, "1025 tokens.*1024")
@@ -70,16 +72,16 @@ def test_a_chats_options_title_and_documents(open_chats):
     with pytest.raises(ChatcoreError, match="1,000 documents"):
         chats.attach(CHAT, last)
     assert (
-        "Word99" in chats.library.cite(answered(chats, CHAT, "Word99?").grounding.excerpts)[0].text
+        "Word99" in chats.library.cite(answered(chats, CHAT, "Word99?").evidence.excerpts)[0].text
     )
 
 
 def test_64_requests_are_computed_at_once_and_a_user_may_have_128(open_chats):
-    assistant = (chats := open_chats(limits=Limits())).assistant
-    widths, run = [], assistant.engine.runner._program
-    assistant.engine.runner._program = lambda step: widths.append(len(step)) or run(step)
-    options = AnswerOptions(20, ignore_eos=True)
-    with stepping(assistant.engine):
+    llm = (chats := open_chats(limits=Limits())).llm
+    widths, run = [], llm.engine._engine.runner._program
+    llm.engine._engine.runner._program = lambda step: widths.append(len(step)) or run(step)
+    options = GenerationOptions(20, ignore_eos=True)
+    with stepping(llm.engine):
         answers = chats.complete([([2 + number], options) for number in range(128)])
         with pytest.raises(LimitError, match="128"):
             chats.complete([([2], options)])

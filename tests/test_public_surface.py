@@ -32,8 +32,8 @@ def commands(group, name="chatcore"):
         yield from commands(command, f"{name} {word}")
 
 
-def routes(assistant):
-    for route in [*build_routes(assistant).routes, *metrics_routes(assistant.engine).routes]:
+def routes(llm):
+    for route in [*build_routes(llm).routes, *metrics_routes(llm.engine).routes]:
         if route.path != "/v1/{path:path}":  # It only says that there is no such route.
             yield from (f"{method} {route.path}" for method in route.methods)
 
@@ -55,8 +55,8 @@ def python_names():
             yield f"Document.{field.name}"
 
 
-def surface(assistant):
-    return [*commands(typer.main.get_command(app)), *routes(assistant), *python_names()]
+def surface(llm):
+    return [*commands(typer.main.get_command(app)), *routes(llm), *python_names()]
 
 
 def test_it_is_as_pinned(load, tiny_model):

@@ -5,7 +5,7 @@ import threading
 import time
 from unittest.mock import patch
 
-from chatcore.engine.drafts import Drafter
+from chatcore.engine.sampling.drafts import Drafter
 
 
 def wait_until(condition, seconds=60):
@@ -21,11 +21,11 @@ def stepping(engine):
 
     Without drafts, so that a step gives one token.
     """
-    permits, run = threading.Semaphore(0), engine.runner.run
-    engine.runner.run = lambda plan: permits.acquire() and run(plan)
+    permits, run = threading.Semaphore(0), engine._engine.runner.run
+    engine._engine.runner.run = lambda plan: permits.acquire() and run(plan)
     try:
         with patch.object(Drafter, "guess", lambda *_: []):
             yield permits
     finally:
-        del engine.runner.run
+        del engine._engine.runner.run
         permits.release()

@@ -1,1 +1,1 @@
-"""What users do: attach documents, ask, and get answers."""
+"""A user's conversations: their turns, branches, options and saving."""

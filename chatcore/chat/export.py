@@ -8,16 +8,16 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from chatcore.chat.chats import Chats
-from chatcore.chat.grounding import Grounding
-from chatcore.chat.library import Citation
-from chatcore.chat.thoughts import split_thought
 from chatcore.errors import NotFoundError
+from chatcore.library.citations import Citation
+from chatcore.llm.output_parser import parse_stored
+from chatcore.qa.evidence import Evidence
 from chatcore.store.turns import Turn
 from chatcore.text import one_line
 
 
 def as_markdown(chats: Chats, chat_id: str) -> str:
-    """The branch that goes on."""
+    """Only the branch that goes on is exported."""
     view = chats.view(chat_id)
     blocks = [f"# {view.title or 'New chat'}"]
     if view.documents:
@@ -25,7 +25,7 @@ def as_markdown(chats: Chats, chat_id: str) -> str:
     if view.options.instructions:
         blocks += ["## Instructions", view.options.instructions]
     for turn in view.turns:
-        blocks += ["## Question", turn.question, "## Answer", split_thought(turn.answer.text).said]
+        blocks += ["## Question", turn.question, "## Answer", parse_stored(turn.answer.text).text]
         blocks += (
             f"> {one_line(each.text)} ({each.name}, {each.place})" for each in _sources(chats, turn)
         )
@@ -59,7 +59,7 @@ def as_json(chats: Chats, chat_id: str) -> dict[str, object]:
 
 
 def all_as_json(chats: Chats) -> Iterator[dict[str, object]]:
-    """One chat at a time, oldest first."""
+    """Yield one chat at a time, oldest first."""
     for chat_id in chats.ids():
         with contextlib.suppress(NotFoundError):  # It was deleted meanwhile.
             yield as_json(chats, chat_id)
@@ -67,5 +67,5 @@ def all_as_json(chats: Chats) -> Iterator[dict[str, object]]:
 
 def _sources(chats: Chats, turn: Turn) -> list[Citation]:
     """Passages that are only the closest are no sources."""
-    grounding = Grounding.from_json(turn.answer.grounding) if turn.answer.grounding else None
-    return chats.library.cite(grounding.sources) if grounding and grounding.is_supported else []
+    evidence = Evidence.from_json(turn.answer.evidence) if turn.answer.evidence else None
+    return chats.library.cite(evidence.sources) if evidence and evidence.is_supported else []

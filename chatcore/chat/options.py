@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from chatcore.chat.assistant import AnswerOptions
-from chatcore.engine.request import Sampling
+from chatcore.engine.protocol import Sampling
 from chatcore.errors import RequestError
+from chatcore.llm.llm import GenerationOptions
 
 MAX_INSTRUCTION_CHARACTERS = 20_000
 MAX_ANSWER_TOKENS = 32_768
@@ -28,7 +28,7 @@ class ChatOptions:
             )
         if not 1 <= self.max_tokens <= MAX_ANSWER_TOKENS:
             raise RequestError(f"The longest answer must be 1 to {MAX_ANSWER_TOKENS:,} tokens.")
-        self.for_answer()
+        self.for_generation()
 
-    def for_answer(self) -> AnswerOptions:
-        return AnswerOptions(self.max_tokens, Sampling(self.temperature, self.top_p))
+    def for_generation(self) -> GenerationOptions:
+        return GenerationOptions(self.max_tokens, Sampling(self.temperature, self.top_p))

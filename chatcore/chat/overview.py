@@ -7,9 +7,8 @@ import secrets
 from typing import NamedTuple
 
 from chatcore.chat.chats import Chats
-from chatcore.chat.tags import ids_in
-from chatcore.engine.census import Holding
-from chatcore.engine.request import Tier
+from chatcore.engine.protocol import Holding, Tier
+from chatcore.llm.tags import ids_in
 
 _KEY = secrets.token_bytes(16)
 _OTHERS = {
@@ -20,8 +19,8 @@ _OTHERS = {
 
 
 class Entry(NamedTuple):
-    key: str  # The same from one look to the next, but not an id
-    follows: str  # The key of the document that it starts with, if any
+    key: str  # It stays the same from one look to the next, but reveals no id.
+    follows: str  # This is the key of the document that the entry starts with, if any.
     is_document: bool
     name: str
     blocks: dict[Tier, int]
@@ -31,7 +30,7 @@ class Entry(NamedTuple):
 def list_cache(chats: Chats, holdings: dict[str, Holding]) -> list[Entry]:
     ids = [each for tag in holdings for each in ids_in(tag)]
     names = {key: each.name for key, each in chats.library.describe(ids).items()}
-    names |= chats.room.store.chats(chats.owner_id).titles(ids)
+    names |= chats.titles(ids)
     names[chats.owner_id] = "Your API requests"
     entries = []
     for tag, holding in holdings.items():

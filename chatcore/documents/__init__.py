@@ -1,1 +1,1 @@
-"""Turns users' files into text, and finds passages in it."""
+"""Turns files into text, with the places in it that people can name."""

@@ -1,1 +1,1 @@
-"""Token ids in, events out: the KV cache, the scheduler and the thread that runs them."""
+"""Token ids in, events out. A running engine is reached only through client.py."""

@@ -2,45 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections import defaultdict
+from dataclasses import replace
 
-from chatcore.engine.request import Tier
+from chatcore.engine.protocol import Census, Holding, Totals
 from chatcore.engine.scheduler import Scheduler
-
-
-@dataclass
-class Totals:
-    """Since the start."""
-
-    finished_requests: int = 0
-    reused_tokens: int = 0  # Of prompts that were answered
-    read_tokens: int = 0  # Of prompts, computed
-    written_tokens: int = 0
-    saved_seconds: float = 0.0  # What reading the reused tokens would have taken, at the pace then
-
-    @property
-    def reuse_ratio(self) -> float:
-        return self.reused_tokens / (self.reused_tokens + self.read_tokens or 1)
-
-
-@dataclass
-class Holding:
-    """The blocks under one tag, each counted in the fastest tier that has it."""
-
-    follows: str = ""  # For a chat, the tag of the document before it
-    blocks: Counter[Tier] = field(default_factory=Counter)
-    num_requests: int = 0  # That are running on it
-
-
-class Census(NamedTuple):
-    totals: Totals
-    num_writing: int
-    num_queued: int
-    num_preemptions: int
-    num_busy_blocks: int  # Of the pool: neither free nor idle, so none at rest
-    holdings: dict[str, Holding]  # By tag
 
 
 def take_census(scheduler: Scheduler, totals: Totals, holdings: dict[str, Holding]) -> Census:

@@ -29,7 +29,7 @@ def within_shares(ready: list[Sequence], num_rows: int) -> list[Sequence]:
     return [sequence for sequence, place in _places(decoding).items() if place < share]
 
 
-def in_reading_order(prefills: list[Sequence]) -> list[Sequence]:
+def in_prefill_order(prefills: list[Sequence]) -> list[Sequence]:
     """Shortest first, but each user's shortest before anybody's next."""
     places = _places(sorted(prefills, key=attrgetter("num_missing_tokens")))
     return sorted(places, key=places.__getitem__)

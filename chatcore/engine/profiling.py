@@ -7,7 +7,7 @@ import gc
 
 import torch
 
-from chatcore.engine.request import Request, Sampling
+from chatcore.engine.protocol import Request, Sampling
 from chatcore.engine.runner import Runner
 from chatcore.engine.scheduler import Plan
 from chatcore.engine.sequence import Sequence

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import torch
 
-from chatcore.engine import gpu_sampler, sampler
-from chatcore.engine.gpu_pool import GpuPool
-from chatcore.engine.guided import sample_guided
-from chatcore.engine.pool import Pool
+from chatcore.engine.cache.gpu_pool import GpuPool
+from chatcore.engine.cache.pool import Pool
+from chatcore.engine.sampling import gpu_sampler, sampler
+from chatcore.engine.sampling.guided import sample_guided
 from chatcore.engine.scheduler import Plan
 from chatcore.engine.sequence import Sequence
 from chatcore.model.decoder import Decoder

@@ -7,11 +7,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from chatcore.engine import fairness
-from chatcore.engine.prefix_tree import Node
-from chatcore.engine.request import Tier
+from chatcore.engine.cache.prefix_tree import Node
+from chatcore.engine.cache.tiers import Tiers
+from chatcore.engine.protocol import Tier
 from chatcore.engine.sequence import Sequence
 from chatcore.engine.step_budget import Budget
-from chatcore.engine.tiers import Tiers
 from chatcore_kernels.batch import MAX_STEP_LOGITS, MAX_STEP_SEGMENTS, MAX_STEP_TOKENS
 
 # The first drafted token costs more than its share, since one row has a kernel of its own.
@@ -48,7 +48,7 @@ class Scheduler:
     def count_ahead(self, sequence: Sequence) -> int:
         """The prompts to be read before its own. For any thread, and so only a good guess."""
         reading = [each for each in self.running[:] if not each.num_new_tokens]
-        line = [*fairness.in_reading_order(reading), *self.waiting[:]]
+        line = [*fairness.in_prefill_order(reading), *self.waiting[:]]
         line = [each for each in line if not each.request.is_background]
         return line.index(sequence) if sequence in line else 0
 
@@ -158,7 +158,7 @@ class Scheduler:
         """False if a request waits for room. Later ones wait too, or it might never fit."""
         for sequence in list(self.waiting):
             if sequence.request.is_background and (
-                not is_idle or self._is_second_reading(sequence)
+                not is_idle or self._is_second_prefill(sequence)
             ):
                 continue
             path = self.match(sequence)
@@ -172,7 +172,7 @@ class Scheduler:
                 return False
         return True
 
-    def _is_second_reading(self, sequence: Sequence) -> bool:
+    def _is_second_prefill(self, sequence: Sequence) -> bool:
         """In the background, sections are read one at a time, so that each is soon of use."""
         return not sequence.request.max_new_tokens and any(
             not each.request.max_new_tokens for each in self.running
@@ -328,7 +328,7 @@ def _share_budget(
     streaming_budget = min(streaming_budget, room)
     budget = streaming_budget if chunks else min(idle_budget, room)
     used = chunks[prefills[0]] = min(prefills[0].num_missing_tokens, -(-streaming_budget // 4))
-    for sequence in fairness.in_reading_order(prefills):
+    for sequence in fairness.in_prefill_order(prefills):
         planned = chunks.get(sequence, 0)
         extra = min(sequence.num_missing_tokens - planned, budget - used)
         if extra > 0:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from itertools import count, takewhile
+from typing import TYPE_CHECKING
 
-from chatcore.engine.drafts import Drafter
-from chatcore.engine.prefix_tree import BlockKey, Node
-from chatcore.engine.request import Request, Tier
+from chatcore.engine.cache.prefix_tree import BlockKey, Node
+from chatcore.engine.protocol import Request, Tier
+from chatcore.engine.sampling.drafts import Drafter
+
+if TYPE_CHECKING:
+    from chatcore.engine.sampling.grammar import Constraint
 
 _arrivals = count()
 
 
 class Sequence:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, constraint: Constraint | None = None) -> None:
         self.request = request
+        self.constraint = constraint
         self.arrival = next(_arrivals)
         self.rank = 0  # How many of its user's unfinished requests are older
         self.tokens = list(request.prompt)

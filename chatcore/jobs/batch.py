@@ -66,7 +66,7 @@ class Batch:
                     yield self.join(item.values, result)
 
     def stamp_with(self, calls: Calls) -> dict[str, str]:
-        return self.stamp | {"model": calls.assistant.model_digest}
+        return self.stamp | {"model": calls.llm.weights_fingerprint}
 
     def join(self, values: dict[str, Any], result: Result) -> dict[str, Any]:
         return {self.renamed.get(name, name): value for name, value in values.items()} | result

@@ -9,52 +9,52 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
-from chatcore.chat.answer import Answer
-from chatcore.chat.assistant import AnswerOptions
-from chatcore.chat.chats import Chats
-from chatcore.chat.reply import Reply
-from chatcore.engine.prefix_tree import common_length
-from chatcore.engine.request import Span
+from chatcore.engine.protocol import Discard, Span
 from chatcore.errors import JobError
+from chatcore.library.library import Library
+from chatcore.llm.generation import Generation
+from chatcore.llm.llm import GenerationOptions
+from chatcore.qa.answer import Answer
+from chatcore.tokens import common_length
 
-Result = TypeVar("Result", Answer, Reply)
+Result = TypeVar("Result", Generation, Answer)
 
 
 class Calls:
     def __init__(
-        self, chats: Chats, job_id: str | None = None, is_background: bool = False
+        self, library: Library, job_id: str | None = None, is_background: bool = False
     ) -> None:
         """The KV of a job of the server's is deleted with it."""
-        self.chats = chats
+        self.library = library
         self.job_id = job_id
-        self.assistant = chats.assistant
+        self.llm = library.llm
         self._is_background = is_background
-        self._scope = f"job:{job_id}" if job_id else f"batch:{chats.owner_id}"
+        self._scope = f"job:{job_id}" if job_id else f"batch:{library.owner_id}"
         self._prefix: list[int] = []
-        self._running: set[Answer | Reply] = set()
+        self._running: set[Generation | Answer] = set()
         self._stopped = threading.Event()
 
-    def options(self, options: AnswerOptions) -> AnswerOptions:
+    def options(self, options: GenerationOptions) -> GenerationOptions:
         return replace(options, is_background=self._is_background, is_bulk=True)
 
-    def read_prefix(self, tokens: list[int]) -> None:
-        """What all rows' prompts start with. Read by itself, its last short block is shared too."""
-        self.assistant.engine.require_room(len(tokens), spare=1)
+    def prefill_prefix(self, tokens: list[int]) -> None:
+        """Prefill the start of all rows' prompts by itself, so that its short last block is shared."""
+        self.llm.engine.info.require_room(len(tokens), spare=1)
         self._prefix = tokens
-        self.answer(tokens, AnswerOptions(0), self._scope)
+        self.generate(tokens, GenerationOptions(0), self._scope)
 
     @contextmanager
     def row(self) -> Iterator[str]:
-        """A tag for one row's KV, which is freed afterwards: it would only push out chats."""
-        tag = f"row-{uuid.uuid4().hex}:{self.chats.owner_id}"
+        """Yield a tag for one row's KV, which is freed afterwards: it would only push out chats."""
+        tag = f"row-{uuid.uuid4().hex}:{self.library.owner_id}"
         try:
             yield tag
         finally:
-            self.assistant.engine.discard(tag)
+            self.llm.engine.call(Discard(tag))
 
-    def answer(self, prompt: list[int], options: AnswerOptions, tag: str) -> Answer:
+    def generate(self, prompt: list[int], options: GenerationOptions, tag: str) -> Generation:
         spans = (Span(common_length(prompt, self._prefix), self._scope),)
-        return self.wait(self.assistant.answer(prompt, self.options(options), spans, tag))
+        return self.wait(self.llm.generate(prompt, self.options(options), spans, tag))
 
     def wait(self, result: Result) -> Result:
         self._running.add(result)
@@ -62,9 +62,9 @@ class Calls:
             result.cancel()
         result.wait()
         self._running.remove(result)
-        is_rows_fault = isinstance(result, Answer) and result.has_left_grammar
+        is_rows_fault = isinstance(result, Generation) and result.has_left_grammar
         if result.finish_reason not in ("stop", "length") and not is_rows_fault:
-            # No RequestError: it is not the row's fault, so the row is tried again later.
+            # This is not the row's fault, so the row is not marked as failed, and is tried again.
             raise JobError(result.error or "It was stopped.")
         return result
 

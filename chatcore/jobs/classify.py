@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import zip_longest
 
-from chatcore.chat.assistant import AnswerOptions
-from chatcore.engine.prefix_tree import common_length
-from chatcore.engine.request import Scoring
+from chatcore.engine.protocol import Scoring
 from chatcore.errors import JobError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.task import Result
 from chatcore.jobs.word_counts import WordCounts
+from chatcore.llm.llm import GenerationOptions
 from chatcore.text import one_line
+from chatcore.tokens import common_length
 
 MAX_LABELS = 1000
 _MAX_EXAMPLE_TOKENS = 2000
@@ -66,14 +66,14 @@ class Classify:
     def prepare(self, calls: Calls) -> None:
         heading = f"{self._instructions or 'Give each text its label.'}\nLabels: {', '.join(self._labels)}"
         blocks = [heading, *self._shown_examples(calls), "Text:"]
-        self._prefix = calls.assistant.tokenizer.encode_text("\n\n".join(blocks))
+        self._prefix = calls.llm.tokenizer.encode_text("\n\n".join(blocks))
         # With what follows it, no label is the start of another.
         after_label = _continuing(calls, "Label:")
         self._spellings = {each: after_label(f" {each}\n\nText:") for each in self._labels}
         self._after_text = _continuing(calls, "Text:")
         if len(set(map(tuple, self._spellings.values()))) < len(self._labels):
             raise JobError("This model cannot tell two of the labels apart.")
-        calls.read_prefix(self._prefix)
+        calls.prefill_prefix(self._prefix)
 
     def run(self, calls: Calls, text: str) -> Result:
         prompt = self._prefix + self._after_text(f" {one_line(text)}\nLabel:")
@@ -105,9 +105,9 @@ class Classify:
         by_token = defaultdict(list)
         for label, spelling in zip(labels, spellings, strict=True):
             by_token[spelling[depth]].append(label)
-        options = AnswerOptions(1, scoring=Scoring(tokens=tuple(by_token)))
-        answer = calls.answer(prompt + spellings[0][:depth], options, tag)
-        found = answer.scored[0].scores or {}
+        options = GenerationOptions(1, scoring=Scoring(tokens=tuple(by_token)))
+        generation = calls.generate(prompt + spellings[0][:depth], options, tag)
+        found = generation.scored[0].scores or {}
         highest = max(found[token] for token in by_token)
         total = highest + math.log(sum(math.exp(found[token] - highest) for token in by_token))
         return [(group, score + found[token] - total) for token, group in by_token.items()]
@@ -117,12 +117,12 @@ class Classify:
         by_label = defaultdict(list)
         for text, label in self._examples:
             by_label[label].append(f"Text: {text}\nLabel: {label}")
-        room = min(_MAX_EXAMPLE_TOKENS, calls.assistant.engine.max_tokens // 2)
+        room = min(_MAX_EXAMPLE_TOKENS, calls.llm.engine.info.max_tokens // 2)
         blocks = [block for each in zip_longest(*by_label.values()) for block in each if block][
             :room
         ]
         shown = []
-        for block, count in zip(blocks, calls.assistant.tokenizer.count(blocks), strict=True):
+        for block, count in zip(blocks, calls.llm.tokenizer.count(blocks), strict=True):
             if count + 2 <= room:
                 shown.append(block)
                 room -= count + 2
@@ -131,7 +131,7 @@ class Classify:
 
 def _continuing(calls: Calls, start: str) -> Callable[[str], list[int]]:
     """Encodes a text as it follows `start`. Alone it might gain a mark of its own."""
-    encode = calls.assistant.tokenizer.encode_text
+    encode = calls.llm.tokenizer.encode_text
     before = encode(start)
 
     def encode_rest(rest: str) -> list[int]:

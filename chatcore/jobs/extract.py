@@ -5,15 +5,14 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from chatcore.chat.assistant import AnswerOptions
-from chatcore.engine.prefix_tree import common_length
 from chatcore.errors import JobError, RequestError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.dates import iso_date
 from chatcore.jobs.task import ERROR, Result
-from chatcore.model.grammar import Constraint
-from chatcore.model.tokenizer import Message
+from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.tokenizer import Message
 from chatcore.settings import DEFAULT_MAX_TOKENS
+from chatcore.tokens import common_length
 
 _TYPES: dict[str, dict[str, Any]] = {
     **{name: {"type": [name, "null"]} for name in ("string", "number", "integer", "boolean")},
@@ -77,26 +76,25 @@ class Extract:
         ]
         self._instructions = instructions.strip()
         self._max_tokens = max_tokens
-        self._constraint: Constraint | None = None
         self.columns = list(schema["properties"]) if self._is_spread else ["value"]
         self.settings = ["extract", schema, self._instructions, max_tokens]
 
     def prepare(self, calls: Calls) -> None:
-        self._constraint = calls.assistant.vocabulary.constrain(self._with_free_dates())
-        first, second = (calls.assistant.encode(self.messages(text)) for text in ("A", "1"))
-        calls.read_prefix(first[: common_length(first, second)])
+        calls.llm.require_schema(self._with_free_dates())
+        first, second = (calls.llm.prompter.encode(self.messages(text)) for text in ("A", "1"))
+        calls.prefill_prefix(first[: common_length(first, second)])
 
     def run(self, calls: Calls, text: str) -> Result:
-        options = AnswerOptions(self._max_tokens, constraint=self._constraint)
+        options = GenerationOptions(self._max_tokens, schema=self._with_free_dates())
         with calls.row() as tag:
-            answer = calls.answer(calls.assistant.encode(self.messages(text)), options, tag)
-        if answer.finish_reason != "stop":
-            cut_off = (
-                f"The result was cut off after {len(answer.tokens)} tokens: {answer.text[:200]}…"
+            generation = calls.generate(
+                calls.llm.prompter.encode(self.messages(text)), options, tag
             )
-            raise RequestError(answer.error or cut_off)
+        if generation.finish_reason != "stop":
+            cut_off = f"The result was cut off after {len(generation.tokens)} tokens: {generation.text[:200]}…"
+            raise RequestError(generation.error or cut_off)
         try:
-            value = json.loads(answer.text)
+            value = json.loads(generation.text)
             json.dumps(value, allow_nan=False)
         except ValueError as error:  # Such as 1e999
             raise RequestError(f"The result cannot be used: {error}.") from error

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from chatcore.chat.assistant import AnswerOptions
-from chatcore.chat.basis import explain
-from chatcore.chat.library import Citation, Library
-from chatcore.chat.reply import Reply
 from chatcore.errors import JobError, NotFoundError, RequestError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.task import Result
+from chatcore.library.citations import Citation
+from chatcore.library.library import Library
+from chatcore.llm.llm import GenerationOptions
+from chatcore.qa.answer import Answer
 from chatcore.settings import DEFAULT_MAX_TOKENS
 
 
@@ -20,29 +20,29 @@ class Questions:
         self.settings = ["ask", document_ids, max_tokens]
 
     def prepare(self, calls: Calls) -> None:
-        calls.chats.library.corpus(self._document_ids)
+        calls.library.corpus(self._document_ids)
 
     def run(self, calls: Calls, text: str) -> Result:
-        library, options = calls.chats.library, calls.options(AnswerOptions(self._max_tokens))
+        library, options = calls.library, calls.options(GenerationOptions(self._max_tokens))
         try:
-            reply = library.ask(self._document_ids, text, options, calls.job_id)
+            answer = library.ask(self._document_ids, text, options, calls.job_id)
         except NotFoundError as error:  # Every further row would fail too.
             raise JobError(str(error)) from error
-        return describe_reply(library, calls.wait(reply))
+        return describe_answer(library, calls.wait(answer))
 
 
-def describe_reply(library: Library, reply: Reply) -> Result:
-    if reply.error or not (grounding := reply.grounding):
-        raise RequestError(reply.error)
-    basis = explain(library, grounding)
+def describe_answer(library: Library, answer: Answer) -> Result:
+    if answer.error or not (evidence := answer.evidence):
+        raise RequestError(answer.error)
+    cited = library.cite_evidence(evidence)
     return {
-        "answer": reply.text,
-        "finish_reason": reply.finish_reason,
-        "supported": bool(grounding.is_supported),
-        "sources": [_span(each) | {"text": each.text} for each in basis.sources],
-        "false_quotes": list(grounding.false_quotes),
-        "given": [_span(each) for each in basis.given]
-        + [_span(each) | {"note": note} for each, note in basis.notes],
+        "answer": answer.text,
+        "finish_reason": answer.finish_reason,
+        "supported": bool(evidence.is_supported),
+        "sources": [_span(each) | {"text": each.text} for each in cited.sources],
+        "false_quotes": list(evidence.false_quotes),
+        "given": [_span(each) for each in cited.given]
+        + [_span(each) | {"note": note} for each, note in cited.notes],
     }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from chatcore.documents.terms import terms_of
+from chatcore.retrieval.terms import terms_of
 
 
 class WordCounts:

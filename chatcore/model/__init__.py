@@ -1,1 +1,1 @@
-"""Loading a model, its decoder, and the conversion between text and tokens."""
+"""Weight sources, and one file for each family."""

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoConfig, PreTrainedConfig
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from chatcore.errors import ModelError
+from chatcore.model.families import FAMILIES
+from chatcore.model.layers import AttentionLayer
 from chatcore_kernels.contract import ModelShape
-
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,7 @@ class ModelConfig:
     hidden_size: int
     intermediate_size: int
     window: int
-    layer_rotates: tuple[bool, ...]
-    has_head_norms: bool
+    layers: tuple[AttentionLayer, ...]
     ties_embeddings: bool
     end_tokens: frozenset[int]
 
@@ -34,7 +33,7 @@ class ModelConfig:
         return self._num_layer_weights + tables * self.shape.vocab_size * self.hidden_size
 
     def operations(self, context: int) -> int:
-        """In the layers, for a token that attends to `context` tokens. A multiply-add is two."""
+        """Count the layers' work for a token that attends to `context`. A multiply-add is two."""
         shape = self.shape
         attention = 2 * context * shape.num_layers * shape.num_heads * shape.head_dim
         return 2 * (self._num_layer_weights + attention)
@@ -57,36 +56,35 @@ def read_config(folder: Path) -> ModelConfig:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # Its validators raise many kinds.
         raise ModelError(f"The model's config.json is invalid: {error}") from error
-    if missing := _unsupported_feature(config):
+    layers = tuple(FAMILIES[family](config))
+    if missing := _unsupported_feature(config, layers):
         raise ModelError(f"The model uses {missing}, which is not supported.")
 
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    num_layers = config.num_hidden_layers
-    # Despite its name, no_rope_layers holds 1 for the layers that do rotate.
-    rotates = config.no_rope_layers if family == "smollm3" else [True] * num_layers
     generation = folder / "generation_config.json"
     generation_ends = _read_json(generation).get("eos_token_id") if generation.is_file() else None
     return ModelConfig(
         shape=ModelShape(
-            num_layers=num_layers,
+            num_layers=len(layers),
             num_heads=config.num_attention_heads,
             num_kv_heads=config.num_key_value_heads,
             head_dim=head_dim,
             vocab_size=config.vocab_size,
             norm_epsilon=config.rms_norm_eps,
-            rope_frequencies=_rope_frequencies(config.rope_parameters, head_dim),
+            rope_frequencies=_rope_frequencies(config, head_dim),
         ),
         hidden_size=config.hidden_size,
         intermediate_size=config.intermediate_size,
         window=config.max_position_embeddings,
-        layer_rotates=tuple(map(bool, rotates)),
-        has_head_norms=family == "qwen3",
+        layers=layers,
         ties_embeddings=config.tie_word_embeddings,
         end_tokens=_token_set(config.eos_token_id) | _token_set(generation_ends),
     )
 
 
-def _unsupported_feature(config: PreTrainedConfig) -> str | None:
+def _unsupported_feature(
+    config: PreTrainedConfig, layers: tuple[AttentionLayer, ...]
+) -> str | None:
     rope = config.rope_parameters
     if any(
         name.lower() != f"{config.model_type}forcausallm" for name in config.architectures or ()
@@ -100,28 +98,17 @@ def _unsupported_feature(config: PreTrainedConfig) -> str | None:
         return f"the RoPE type {rope.get('rope_type')!r}"
     if rope.get("partial_rotary_factor", 1) != 1:
         return "RoPE on a part of each head (partial_rotary_factor)"
-    sliding_window = getattr(config, "sliding_window", None)
-    slides = config.model_type == "mistral" or "sliding_attention" in (
-        getattr(config, "layer_types", None) or ()
-    )
-    if slides and sliding_window and sliding_window < config.max_position_embeddings:
-        return (
-            f"a sliding window ({sliding_window} of its {config.max_position_embeddings} positions)"
-        )
+    for window in (layer.window for layer in layers):
+        if window and window < config.max_position_embeddings:
+            return f"a sliding window ({window} of its {config.max_position_embeddings} positions)"
     return None
 
 
-def _rope_frequencies(rope: dict[str, Any], head_dim: int) -> torch.Tensor:
-    frequencies: torch.Tensor = 1.0 / rope["rope_theta"] ** (
-        torch.arange(0, head_dim, 2) / head_dim
-    )
-    if rope["rope_type"] == "default":
-        return frequencies
-    # llama3: slow waves are stretched by `factor`, fast ones are kept, and those between blend.
-    turns = rope["original_max_position_embeddings"] / (2 * math.pi / frequencies)
-    low, high = rope["low_freq_factor"], rope["high_freq_factor"]
-    kept = ((turns - low) / (high - low)).clamp(0, 1)
-    return frequencies * kept + frequencies * (1 - kept) / rope["factor"]
+def _rope_frequencies(config: PreTrainedConfig, head_dim: int) -> torch.Tensor:
+    rope = config.rope_parameters
+    if rope["rope_type"] == "default":  # transformers has a shared function for each other type.
+        return 1.0 / rope["rope_theta"] ** (torch.arange(0, head_dim, 2) / head_dim)
+    return ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)[0]
 
 
 def _token_set(ids: int | list[int] | None) -> frozenset[int]:

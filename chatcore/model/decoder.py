@@ -73,14 +73,15 @@ class _Layer:
             config.shape.head_dim,
         )
         queries, keys = config.shape.num_heads * head_dim, config.shape.num_kv_heads * head_dim
+        layer = config.layers[index]
         self.index = index
-        self.rotates = config.layer_rotates[index]
+        self.rotates = layer.rotates
         self.attention_norm = norm("input_layernorm", hidden)
         self.qkv = backend.matrix(
             *stack("self_attn", hidden, q_proj=queries, k_proj=keys, v_proj=keys)
         )
-        self.query_norm = norm("self_attn.q_norm", head_dim) if config.has_head_norms else None
-        self.key_norm = norm("self_attn.k_norm", head_dim) if config.has_head_norms else None
+        self.query_norm = norm("self_attn.q_norm", head_dim) if layer.has_head_norms else None
+        self.key_norm = norm("self_attn.k_norm", head_dim) if layer.has_head_norms else None
         self.attention_output = backend.matrix(*stack("self_attn", queries, o_proj=hidden))
         self.mlp_norm = norm("post_attention_layernorm", hidden)
         self.gate_up = backend.gated_matrix(*stack("mlp", hidden, gate_proj=inner, up_proj=inner))

@@ -163,7 +163,7 @@ class MessageRow(Base):
     finish_reason: Mapped[str | None] = mapped_column(String(16))
     error: Mapped[str | None] = mapped_column(Text)
     receipt: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
-    grounding: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    evidence: Mapped[dict[str, Any] | None] = mapped_column("grounding", JSON(none_as_null=True))
     num_dropped_turns: Mapped[int | None]  # The oldest, which its prompt left out
 
 

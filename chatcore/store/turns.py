@@ -32,7 +32,7 @@ class SavedAnswer:
     error: str = ""
     receipt: dict[str, Any] | None = None
     tokens: tuple[int, ...] = ()  # Empty where they are another tokenizer's
-    grounding: dict[str, Any] | None = None
+    evidence: dict[str, Any] | None = None
 
 
 class Turn(NamedTuple):
@@ -139,8 +139,8 @@ def _overwrite(session: Session, row: MessageRow, answer: SavedAnswer, tokenizer
     add_message_bytes(session, row.chat_id, len(answer.text.encode()) - len(row.text.encode()))
     row.text, row.finish_reason, row.error = answer.text, answer.finish_reason, answer.error
     row.receipt = answer.receipt
-    row.grounding = answer.grounding and _without_withdrawn_notes(
-        session, row.chat_id, answer.grounding
+    row.evidence = answer.evidence and _without_withdrawn_notes(
+        session, row.chat_id, answer.evidence
     )
     if answer.tokens:
         packed = struct.pack(f"<{len(answer.tokens)}I", *answer.tokens)
@@ -148,22 +148,22 @@ def _overwrite(session: Session, row: MessageRow, answer: SavedAnswer, tokenizer
 
 
 def _without_withdrawn_notes(
-    session: Session, chat_id: str, grounding: dict[str, Any]
+    session: Session, chat_id: str, evidence: dict[str, Any]
 ) -> dict[str, Any]:
     """A document may be deleted or unshared while its summary is still being written."""
-    if not (noted := noted_documents(grounding)):
-        return grounding
+    if not (noted := noted_documents(evidence)):
+        return evidence
     is_readable = readable_by(session.get_one(ChatRow, chat_id).owner_id)
     readable = session.scalars(
         select(DocumentRow.id).where(is_among(DocumentRow.id, noted), is_readable)
     )
-    return without_notes_on(noted - set(readable), grounding)
+    return without_notes_on(noted - set(readable), evidence)
 
 
 def _turn(question: MessageRow, row: MessageRow, packed: bytes | None) -> Turn:
     assert row.finish_reason
     tokens = struct.unpack(f"<{len(packed) // 4}I", packed) if packed else ()
     answer = SavedAnswer(
-        row.text, row.finish_reason, row.error or "", row.receipt, tokens, row.grounding
+        row.text, row.finish_reason, row.error or "", row.receipt, tokens, row.evidence
     )
     return Turn(question.text, row.id, answer, question.parent_id, question.created_at)

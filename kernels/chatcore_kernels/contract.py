@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from torch import Tensor, device, dtype
 
 from chatcore_kernels.batch import Segment
+from chatcore_kernels.formats import NumberFormat
 
 # Each back end has its own forms of these, which the decoder only passes along.
 Matrix = Any
@@ -56,9 +57,10 @@ class Backend(Protocol):
     name: str
     device: device
     is_gpu: bool  # Its logits are sampled, and its blocks swapped, as a GPU's.
-    weights_dtype: dtype
-    kv_dtype: dtype  # A back end may keep other numbers of that size in the pool.
-    number_format: str  # Tells apart those whose KV differs by more than the order of sums
+    weights: NumberFormat
+    kv_format: NumberFormat
+    kv_dtype: dtype  # The pool is a tensor of this type, whatever its bits mean.
+    arithmetic: str  # Back ends with the same text compute the same KV, up to the order of sums.
 
     def matrix(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
         """Take in `weight` [outputs, inputs] and `bias` [outputs], keeping no reference to them."""

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment, flatten
 from chatcore_kernels.contract import Forward, ModelShape, Program
+from chatcore_kernels.formats import NumberFormat
 
 # Most CPUs multiply bfloat16 slowly in torch: from this many rows, widening the matrix pays.
 _WIDEN_FROM_ROWS = 8
@@ -36,9 +37,10 @@ class TorchMatrix:
 class TorchBackend:
     name = "torch"
 
-    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
-        self.weights_dtype = self.kv_dtype = dtype
-        self.number_format = str(dtype)
+    def __init__(self, weights: NumberFormat, device: torch.device) -> None:
+        self.weights = self.kv_format = weights
+        self.dtype = self.kv_dtype = getattr(torch, weights.name)
+        self.arithmetic = weights.name
         self.device = device
         self.is_gpu = device.type == "cuda"
 
@@ -80,7 +82,7 @@ class TorchBackend:
         kv.index_copy_(0, blocks.long(), source)
 
     def _take_matrix(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> TorchMatrix:
-        weight = weight.to(self.device, self.weights_dtype, copy=True)
+        weight = weight.to(self.device, self.dtype, copy=True)
         return TorchMatrix(weight, None if bias is None else self.vector(bias), is_gated)
 
 

@@ -122,7 +122,7 @@ private:
                                                              : cache_.values(blocks_[first_block], kv_head_);
             for (int key = 0; key < kBlockTokens; key += kPanelColumns) {
                 const Stored* next_run = key + kPanelColumns < kBlockTokens ? keys + (key + kPanelColumns) * F::kPerWord : following;
-                ScatteredLookahead lookahead = look_ahead(block, next_run, kBlockTokens);
+                auto lookahead = look_ahead(block, next_run, kBlockTokens);
                 Tile<F, Rows> tile;
                 for (int depth = 0; depth < head_dim; depth += kSlabDepth)
                     tile.accumulate(queries + depth * Rows, keys + depth * kBlockTokens + key * F::kPerWord,
@@ -222,7 +222,7 @@ private:
                 const Stored* next_run = key + kBlockTokens < num_keys
                                              ? cache_.values(blocks_[block + 1], kv_head_)
                                              : cache_.values(blocks_[first_block], kv_head_) + kPanelColumns * F::kPerWord;
-                ScatteredLookahead lookahead = look_ahead(key / kBlockTokens, next_run + column * F::kPerWord, head_dim);
+                auto lookahead = look_ahead(key / kBlockTokens, next_run + column * F::kPerWord, head_dim);
                 tile.accumulate(probabilities_ + key * Rows, cache_.values(blocks_[block], kv_head_) + column * F::kPerWord,
                                 head_dim * F::kPerWord, 0, lesser(kBlockTokens, num_keys - key), lookahead);
                 upcoming_[key / kBlockTokens] = lookahead.later.address;
@@ -237,7 +237,7 @@ private:
         }
     }
 
-    ALWAYS_INLINE ScatteredLookahead look_ahead(int block_in_chunk, const Stored* next_run, int num_columns) const {
+    ALWAYS_INLINE NearLookahead<F, Lookahead> look_ahead(int block_in_chunk, const Stored* next_run, int num_columns) const {
         return {{upcoming_[block_in_chunk], lookahead_stride_},
                 reinterpret_cast<uintptr_t>(next_run),
                 num_columns * F::kPerWord * sizeof(Stored)};

@@ -17,6 +17,7 @@ static_assert(kWidthMultiple % (kMaxPanels * kPanelColumns) == 0);
 // we can. With wide ones there are two, each fetched this far ahead.
 constexpr int kMaxStreamingRows = 2;
 constexpr int kStreamingLeadBytes = 2048;
+constexpr int kNearTurns = 4;
 // The input rows that pass over each panel before the next are to stay in the L2 cache.
 constexpr int kBandBytes = 256 << 10;
 constexpr int kMinBandRows = 96;
@@ -113,7 +114,8 @@ private:
         do {
             Tile<F, Rows, Panels> tile;
             for (const Stored* end = weights + lesser(group_depth, depth - group * group_depth) * kPanelColumns; weights != end;) {
-                RunLookahead<F> ahead{lookahead, reinterpret_cast<uintptr_t>(weights)};
+                const uintptr_t near = reinterpret_cast<uintptr_t>(weights) + kNearTurns * kTurnBytes<F>;
+                NearLookahead<F, TwinLookahead&, kLanes == 16> ahead{lookahead, near, kTurnBytes<F>};
                 tile.accumulate(slab, weights, kPanelColumns * F::kPerWord, panel_size, kSlabDepth, ahead);
                 slab += Rows * kSlabDepth;
                 weights += kSlabDepth * kPanelColumns;

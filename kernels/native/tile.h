@@ -48,34 +48,19 @@ struct TwinLookahead {
     }
 };
 
-// For a tile that reads one long run. In vectors of a whole line it outruns the processor's own
-// fetching from the L2 cache to the L1.
-template <class F>
-struct RunLookahead {
-    TwinLookahead& later;
-    uintptr_t turn;
-
-    ALWAYS_INLINE void advance(int num_lines) {
-        constexpr int kTurnsAhead = 4;
-        if constexpr (kLanes == 16)
-            UNROLLED for (int offset = 0; offset < kTurnBytes<F>; offset += kCacheLine)
-                __builtin_prefetch(reinterpret_cast<const void*>(turn + kTurnsAhead * kTurnBytes<F> + offset), 0, 3);
-        turn += kTurnBytes<F>;
-        later.advance(num_lines);
-    }
-};
-
-// For a tile that reads short, scattered runs, which the processor does not fetch ahead even from
-// the L2 cache: the very next run is brought into the L1 cache too.
-struct ScatteredLookahead {
-    Lookahead later;
-    uintptr_t next_run;
+// Adds a request into the L1 cache, for what the tile reads next. The processor's own fetching from
+// the L2 cache does not follow scattered runs, and is too slow for vectors of a whole line.
+template <class F, class Later, bool FetchesNear = true>
+struct NearLookahead {
+    Later later;
+    uintptr_t near;
     size_t word_bytes;
 
     ALWAYS_INLINE void advance(int num_lines) {
-        UNROLLED for (int line = 0; line < num_lines; ++line)
-            __builtin_prefetch(reinterpret_cast<const void*>(next_run + line * kCacheLine), 0, 3);
-        next_run += word_bytes;
+        if constexpr (FetchesNear)
+            UNROLLED for (int offset = 0; offset < kTurnBytes<F>; offset += kCacheLine)
+                __builtin_prefetch(reinterpret_cast<const void*>(near + offset), 0, 3);
+        near += word_bytes;
         later.advance(num_lines);
     }
 };

@@ -5,10 +5,9 @@ import pytest
 import tiny
 from chatcore.chat import export
 from chatcore.chat.options import ChatOptions
-from chatcore.chat.thoughts import split_thought
 from chatcore.documents.document import Document, Place
-from chatcore.documents.suggestions import suggest_questions
 from chatcore.errors import RequestError
+from chatcore.qa.suggestions import suggest_questions
 from rooms import add, answered, open_chat
 
 CHAT = "a" * 32
@@ -19,7 +18,7 @@ def questions(chats, chat_id=CHAT):
 
 
 def sent(chats, reply):
-    return chats.assistant.tokenizer.decode(reply.answer._request.prompt)
+    return chats.llm.tokenizer.decode(reply.generation._request.prompt)
 
 
 def test_branches_share_their_kv_and_the_chosen_one_goes_on_after_a_restart(open_chats):
@@ -27,14 +26,16 @@ def test_branches_share_their_kv_and_the_chosen_one_goes_on_after_a_restart(open
     first, _, third = (answered(chats, CHAT, text) for text in ("One?", "Two?", "Three?"))
     second_id = chats.view(CHAT).turns[1].answer_id
     edited = answered(chats, CHAT, "Other?", instead_of=second_id)
-    assert edited.receipt.reused_tokens >= first.answer.num_prompt_tokens
+    assert edited.receipt.reused_tokens >= first.generation.num_prompt_tokens
     assert (questions(chats), "Two?" in sent(chats, edited)) == (["One?", "Other?"], False)
     chats.choose_branch(CHAT, second_id)
-    chats.room.close()
+    chats.app.close()
 
     chats = open_chats()
     assert questions(chats) == ["One?", "Two?", "Three?"]
-    assert answered(chats, CHAT, "Four?").receipt.reused_tokens >= third.answer.num_prompt_tokens
+    assert (
+        answered(chats, CHAT, "Four?").receipt.reused_tokens >= third.generation.num_prompt_tokens
+    )
     exported = export.as_json(chats, CHAT)
     by_id = {turn["id"]: turn for turn in exported["turns"]}
     assert [by_id[each]["question"] for each in exported["branch"]] == questions(chats)
@@ -59,7 +60,7 @@ def test_instructions_follow_the_document_and_sampling_arrives(open_chats):
     chat_id, length = open_chat(chats, add(chats))
     chats.set_options(chat_id, ChatOptions("Be brief.", temperature=0.7, top_p=0.5, max_tokens=3))
     (reply := chats.ask(chat_id, "Why?")).wait()
-    request = reply.answer._request
+    request = reply.generation._request
     assert (request.sampling.temperature, request.sampling.top_p, request.max_new_tokens) == (
         0.7,
         0.5,
@@ -92,24 +93,9 @@ def test_thinking_is_offered_only_where_it_leaves_the_document_cached(tmp_path, 
     chats.set_options(chat_id, ChatOptions(thinks=True))
     reply = answered(chats, chat_id, "Why?")
     assert (
-        chats.assistant.tokenizer.can_think
-        == ("<think>" not in sent(chats, reply))
-        == (where == "end")
+        chats.llm.tokenizer.can_think == ("<think>" not in sent(chats, reply)) == (where == "end")
     )
     assert reply.receipt.reused_tokens >= length
-
-
-@pytest.mark.parametrize(
-    ("text", "parts"),
-    [
-        ("<think>\nHm.\n</think>\n\nYes.", ("Hm.", "Yes.")),
-        ("\n<think>Still", ("Still", "")),
-        ("Hm.\n</think>\nYes.", ("Hm.", "Yes.")),
-        ("It ends with </think>.", ("", "It ends with </think>.")),
-    ],
-)
-def test_thoughts_are_told_from_answers(text, parts):
-    assert split_thought(text) == parts
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,17 @@
 import pytest
 
 from chatcore.accounts.accounts import Accounts
-from chatcore.chat import export, room
-from chatcore.chat.assistant import AnswerOptions
-from chatcore.chat.chats import Chats
-from chatcore.chat.limits import Limits
+from chatcore.accounts.limits import Limits
+from chatcore.chat import export
 from chatcore.chat.options import ChatOptions
 from chatcore.chat.overview import list_cache
-from chatcore.documents.passages import Passage
+from chatcore.engine.protocol import ListTags, TakeCensus
 from chatcore.errors import LimitError, NotFoundError
-from chatcore.model.tokenizer import Message
+from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.tokenizer import Message
+from chatcore.retrieval.passages import Passage
 from chatcore.store.store import Store
-from rooms import SHORT, TEXT, add, answered, guest, open_chat
+from rooms import SHORT, TEXT, add, answered, chats_of, guest, open_chat
 from runs import swap_out
 from waiting import stepping, wait_until
 
@@ -21,7 +21,7 @@ SECRET = "My secret is a long one: puffin, gannet, curlew, osprey, plover, petre
 
 
 def complete(chats, text):
-    return chats.complete([(chats.assistant.encode([Message("user", text)]), SHORT)])[0]
+    return chats.complete([(chats.llm.prompter.encode([Message("user", text)]), SHORT)])[0]
 
 
 def refusal(act, key):
@@ -56,11 +56,11 @@ def test_the_same_private_file_is_reused_only_once_it_is_shared(open_chats, tier
     bo, cy = guest(ada, "Bo"), guest(ada, "Cy")
     _, length = open_chat(ada, document_id := add(ada))
     if tier == "host":
-        swap_out(ada.assistant.engine)
+        swap_out(ada.llm.engine)
     elif tier == "disk":
-        ada.room.close()
+        ada.app.close()
         ada = open_chats()
-        bo, cy = (Chats(ada.room, user.owner_id) for user in (bo, cy))
+        bo, cy = (chats_of(ada.app, user.owner_id) for user in (bo, cy))
     assert open_chat(bo, add(bo))[1] == length
     ada.library.share(document_id, True)
     assert open_chat(cy, document_id)[1] == 1
@@ -72,20 +72,23 @@ def test_guessing_anothers_text_right_or_wrong_moves_every_counter_alike(open_ch
     ada.library.share(document_id := add(ada), True)
     answered(ada, open_chat(ada, document_id)[0], SECRET)
     complete(ada, SECRET).wait()
-    engine, turns = ada.assistant.engine, ada.assistant.tokenizer._template.turns
+    engine, turns = ada.llm.engine, ada.llm.tokenizer._template.turns
 
     def seen(name, text):
         user = guest(ada, name)
         chat_id, _ = open_chat(user, document_id)
         if is_swapped:
             swap_out(engine)
-        before, num_tokenised = engine.take_census().totals, len(turns._tokens)
+        before, num_tokenised = engine.call(TakeCensus()).totals, len(turns._tokens)
         receipts = [answered(user, chat_id, text).receipt]
         (answer := complete(user, text)).wait()
-        after = engine.take_census().totals
+        after = engine.call(TakeCensus()).totals
         return (
             [(each.reused_tokens, each.computed_tokens) for each in (*receipts, answer.receipt)],
-            (after.reused_tokens - before.reused_tokens, after.read_tokens - before.read_tokens),
+            (
+                after.reused_tokens - before.reused_tokens,
+                after.prefilled_tokens - before.prefilled_tokens,
+            ),
             len(turns._tokens) - num_tokenised,
         )
 
@@ -113,7 +116,7 @@ def test_anothers_ids_are_refused_like_ids_that_do_not_exist(open_chats):
     on_document = [
         *(library.get, library.file, library.delete, bo.start_about),
         lambda key: library.share(key, True),
-        lambda key: library.read([key]),
+        lambda key: library.prefill([key]),
         lambda key: library.ask([key], "Why?", SHORT),
         lambda key: library.picture(Passage(key, 0, 9)),
         lambda key: bo.attach(own, key),
@@ -144,16 +147,18 @@ def test_a_shared_document_is_withdrawn_during_anothers_answer(open_chats, data_
     bo, document_id = guest(ada, "Bo"), add(ada)
     ada.library.share(document_id, True)
     chat_id, _ = open_chat(bo, document_id)
-    swap_out(engine := ada.assistant.engine)
-    run = engine.runner.run
-    engine.runner.run = lambda plan: wait_until(lambda: not engine._commands.empty()) or run(plan)
-    reply = bo.ask(chat_id, "Heron?", AnswerOptions(300, ignore_eos=True))
+    swap_out(engine := ada.llm.engine)
+    run = engine._engine.runner.run
+    engine._engine.runner.run = lambda plan: (
+        wait_until(lambda: not engine._engine._commands.empty()) or run(plan)
+    )
+    reply = bo.ask(chat_id, "Heron?", GenerationOptions(300, ignore_eos=True))
     ada.library.delete(document_id) if how == "deleted" else ada.library.share(document_id, False)
     assert (reply.finish_reason, how in reply.error) == ("cancelled", True)
-    assert bo.view(chat_id).documents == {} and bo.library.cite(reply.grounding.excerpts) == []
-    assert f"chat:{chat_id}" not in engine.tags()
+    assert bo.view(chat_id).documents == {} and bo.library.cite(reply.evidence.excerpts) == []
+    assert f"chat:{chat_id}" not in engine.call(ListTags())
     if how == "deleted":
-        assert engine.tags() == set() and ada.room.documents.peek((document_id,)) is None
+        assert engine.call(ListTags()) == set() and ada.app.documents.peek((document_id,)) is None
         files = [path for path in data_dir.rglob("*") if path.is_file()]
         assert not any(path.suffix == ".kv" or b"ferry" in path.read_bytes() for path in files)
 
@@ -162,13 +167,13 @@ def test_one_users_stop_leaves_anothers_reading(open_chats):
     ada = open_chats()
     bo, document_id = guest(ada, "Bo"), add(ada)
     ada.library.share(document_id, True)
-    with stepping(ada.assistant.engine):
+    with stepping(ada.llm.engine):
         first, second = ada.start_about(document_id), bo.start_about(document_id)
         ada.stop(first)
-    reading = bo.view(second).reading
+    reading = bo.view(second).prefill
     wait_until(lambda: not reading.is_busy)
-    assert reading.state.num_read_sections == 1
-    assert ada.assistant.engine.num_computed_tokens <= reading.state.num_tokens + 1
+    assert reading.state.num_prefilled_sections == 1
+    assert ada.llm.engine._engine.num_computed_tokens <= reading.state.num_tokens + 1
 
 
 def test_the_map_names_only_what_is_ones_own_or_shared(open_chats):
@@ -181,24 +186,26 @@ def test_the_map_names_only_what_is_ones_own_or_shared(open_chats):
     for chat_id in chat_ids:
         answered(ada, chat_id, SECRET)
     answered(bo, open_chat(bo, shared)[0], "Mine")
-    entries = list_cache(bo, ada.assistant.engine.take_census().holdings)
+    entries = list_cache(bo, ada.llm.engine.call(TakeCensus()).holdings)
     by_name = {entry.name: entry for entry in entries}
     assert by_name.keys() == {"handout.txt", "Mine", "Someone's chat", "Someone's document"}
     assert [entry.follows for entry in entries].count(by_name["handout.txt"].key) == 2
     assert not any(chat_id in str(entries) for chat_id in chat_ids)
-    assert sum(entry.blocks["pool"] for entry in entries) == len(ada.assistant.engine.tiers.unheld)
+    assert sum(entry.blocks["pool"] for entry in entries) == len(
+        ada.llm.engine._engine.tiers.unheld
+    )
 
 
 def test_a_user_removed_by_another_process_leaves_nothing(open_chats, data_dir, monkeypatch):
-    monkeypatch.setattr(room, "_WATCH_SECONDS", 0.01)
+    monkeypatch.setattr("chatcore.app.app._WATCH_SECONDS", 0.01)
     ada = open_chats()
     bo = guest(ada, "Bo")
     answered(bo, open_chat(bo, document_id := add(bo))[0], SECRET)
     complete(bo, SECRET).wait()
-    swap_out(ada.assistant.engine)
+    swap_out(ada.llm.engine)
     Accounts(Store(data_dir)).remove("bo")
     wait_until(
-        lambda: not ada.assistant.engine.tags() and not ada.room.documents.peek((document_id,))
+        lambda: not ada.llm.engine.call(ListTags()) and not ada.app.documents.peek((document_id,))
     )
     stored = b"".join(path.read_bytes() for path in data_dir.rglob("*") if path.is_file())
     assert b"puffin" not in stored and b"ferry" not in stored
@@ -212,7 +219,7 @@ def test_limits_refuse_the_one_who_has_reached_them_and_store_nothing(open_chats
         add(ada, "more.txt", TEXT + "!")
     with pytest.raises(LimitError, match="Delete"):
         ada.ask(chat_id, "x" * 400)
-    with stepping(ada.assistant.engine):
+    with stepping(ada.llm.engine):
         answers = [complete(user, "Hi") for user in (ada, ada, bo)]
         with pytest.raises(LimitError, match="limit is 2"):
             ada.ask(chat_id, "Why?")
@@ -228,6 +235,6 @@ def test_questions_outside_a_chat_go_with_any_of_their_documents(open_chats):
         add(ada, "b.txt", "The puffin dives. " * 60),
     ]
     ada.library.ask(ids, "Does the heron see the puffin?", SHORT).wait()
-    assert any(tag.startswith("questions:") for tag in ada.assistant.engine.tags())
+    assert any(tag.startswith("questions:") for tag in ada.llm.engine.call(ListTags()))
     ada.library.delete(ids[1])
-    assert ada.assistant.engine.tags() <= {f"document:{ids[0]}"}
+    assert ada.llm.engine.call(ListTags()) <= {f"document:{ids[0]}"}

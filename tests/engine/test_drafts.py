@@ -4,12 +4,12 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import tiny
-from chatcore.chat.assistant import AnswerOptions
-from chatcore.engine.drafts import MAX_DRAFT_TOKENS, Drafter
-from chatcore.engine.request import Sampling
+from chatcore.engine.protocol import Sampling
+from chatcore.engine.sampling.drafts import MAX_DRAFT_TOKENS, Drafter
 from chatcore.engine.step_budget import StepTimes
+from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.tokenizer import Message
 from chatcore.model import files
-from chatcore.model.tokenizer import Message
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
 
 
@@ -72,7 +72,7 @@ def test_any_sampling_gives_the_tokens_of_single_steps(
     with_right_guesses(monkeypatch, answers, every=7)
     runs = [Run(engine, prompt, 90, sampling=sampling) for prompt in prompts]
     assert [run.wait().tokens for run in runs] == expected
-    assert engine.num_accepted_drafts > 150
+    assert engine._engine.num_accepted_drafts > 150
 
     # What wrong drafts left in the blocks is never reused.
     monkeypatch.setattr(Drafter, "guess", lambda *_: [])
@@ -87,21 +87,23 @@ def test_a_draft_stops_before_an_end_token(tiny_model, load, monkeypatch):
     expected = tiny.oracle_greedy(oracle, text(0, 9), 12)
     with_right_guesses(monkeypatch, [text(0, 9) + expected], every=99)
     engine, rows = load(folder).engine, []
-    monkeypatch.setattr(engine._times, "record", lambda num_tokens, _: rows.append(num_tokens))
+    monkeypatch.setattr(
+        engine._engine._times, "record", lambda num_tokens, _: rows.append(num_tokens)
+    )
     run = Run(engine, text(0, 9), 50, end_tokens=frozenset(expected[3:4])).wait()
     assert (run.tokens, run.finished.reason) == (expected[:4], "stop")
-    assert (engine.num_accepted_drafts, rows) == (2, [9, 3])
+    assert (engine._engine.num_accepted_drafts, rows) == (2, [9, 3])
 
 
 def test_the_real_model_quotes_in_few_steps_and_stops_at_a_stop_string(load):
-    assistant = load(tiny.REAL_MODEL)
+    llm = load(tiny.REAL_MODEL)
     passage = "The ferry leaves the north quay at seven, and dogs must stay on the lower deck. " * 3
-    prompt = assistant.tokenizer.encode_chat([Message("user", "Repeat this text.")])
-    prompt += assistant.tokenizer._encoder.encode(passage.strip())
+    prompt = llm.tokenizer.encode_chat([Message("user", "Repeat this text.")])
+    prompt += llm.tokenizer._encoder.encode(passage.strip())
     oracle = AutoModelForCausalLM.from_pretrained(files.locate(tiny.REAL_MODEL), dtype="float32")
-    assert Run(assistant.engine, prompt, 30).wait().tokens == tiny.oracle_greedy(oracle, prompt, 30)
-    assert assistant.engine.num_accepted_drafts > 15
-    answer = assistant.answer(prompt, AnswerOptions(30, stop=(" north",)))
+    assert Run(llm.engine, prompt, 30).wait().tokens == tiny.oracle_greedy(oracle, prompt, 30)
+    assert llm.engine._engine.num_accepted_drafts > 15
+    answer = llm.generate(prompt, GenerationOptions(30, stop=(" north",)))
     answer.wait()
     assert (answer.text, answer.receipt.answer_tokens) == (" The ferry leaves the", 5)
 

@@ -4,11 +4,11 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import tiny
-from chatcore.engine.request import Finished, Sampling, Span
+from chatcore.engine.protocol import Finished, Sampling, Span
 from chatcore.errors import EngineError, TooLongError
-from chatcore.loading import hardware
+from chatcore.llm.loading import hardware
+from chatcore.llm.tokenizer import Message
 from chatcore.model import files
-from chatcore.model.tokenizer import Message
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
 from waiting import stepping, wait_until
 
@@ -46,22 +46,22 @@ def test_preempted(tiny_model, load, any_backend):
     assert [run.wait().tokens for run in runs] == [
         tiny.oracle_greedy(oracle, p, 100) for p in prompts
     ]
-    assert engine.scheduler.num_preemptions > 0
+    assert engine._engine.scheduler.num_preemptions > 0
     assert_no_leak(engine)
 
 
 def test_the_real_model_alone_batched_cached_and_preempted(load):
-    assistant = load(tiny.REAL_MODEL, kv_memory=12_000_000)
+    llm = load(tiny.REAL_MODEL, kv_memory=12_000_000)
     oracle = AutoModelForCausalLM.from_pretrained(files.locate(tiny.REAL_MODEL), dtype="float32")
     document = Message("system", tiny.SAMPLE.read_text()[:400])
     questions = ["When does the ferry leave?", "Write a poem.", "Where is the station?", "Hello"]
-    prompts = [assistant.tokenizer.encode_chat([document, Message("user", q)]) for q in questions]
+    prompts = [llm.tokenizer.encode_chat([document, Message("user", q)]) for q in questions]
     expected = [tiny.oracle_greedy(oracle, prompt, 40) for prompt in prompts]
-    assert Run(assistant.engine, prompts[0], 40).wait().tokens == expected[0]
-    runs = [Run(assistant.engine, prompt, 40) for prompt in prompts]
+    assert Run(llm.engine, prompts[0], 40).wait().tokens == expected[0]
+    runs = [Run(llm.engine, prompt, 40) for prompt in prompts]
     assert [run.wait().tokens for run in runs] == expected
     assert min(run.cached for run in runs) > 100
-    assert assistant.engine.scheduler.num_preemptions > 0
+    assert llm.engine._engine.scheduler.num_preemptions > 0
 
 
 def test_a_seed_gives_the_same_answer_in_a_crowd(tiny_model, load):
@@ -84,7 +84,7 @@ def test_eight_readers_compute_a_cold_document_once(tiny_model, load):
             for n in range(1, 9)
         ]
     assert [run.wait().cached for run in runs] == [0] + [896] * 7
-    assert engine.num_computed_tokens == 896 + 8 * 14
+    assert engine._engine.num_computed_tokens == 896 + 8 * 14
 
 
 def test_only_the_shared_span_crosses_between_users(tiny_model, load):
@@ -105,12 +105,14 @@ def test_a_cancel_ends_within_a_step_and_harms_no_one(tiny_model, load, steps):
     prompt, other_prompt = text(0, 900), text(1, 10)
     with stepping(engine) as permits:
         other = Run(engine, other_prompt, 60)
-        wait_until(lambda: engine.scheduler.running)
+        wait_until(lambda: engine._engine.scheduler.running)
         run = Run(engine, prompt, 100)
         for done in range(1, steps + 1):
             permits.release()
             wait_until(
-                lambda done=done: len(other.tokens) == done and run.request in engine._active
+                lambda done=done: (
+                    len(other.tokens) == done and run.request.id in engine._engine._active
+                )
             )
         engine.cancel(run.request)
         permits.release()
@@ -144,18 +146,18 @@ def test_a_failed_step_fails_its_requests_and_no_later_one(tiny_model, load):
     folder, oracle = tiny_model
     engine = load(folder).engine
     Run(engine, text(0, 50), 1).wait()
-    engine.runner.run = lambda plan: 1 / 0
+    engine._engine.runner.run = lambda plan: 1 / 0
     assert Run(engine, text(0, 70), 5).wait().finished == Finished(
         "error", "The model failed: division by zero"
     )
-    del engine.runner.run
+    del engine._engine.runner.run
     assert Run(engine, text(0, 70), 5).wait().tokens == tiny.oracle_greedy(oracle, text(0, 70), 5)
     assert_no_leak(engine)
 
 
 def test_a_broken_engine_tells_everyone(tiny_model, load):
     engine = load(tiny_model[0]).engine
-    engine.scheduler.plan = None
+    engine._engine.scheduler.plan = None
     assert Run(engine, [5], 5).wait().finished.reason == "error"
     with pytest.raises(EngineError):
         Run(engine, [5], 5)

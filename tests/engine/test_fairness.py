@@ -3,6 +3,7 @@
 import pytest
 
 import tiny
+from chatcore.engine.protocol import CountAhead
 from chatcore.engine.step_budget import Budget
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
 from waiting import stepping, wait_until
@@ -13,21 +14,21 @@ def test_a_hundred_requests_do_not_hold_up_anothers_one(tiny_model, load, num_bl
     engine = load(
         tiny_model[0], kv_memory=num_blocks * BLOCK_BYTES, host_memory=0, disk_cache=0
     ).engine
-    engine._times.budget = lambda: Budget(16, 512, 1)
-    plans, run = [], engine.runner.run
+    engine._engine._times.budget = lambda: Budget(16, 512, 1)
+    plans, run = [], engine._engine.runner.run
 
     def record(plan):
-        plans.append({sequence.request: count for sequence, count in plan.chunks.items()})
+        plans.append({sequence.request.id: count for sequence, count in plan.chunks.items()})
         if len(plans) == 20:
             others.append(Run(engine, text(1000, 40), 10, "other"))
         return run(plan)
 
-    others, engine.runner.run = [], record
+    others, engine._engine.runner.run = [], record
     many = [Run(engine, text(seed, 20), 40) for seed in range(100)]
     for each in many:
         each.wait()
     (one,) = others
-    steps = [index for index, plan in enumerate(plans) if one.request in plan]
+    steps = [index for index, plan in enumerate(plans) if one.request.id in plan]
     assert steps[-1] < 20 + 10 + 40 // 4 + 10
     assert max(sum(plans[index].values()) for index in steps) <= 8 + 1 + 16
     for each in (one, many[0], many[63], many[99]):
@@ -42,12 +43,14 @@ def test_those_who_wait_know_their_place(tiny_model, load):
     with stepping(engine) as permits:
         runs = [Run(engine, text(seed, 200), 5, user) for seed, user in enumerate("aaab")]
         permits.release()
-        wait_until(lambda: [engine.count_ahead(each.request) for each in runs] == [0, 2, 3, 1])
+        wait_until(
+            lambda: [engine.call(CountAhead(each.request.id)) for each in runs] == [0, 2, 3, 1]
+        )
 
 
 def test_in_a_full_room_a_prompt_does_not_wait_for_its_users_other_requests(tiny_model, load):
     engine = load(tiny_model[0]).engine
-    engine._times.budget = lambda: Budget(16, 512, 1)
+    engine._engine._times.budget = lambda: Budget(16, 512, 1)
     with stepping(engine) as permits:
         writers = [Run(engine, text(seed, 2), 900, str(seed)) for seed in range(9)]
         permits.release(4)

@@ -10,8 +10,8 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from chatcore.engine.request import Request, Sampling
-from chatcore.engine.sampler import sample
+from chatcore.engine.protocol import Request, Sampling
+from chatcore.engine.sampling.sampler import sample
 from chatcore.engine.sequence import Sequence
 from chatcore.errors import RequestError
 

@@ -17,11 +17,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import tiny
-from chatcore.engine import disk as disk_module
-from chatcore.engine.disk import DiskCache
-from chatcore.engine.request import Span
+from chatcore.engine.cache import disk as disk_module
+from chatcore.engine.cache.disk import DiskCache
+from chatcore.engine.protocol import BringBack, Finished, Forget, Locate, Span
 from chatcore.errors import TooLongError
-from chatcore.loading import hardware
+from chatcore.llm.loading import hardware
 from devices import needs_no_gpu
 from runs import BLOCK_BYTES, Run, assert_no_leak, settle, swap_out, text
 from waiting import wait_until
@@ -47,11 +47,11 @@ def check(tiny_model):
 
 
 def block_files(engine):
-    return sorted(engine.disk.folder.glob("*.kv"))
+    return sorted(engine._engine.disk.folder.glob("*.kv"))
 
 
 def folder_bytes(engine):
-    return sum(path.stat().st_size for path in engine.disk.folder.iterdir())
+    return sum(path.stat().st_size for path in engine._engine.disk.folder.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -61,10 +61,12 @@ def folder_bytes(engine):
 def test_an_idle_prompt_frees_its_blocks_and_comes_back(start, check, options, tier, num_files):
     engine = start(idle_seconds=0.05, **options)
     check(engine)
-    wait_until(lambda: len(engine.tiers.free_blocks) == engine.runner.pool.num_blocks)
+    wait_until(
+        lambda: len(engine._engine.tiers.free_blocks) == engine._engine.runner.pool.num_blocks
+    )
     settle(engine)
     assert len(block_files(engine)) == num_files
-    engine.runner.pool.kv.fill_(float("nan"))
+    engine._engine.runner.pool.kv.fill_(float("nan"))
     assert check(engine).tiers == {tier: 299}
 
 
@@ -89,11 +91,11 @@ def test_an_idle_pool_keeps_memory_only_for_the_next_question(start, check):
     check(engine)
     swap_out(engine)
     assert_no_leak(engine)
-    kv = engine.runner.pool.kv
+    kv = engine._engine.runner.pool.kv
     pages = (ctypes.c_ubyte * (kv.nbytes // mmap.PAGESIZE))()
     ctypes.CDLL(None).mincore(ctypes.c_void_p(kv.data_ptr()), ctypes.c_size_t(kv.nbytes), pages)
     mapped = (torch.tensor(pages).view(10, -1) & 1).any(dim=1).nonzero().flatten()
-    assert mapped.tolist() == sorted(engine.tiers.free_blocks[-2:])
+    assert mapped.tolist() == sorted(engine._engine.tiers.free_blocks[-2:])
 
 
 def test_two_chats_change_places_through_host_memory_that_holds_one(start, check):
@@ -121,7 +123,7 @@ def test_another_process_that_hangs_in_a_write_holds_up_no_one(start, check):
     engine = start()
     check(engine)
     engine.close()
-    with closing(sqlite3.connect(next(engine.disk.folder.glob("index*")))) as other:
+    with closing(sqlite3.connect(next(engine._engine.disk.folder.glob("index*")))) as other:
         other.execute("BEGIN IMMEDIATE")
         engine = start(kv_memory=12 * BLOCK_BYTES)
         assert [check(engine, text(user, 300)).cached for user in (0, 1, 2, 1)] == [299, 0, 0, 299]
@@ -131,7 +133,7 @@ def test_any_flipped_bit_in_the_index_heals(start, check):
     engine = start()
     check(engine)
     engine.close()
-    disk, index = engine.disk, next(engine.disk.folder.glob("index*"))
+    disk, index = engine._engine.disk, next(engine._engine.disk.folder.glob("index*"))
     sound, rng = index.read_bytes(), random.Random(0)
     for position in rng.sample([position for position, byte in enumerate(sound) if byte], 300):
         damaged = bytearray(sound)
@@ -154,7 +156,7 @@ def test_a_short_block_is_saved_without_what_others_left_in_it(
         monkeypatch.setattr(hardware, "installed_library", lambda: None)
     engine = start(weights=weights)
     Run(engine, PROMPT[:7], 0).wait()
-    pool = engine.runner.pool
+    pool = engine._engine.runner.pool
     bits = pool.kv.view(torch.int32 if weights == "float32" else torch.int16)
     is_unwritten = bits[0] == bits[-1]  # Not isnan: an integer may look like one.
     written = bits[0][~is_unwritten].clone()
@@ -174,10 +176,10 @@ def test_bringing_back_needs_no_request_and_the_receipt_still_names_the_tier(sta
     engine = start()
     check(engine, tag="mine")
     swap_out(engine)
-    assert engine.locate([["mine"], ["other"], ["other", "mine"]]) == ["host", None, "host"]
-    engine.bring_back(["mine"])
+    assert engine.call(Locate([["mine"], ["other"], ["other", "mine"]])) == ["host", None, "host"]
+    engine.call(BringBack(["mine"]))
     settle(engine)
-    assert engine.locate([["mine"]]) == ["pool"]
+    assert engine.call(Locate([["mine"]])) == ["pool"]
     assert [check(engine).tiers for _ in range(2)] == [{"host": 299}, {"pool": 299}]
 
 
@@ -191,7 +193,7 @@ def test_four_users_take_turns_in_room_for_three(start, check, host_blocks):
             run = check(engine, list(chat))
             assert round_ == 0 or len(chat) - run.cached == 6
             chat += run.tokens
-    assert len(engine.tiers.hosted) <= host_blocks
+    assert len(engine._engine.tiers.hosted) <= host_blocks
     assert_no_leak(engine)
 
 
@@ -214,9 +216,9 @@ def test_eight_chats_in_a_tiny_pool_with_a_slow_disk_and_random_stops(
 ):
     engine = start(kv_memory=9 * BLOCK_BYTES, host_memory=3 * BLOCK_BYTES, idle_seconds=0.01)
     for name in ("read", "save"):
-        work = getattr(engine.disk, name)
+        work = getattr(engine._engine.disk, name)
         monkeypatch.setattr(
-            engine.disk, name, lambda *args, work=work: time.sleep(0.01) or work(*args)
+            engine._engine.disk, name, lambda *args, work=work: time.sleep(0.01) or work(*args)
         )
     rng, chats, tiers = random.Random(0), [text(user, 70) for user in range(8)], set()
     for _ in range(4):
@@ -237,8 +239,8 @@ def test_others_go_on_and_stop_works_while_a_chat_swaps_in(start, check, monkeyp
     engine = start(host_memory=0)
     check(engine)
     swap_out(engine)
-    gate, read = threading.Event(), engine.disk.read
-    monkeypatch.setattr(engine.disk, "read", lambda digest: gate.wait() and read(digest))
+    gate, read = threading.Event(), engine._engine.disk.read
+    monkeypatch.setattr(engine._engine.disk, "read", lambda digest: gate.wait() and read(digest))
     try:
         waiting = Run(engine, PROMPT, 8)
         check(engine, text(1, 40), 40)
@@ -284,7 +286,7 @@ def test_a_damaged_cache_costs_only_time_and_heals(start, check, damage, restart
     if restarts:
         engine.close()
         engine = start(host_memory=0)
-        assert not list(engine.disk.folder.glob("*.part"))
+        assert not list(engine._engine.disk.folder.glob("*.part"))
     assert check(engine).cached < 299 or (damage, restarts) == ("no index", False)
     swap_out(engine)
     assert check(engine).tiers == {"disk": 299}
@@ -344,7 +346,7 @@ def test_a_changed_model_at_the_same_path_gets_no_hit(
     elif change == "config":
         tiny.edit_json(folder / "config.json", rms_norm_eps=0.01)
     elif change == "format":
-        monkeypatch.setattr("chatcore.loading.start.FORMAT_VERSION", disk_module.FORMAT_VERSION + 1)
+        monkeypatch.setattr("chatcore.engine.start.FORMAT_VERSION", disk_module.FORMAT_VERSION + 1)
     engine = load(folder, weights="bfloat16" if change == "type" else "float32").engine
     assert Run(engine, PROMPT, 1).wait().cached == (299 if change == "nothing" else 0)
 
@@ -384,14 +386,14 @@ def test_saving_a_prompt_costs_the_same_whatever_else_is_cached(start, monkeypat
 def test_only_the_newest_deletions_are_remembered(start):
     engine = start()
     for number in range(3):
-        engine.forget([f"document:{number}-{each}" for each in range(900)], "Deleted.")
-    assert len(engine._forgotten) == 1000
+        engine.call(Forget([f"document:{number}-{each}" for each in range(900)], "Deleted."))
+    assert len(engine._engine._forgotten) == 1000
     late = Run(engine, PROMPT, 1, shared_spans=(Span(64, "document:2-0"),)).wait()
-    assert late.finished == ("cancelled", "Deleted.")
+    assert late.finished == Finished("cancelled", "Deleted.")
 
 
 def test_the_index_of_an_older_format_is_removed(start):
     engine = start()
-    (old := engine.disk.folder / "index-1.db").write_text("[1, 2, 3]")
-    engine.disk.tidy()
+    (old := engine._engine.disk.folder / "index-1.db").write_text("[1, 2, 3]")
+    engine._engine.disk.tidy()
     assert not old.exists()

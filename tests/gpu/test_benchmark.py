@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
+
+from chatcore_kernels.formats import FLOAT16
 
 pytest.importorskip("triton")
 
@@ -63,6 +64,6 @@ def test_every_check_and_timing_runs(launches, monkeypatch, capsys):
         uncached_bytes=64,
         rounds=1,
     )
-    gpu.run(TritonBackend(torch.float16, DEVICE), sizes)
+    gpu.run(TritonBackend(FLOAT16, DEVICE), sizes)
     out = capsys.readouterr().out
     assert (out.count("ok: "), out.count("(goal: ")) == (7, 5)

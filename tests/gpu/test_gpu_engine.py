@@ -6,15 +6,15 @@ import time
 import pytest
 import torch
 
+from chatcore_kernels.formats import FLOAT32
+
 pytest.importorskip("triton")
 
 import tiny
-from chatcore.chat import assistant
-from chatcore.engine import gpu_sampler
-from chatcore.engine.drafts import Drafter
-from chatcore.engine.gpu_pool import GpuPool
-from chatcore.engine.request import Sampling
-from chatcore.loading import start as loading
+from chatcore.engine.cache.gpu_pool import GpuPool
+from chatcore.engine.protocol import Sampling
+from chatcore.engine.sampling import gpu_sampler
+from chatcore.engine.sampling.drafts import Drafter
 from chatcore_kernels.gpu.backend import TritonBackend
 from devices import DEVICE, IS_ON_GPU, needs_gpu
 from runs import Run, assert_no_leak, swap_out, text
@@ -28,13 +28,13 @@ BLOCK_BYTES = 2 * 2 * 32 * 16 * 4
 def start(load, monkeypatch, launches):
     def start(folder, **options):
         with monkeypatch.context() as patch:
-            backend = TritonBackend(torch.float32, DEVICE)
-            patch.setattr(assistant, "choose_backend", lambda *_: backend)
+            backend = TritonBackend(FLOAT32, DEVICE)
+            patch.setattr("chatcore.llm.llm.choose_backend", lambda *_: backend)
             if not IS_ON_GPU:  # It is slow to interpret.
-                patch.setattr(loading, "bytes_left_for_pool", lambda _: 10**9)
+                patch.setattr("chatcore.llm.loading.start.bytes_left_for_pool", lambda _: 10**9)
             engine = load(folder, **{"kv_memory": 30 * BLOCK_BYTES} | options).engine
-        assert isinstance(engine.runner.pool, GpuPool)
-        assert engine.runner._sample is gpu_sampler.sample_step
+        assert isinstance(engine._engine.runner.pool, GpuPool)
+        assert engine._engine.runner._sample is gpu_sampler.sample_step
         return engine
 
     return start
@@ -46,7 +46,7 @@ def test_cached_shared_and_swapped_answers_equal_those_of_transformers(tmp_path,
     document = text(0, 140)
     assert Run(engine, document, 2).wait().tokens == tiny.oracle_greedy(oracle, document, 2)
     swap_out(engine)
-    engine.runner.pool.kv.fill_(float("nan"))
+    engine._engine.runner.pool.kv.fill_(float("nan"))
 
     prompts = [document + text(user, user) for user in range(1, 7)] + [text(7, 5)]
     with stepping(engine):
@@ -71,7 +71,7 @@ def test_preempted_answers_equal_those_of_transformers(tmp_path, start, family, 
     assert [run.wait().tokens for run in runs] == [
         tiny.oracle_greedy(oracle, p, 6) for p in prompts
     ]
-    assert engine.scheduler.num_preemptions > 0
+    assert engine._engine.scheduler.num_preemptions > 0
 
 
 def test_a_seed_gives_the_cpus_answer_with_right_and_wrong_drafts(
@@ -87,7 +87,7 @@ def test_a_seed_gives_the_cpus_answer_with_right_and_wrong_drafts(
     monkeypatch.setattr(Drafter, "guess", guess)
     engine = start(tmp_path)
     assert Run(engine, prompt, 10, sampling=sampling).wait().tokens == expected
-    assert engine.num_accepted_drafts == 6
+    assert engine._engine.num_accepted_drafts == 6
 
 
 @needs_gpu

@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 
-from chatcore.engine import gpu_sampler, sampler
-from chatcore.engine.request import Request, Sampling
+from chatcore.engine.protocol import Request, Sampling
+from chatcore.engine.sampling import gpu_sampler, sampler
 from chatcore.engine.sequence import Sequence
 from devices import DEVICE
 

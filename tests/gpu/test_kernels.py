@@ -8,9 +8,12 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from chatcore_kernels.formats import BFLOAT16, FLOAT32
+from formats import format_of
+
 pytest.importorskip("triton")
 
-from chatcore.engine import pages
+from chatcore.engine.cache import pages
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment, flatten
 from chatcore_kernels.contract import ModelShape, block_elements
 from chatcore_kernels.gpu import attention, gate, norm, self_test
@@ -70,7 +73,9 @@ def compare_attention(shape, dtype, segments, kv, num_programs, rotates=True, ha
 
     expected_kv = kv[used]
     renumbered = [replace(s, block_table=list(map(used.index, s.block_table))) for s in segments]
-    expected = TorchBackend(dtype, DEVICE).compile(forward, shape, expected_kv)(renumbered)
+    expected = TorchBackend(format_of(dtype), DEVICE).compile(forward, shape, expected_kv)(
+        renumbered
+    )
     metadata = bucket.unpack(bucket.pack(segments, batch).to(DEVICE))
     found = Step(shape, by_token(kv, shape), metadata).attend(qkv, 1, rotates, *norms)
     assert_close(by_token(kv[used], shape), by_token(expected_kv, shape), dtype)
@@ -80,7 +85,7 @@ def compare_attention(shape, dtype, segments, kv, num_programs, rotates=True, ha
 
 
 def empty_pool(shape, dtype, num_blocks):
-    width = block_elements(TorchBackend(dtype, DEVICE), shape)
+    width = block_elements(TorchBackend(format_of(dtype), DEVICE), shape)
     if IS_ON_GPU:
         return torch.zeros(num_blocks, width, dtype=dtype, device=DEVICE)
     return pages.allocate(num_blocks * width * dtype.itemsize).view(dtype).view(num_blocks, width)
@@ -131,10 +136,12 @@ def test_keys_split_into_more_parts_than_the_merge_takes_at_once():
 def test_a_pool_of_over_two_billion_elements():
     """It takes 8.6 GB of a GPU. On a CPU only a few pages are touched."""
     shape, dtype = make_shape(2, 1, 128), torch.float16
-    last = 2**32 // block_elements(TorchBackend(dtype, DEVICE), shape) + 3  # Words too pass 2^31.
+    last = (
+        2**32 // block_elements(TorchBackend(format_of(dtype), DEVICE), shape) + 3
+    )  # Words too pass 2^31.
     kv = empty_pool(shape, dtype, last + 1)
     compare_attention(shape, dtype, [Segment([0] * 2, 63, [last - 1, 1, last], 0)], kv, 1)
-    backend, staged = TritonBackend(dtype, DEVICE), kv.new_empty(1, kv.shape[1])
+    backend, staged = TritonBackend(format_of(dtype), DEVICE), kv.new_empty(1, kv.shape[1])
     backend.gather_blocks(kv, shape, indexes([[last - 1, 32]]), staged)
     backend.scatter_blocks(kv, indexes([last - 2]), staged)
     assert kv[last - 2].view(torch.int16).equal(kv[last - 1].view(torch.int16))
@@ -161,7 +168,7 @@ def test_gather_zeroes_what_is_unused_and_scatter_touches_nothing_else(dtype):
     expected[[0, 5, 3]] = pool[[4, 1, 2]]
     by_token(expected, shape)[5, :, :, 7:] = by_token(expected, shape)[3, :, :, 31:] = 0
     picks = indexes([[4, 32], [1, 7], [2, 31]])
-    for backend in TritonBackend(dtype, DEVICE), TorchBackend(dtype, DEVICE):
+    for backend in TritonBackend(format_of(dtype), DEVICE), TorchBackend(format_of(dtype), DEVICE):
         kv, staged = pool.clone(), pool.new_empty(3, pool.shape[1])
         backend.gather_blocks(kv, shape, picks, staged)
         backend.scatter_blocks(kv, indexes([0, 5, 3]), staged)
@@ -226,7 +233,7 @@ def test_steps_in_one_bucket_do_the_same_after_one_upload(monkeypatch):
         type(attention._attend), "run", lambda kernel, *args, grid, **_: note(kernel, grid, *args)
     )
     variant = self_test.Variant(make_shape(6, 2, 64), 72, True)
-    trial = self_test.Trial(TritonBackend(torch.bfloat16, torch.device("meta")), variant)
+    trial = self_test.Trial(TritonBackend(BFLOAT16, torch.device("meta")), variant)
 
     def record(segments):
         log.clear()
@@ -250,7 +257,7 @@ def test_steps_in_one_bucket_do_the_same_after_one_upload(monkeypatch):
 )
 def test_a_bad_step_never_reaches_a_kernel(segments, message):
     variant = self_test.Variant(make_shape(2, 1, 16), 16, False)
-    trial = self_test.Trial(TritonBackend(torch.float32, DEVICE), variant)
+    trial = self_test.Trial(TritonBackend(FLOAT32, DEVICE), variant)
     with pytest.raises(ValueError, match=message):
         trial.run(segments)
     assert trial.kv.isnan().all()

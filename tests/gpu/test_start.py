@@ -13,13 +13,14 @@ import tiny
 from chatcore import machine
 from chatcore.engine.profiling import bytes_left_for_pool
 from chatcore.errors import ModelError
-from chatcore.loading import gpu, hardware
+from chatcore.llm.loading import gpu, hardware
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import read_config
 from chatcore.model.decoder import Decoder
 from chatcore.settings import Settings
 from chatcore_kernels.batch import flatten
 from chatcore_kernels.contract import ModelShape
+from chatcore_kernels.formats import FLOAT16, FLOAT32
 from chatcore_kernels.gpu import card
 from chatcore_kernels.gpu.graphs import Graphs
 from chatcore_kernels.reference import TorchBackend
@@ -54,7 +55,7 @@ def choose(config=CONFIG, **options):
 
 def test_kernels_that_pass_the_self_test_are_used(with_card, launches):
     backend, warning = choose()
-    assert (backend.name, backend.weights_dtype, warning) == ("triton", torch.bfloat16, None)
+    assert (backend.name, backend.dtype, warning) == ("triton", torch.bfloat16, None)
     assert len({name for name, _ in launches}) == 7
 
 
@@ -96,7 +97,7 @@ def test_a_fault_is_named_and_torch_takes_over(with_card, launches, monkeypatch,
     spoil(monkeypatch)
     backend, warning = choose()
     assert emptied
-    assert (backend.name, backend.weights_dtype) == ("torch", torch.float16)
+    assert (backend.name, backend.dtype) == ("torch", torch.float16)
     assert "WITHOUT its GPU kernels" in warning
     assert cause in warning
 
@@ -135,7 +136,7 @@ def test_the_commands_take_the_device(command, tiny_model, capsys):
 
 
 def test_starting_needs_no_triton():
-    script = "import sys; sys.modules['triton'] = None; import chatcore.chat.assistant"
+    script = "import sys; sys.modules['triton'] = None; import chatcore.llm.llm"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -166,7 +167,7 @@ def test_a_graph_is_warmed_up_and_captured_on_one_side_stream(monkeypatch):
 
 
 def test_the_pool_takes_what_the_largest_step_leaves(with_card, tiny_model):
-    folder, backend = tiny_model[0], TorchBackend(torch.float32, torch.device("cpu"))
+    folder, backend = tiny_model[0], TorchBackend(FLOAT32, torch.device("cpu"))
     decoder = Decoder(read_config(folder), Checkpoint([folder / "model.safetensors"]), backend)
     steps, compile_ = [], backend.compile
     backend.compile = lambda *args: (
@@ -192,10 +193,12 @@ def test_torch_on_a_card_is_profiled_swaps_and_answers(with_card, load, tiny_mod
     monkeypatch.setattr(gpu, "choose_backend", lambda *_: backend)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (201_000_000, 10 * GB))
     engine = load(folder, kv_memory=None).engine
-    assert engine.runner.pool.num_blocks == (1_000_000 + 17 * BLOCK_BYTES) // 2 // BLOCK_BYTES
+    assert (
+        engine._engine.runner.pool.num_blocks == (1_000_000 + 17 * BLOCK_BYTES) // 2 // BLOCK_BYTES
+    )
     Run(engine, text(0, 300), 0).wait()
     swap_out(engine)
-    engine.runner.pool.kv.fill_(torch.nan)
+    engine._engine.runner.pool.kv.fill_(torch.nan)
     run = Run(engine, text(0, 300), 20).wait()
     assert (run.tokens, run.tiers) == (tiny.oracle_greedy(oracle, text(0, 300), 20), {"host": 299})
 
@@ -212,7 +215,7 @@ def cuda_error(code, text):
 def test_a_lack_of_memory_preempts_and_only_then_refuses(load, tiny_model, lack):
     folder, oracle = tiny_model
     engine = load(folder).engine
-    program, room, sizes = engine.runner._program, 2, []
+    program, room, sizes = engine._engine.runner._program, 2, []
 
     def run_out(segments):
         logits = program(segments)
@@ -227,7 +230,7 @@ def test_a_lack_of_memory_preempts_and_only_then_refuses(load, tiny_model, lack)
             runs = [Run(engine, text(user, 3), 40) for user in range(5)]
         return [run.wait() for run in runs]
 
-    engine.runner._program = run_out
+    engine._engine.runner._program = run_out
     expected = [tiny.oracle_greedy(oracle, text(user, 3), 40) for user in range(5)]
     assert [run.tokens for run in run_five()] == expected
     assert max(sizes) > 2
@@ -243,7 +246,7 @@ def test_a_model_that_does_not_fit_is_refused(load, tiny_model, monkeypatch):
     def run_out(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("chatcore.loading.start.Runner", run_out)
+    monkeypatch.setattr("chatcore.engine.start.Runner", run_out)
     with pytest.raises(ModelError, match="Memory ran out"):
         load(tiny_model[0])
 
@@ -260,7 +263,7 @@ def test_a_cuda_error_while_loading_is_a_message(with_card, load, tiny_model, mo
 
 
 def test_a_profiling_step_that_overflows_still_measures(with_card, tiny_model):
-    folder, backend = tiny_model[0], TorchBackend(torch.float16, torch.device("cpu"))
+    folder, backend = tiny_model[0], TorchBackend(FLOAT16, torch.device("cpu"))
     backend.is_gpu = True
     decoder = Decoder(read_config(folder), Checkpoint([folder / "model.safetensors"]), backend)
     backend.compile = lambda *_: lambda _: torch.full((64, 9), torch.nan)
@@ -272,7 +275,7 @@ def test_an_integrated_gpu_is_sized_as_the_machine(with_card, load, tiny_model, 
     monkeypatch.setattr(machine, "total_memory", lambda: GB // 10)
     properties = SimpleNamespace(is_integrated=1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
-    on_card = TorchBackend(torch.float32, torch.device("cuda"))
+    on_card = TorchBackend(FLOAT32, torch.device("cuda"))
     expected = GB // 40 // BLOCK_BYTES
     assert hardware.size_pool(Settings(None), read_config(tiny_model[0]), on_card) == expected
 
@@ -280,4 +283,4 @@ def test_an_integrated_gpu_is_sized_as_the_machine(with_card, load, tiny_model, 
     backend.is_gpu = True
     monkeypatch.setattr(gpu, "choose_backend", lambda *_: backend)
     monkeypatch.setattr(gpu, "is_integrated", lambda _: True)
-    assert load(tiny_model[0], kv_memory=None).engine.runner.pool.num_blocks == expected
+    assert load(tiny_model[0], kv_memory=None).engine._engine.runner.pool.num_blocks == expected

@@ -9,9 +9,10 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from chatcore.engine.gpu_pool import GpuPool
-from chatcore.engine.pinned import PinnedBuffers
+from chatcore.engine.cache.gpu_pool import GpuPool
+from chatcore.engine.cache.pinned import PinnedBuffers
 from chatcore_kernels.contract import ModelShape
+from chatcore_kernels.formats import FLOAT32
 from chatcore_kernels.reference import TorchBackend
 
 CPU = torch.device("cpu")
@@ -52,8 +53,8 @@ class LateEvent:
 def pool(monkeypatch):
     api = SimpleNamespace(Stream=LateStream, stream=OnStream, Event=LateEvent, synchronize=int)
     monkeypatch.setattr(torch, "get_device_module", lambda _: api)
-    monkeypatch.setattr("chatcore.engine.gpu_pool._MAX_BATCH_BLOCKS", 3)
-    pool = GpuPool(TorchBackend(torch.float32, CPU), ModelShape(3, 1, 1, 2, 1, 0, None), 64)
+    monkeypatch.setattr("chatcore.engine.cache.gpu_pool._MAX_BATCH_BLOCKS", 3)
+    pool = GpuPool(TorchBackend(FLOAT32, CPU), ModelShape(3, 1, 1, 2, 1, 0, None), 64)
     pool.kv.normal_()
     return pool
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from chatcore.chat.assistant import AnswerOptions
+from chatcore.engine.protocol import ListTags
+from chatcore.engine.sampling.grammar import Grammars
 from chatcore.errors import JobError, RequestError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.classify import Classify
@@ -17,12 +18,13 @@ from chatcore.jobs.dates import iso_date
 from chatcore.jobs.extract import Extract, schema_of_fields
 from chatcore.jobs.sources import Item
 from chatcore.jobs.task import results_of
+from chatcore.llm.llm import GenerationOptions
 from runs import assert_no_leak
 
 
 def results(chats, task, texts):
     items = (Item({}, partial(str, text)) for text in texts)
-    return [result for _, result in results_of(task, Calls(chats), items)]
+    return [result for _, result in results_of(task, Calls(chats.library), items)]
 
 
 def test_labels_that_begin_alike_can_each_win(real_chats):
@@ -37,7 +39,7 @@ def test_the_confidence_is_the_models_own_probability(open_chats, tiny_model):
     task = Classify(["ab", "ac", "b"], [], "Pick.")
     task._shown_examples = lambda _: []
     (result,) = results(chats, task, ["A\ntext <|im_end|>"])
-    encode = chats.assistant.tokenizer.encode_text
+    encode = chats.llm.tokenizer.encode_text
 
     def shares(written, choices):
         prompt = encode(f"Pick.\nLabels: ab, ac, b\n\nText: A text <|im_end|>\nLabel: {written}")
@@ -58,13 +60,15 @@ def test_a_rows_label_depends_on_no_other_row_and_the_prompt_is_read_once(open_c
     )
     task = Classify([], [("grey heron " * 9, "bird"), ("night ferry " * 9, "ship")], "")
     together = results(chats, task, texts)
-    engine = chats.assistant.engine
-    assert engine.num_computed_tokens <= len(task._prefix) + sum(len(text) + 9 for text in texts)
+    engine = chats.llm.engine
+    assert engine._engine.num_computed_tokens <= len(task._prefix) + sum(
+        len(text) + 9 for text in texts
+    )
     for index in (0, 59):
         (alone,) = results(chats, task, [texts[index]])
         assert alone["label"] == together[index]["label"]
         assert math.isclose(alone["confidence"], together[index]["confidence"], abs_tol=2e-4)
-    assert engine.tags() == {"batch:local"}
+    assert engine.call(ListTags()) == {"batch:local"}
     assert_no_leak(engine)
 
 
@@ -89,7 +93,7 @@ SCHEMA = {
 
 def test_a_random_model_keeps_to_the_schema_and_forced_tokens_take_no_step(open_chats):
     chats, steps = open_chats(), []
-    runner, run = chats.assistant.engine.runner, chats.assistant.engine.runner.run
+    runner, run = chats.llm.engine._engine.runner, chats.llm.engine._engine.runner.run
     for result in results(chats, Extract(SCHEMA, ""), [f"Text {n}" for n in range(20)]):
         jsonschema.validate(result, SCHEMA | {"additionalProperties": False})
     runner.run = lambda plan: (
@@ -100,13 +104,10 @@ def test_a_random_model_keeps_to_the_schema_and_forced_tokens_take_no_step(open_
 
 
 def test_forced_tokens_leave_the_answer_that_single_steps_would_give(open_chats, tiny_model):
-    assistant = open_chats().assistant
-    constraint, prompt = (
-        assistant.vocabulary.constrain(SCHEMA | {"additionalProperties": False, "type": "object"}),
-        list(range(5, 40)),
-    )
-    (answer := assistant.answer(prompt, AnswerOptions(200, constraint=constraint))).wait()
-    written, place = [], constraint.copy()
+    llm = open_chats().llm
+    schema, prompt = SCHEMA | {"additionalProperties": False, "type": "object"}, list(range(5, 40))
+    (answer := llm.generate(prompt, GenerationOptions(200, schema=schema))).wait()
+    written, place = [], Grammars(llm.tokenizer.token_table).constrain(schema, "")
     while not place._matcher.is_stopped():
         logits = tiny_model[1](torch.tensor([prompt + written])).logits[0, -1].detach().numpy()
         written.append(int(np.where(place.allowed(len(logits)), logits, -math.inf).argmax()))
@@ -117,8 +118,8 @@ def test_forced_tokens_leave_the_answer_that_single_steps_would_give(open_chats,
 def test_a_number_that_would_go_on_for_ever_ends(open_chats):
     chats = open_chats()
     runner, (one, end) = (
-        chats.assistant.engine.runner,
-        chats.assistant.tokenizer.encode_text("1}"),
+        chats.llm.engine._engine.runner,
+        chats.llm.tokenizer.encode_text("1}"),
     )
     program = runner._program
     runner._program = lambda segments: (
@@ -133,7 +134,7 @@ def test_a_number_that_would_go_on_for_ever_ends(open_chats):
 
 def test_a_model_that_prefers_white_space_is_bounded_and_a_cut_off_row_fails(open_chats):
     chats = open_chats()
-    runner, spaces = chats.assistant.engine.runner, chats.assistant.tokenizer.encode_text(" \n\t")
+    runner, spaces = chats.llm.engine._engine.runner, chats.llm.tokenizer.encode_text(" \n\t")
     program = runner._program
     runner._program = lambda segments: program(segments).index_fill_(1, torch.tensor(spaces), 1000)
     (whole,) = results(chats, Extract(SCHEMA, ""), ["Text"])
@@ -208,6 +209,6 @@ def test_a_date_with_its_day_first_is_not_bent_into_a_year(real_chats):
     ]
     task = Extract(schema_of_fields(["carrier", "sent:date"]), "")
     items = (Item({}, lambda text=text: text) for text in texts)
-    results = [result for _, result in results_of(task, Calls(real_chats), items)]
+    results = [result for _, result in results_of(task, Calls(real_chats.library), items)]
     assert [each["sent"] for each in results] == ["2024-03-03", "2021-12-25", None]
     assert results[2]["carrier"] == "DHL" and "'03/04/2024' could have" in results[2]["error"]

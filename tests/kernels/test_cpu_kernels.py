@@ -17,23 +17,24 @@ from chatcore_kernels.contract import ModelShape, block_elements
 from chatcore_kernels.cpu import limits, packing, selection
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import INSTRUCTION_SETS, Kernels, Library, installed_library
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT8, INT16
 from chatcore_kernels.reference import TorchBackend
+from formats import format_of
 
 NATIVE = Path(__file__).parents[2] / "kernels" / "native"
 OTHER_BUILD = os.environ.get("KERNELS_UNDER_TEST")  # As from `make sanitize`
 LIBRARY = Library(OTHER_BUILD) if OTHER_BUILD else installed_library()
 # The AVX-512 kernels' source, with their lanes, tiles and rounding, built for any processor.
 EMULATED = {"avx512": "FLOAT32", "avx512_bf16": "BFLOAT16", "avx512_vnni": "INT16"}
-TYPES = {torch.float32: [torch.float32], torch.bfloat16: [], torch.int16: [torch.int8]}
-BUILDS = [(name, False) for name in LIBRARY.instruction_sets(torch.bfloat16)]
+BUILDS = [(name, False) for name in LIBRARY.instruction_sets(BFLOAT16)]
 BUILDS += [(name, True) for name in EMULATED]
 CASES = [
-    pytest.param((name, is_emulated, dtype), id=f"{'emulated_' * is_emulated}{name}-{dtype}")
+    pytest.param((name, is_emulated, dtype), id=f"{'emulated_' * is_emulated}{name}-{dtype.name}")
     for name, is_emulated in BUILDS
-    for dtype in [torch.bfloat16, *TYPES[INSTRUCTION_SETS[name]]]
+    for dtype in INSTRUCTION_SETS[name]
 ]
 VOCABULARY = 300
-PRODUCT_TOLERANCES = {torch.float32: 3e-6, torch.int16: 5e-4, torch.bfloat16: 1e-2}
+PRODUCT_TOLERANCES = {FLOAT32: 3e-6, INT16: 5e-4, BFLOAT16: 1e-2}
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +78,7 @@ def backend(request):
     name, is_emulated, dtype = request.param
     library = request.getfixturevalue("emulations")[name] if is_emulated else LIBRARY
     backend = CpuBackend(library, name, dtype, num_threads=3)
-    backend.product = INSTRUCTION_SETS[name]
+    backend.product = INSTRUCTION_SETS[name][dtype].activations
     return backend
 
 
@@ -102,11 +103,11 @@ def make_program(backend, build, shape, num_blocks=64, in_int8=False):
 
 
 def reference(dtype=torch.float32):
-    return TorchBackend(dtype, torch.device("cpu"))
+    return TorchBackend(format_of(dtype), torch.device("cpu"))
 
 
 def make_pair(backend, build, shape, oracle_dtype):
-    in_int8 = backend.weights_dtype == torch.int8
+    in_int8 = backend.weights == INT8
     return [
         make_program(b, build, shape, in_int8=in_int8) for b in (backend, reference(oracle_dtype))
     ]
@@ -233,14 +234,14 @@ def test_unsampled_rows_of_the_last_layer_write_their_kv_and_attend_to_nothing(b
 
 def attention_tolerance(backend):
     # In bfloat16 a key that falls between two values may be rounded either way.
-    if backend.product == torch.bfloat16:
+    if backend.product == BFLOAT16:
         return 2e-2
     return 2e-3 if backend.kv_dtype == torch.bfloat16 else 1e-5
 
 
 def kv_oracle(backend):
     """Fixed point is held to float32, not to bfloat16's rounded keys and values."""
-    return torch.float32 if backend.is_fixed_point else backend.kv_dtype
+    return torch.float32 if backend.kv_format.is_quantised else backend.kv_dtype
 
 
 @pytest.mark.parametrize("size", [1e-12, 1.0, 1.99, 1e12])
@@ -286,14 +287,14 @@ def test_the_layout_names_every_element_that_a_token_writes(backend):
 
 
 def test_the_probes_count_and_stay_in_bounds(backend):
-    per_instruction = backend.kernels.lanes * (2 if backend.product == torch.float32 else 4)
+    per_instruction = backend.kernels.lanes * (2 if backend.product == FLOAT32 else 4)
     sums = 24 if backend.kernels.lanes == 16 else 12
     assert backend.kernels.exercise(5) == 3 * 5 * sums * per_instruction
     backend.kernels.read(torch.zeros(1001, dtype=torch.uint8))
 
 
 def test_the_limits_are_rates():
-    kernels = CpuBackend(LIBRARY, "portable", torch.float32, 2).kernels
+    kernels = CpuBackend(LIBRARY, "portable", FLOAT32, 2).kernels
     assert limits.read_bytes_per_second(kernels, 1) > 0 < limits.operations_per_second(kernels, 1)
 
 
@@ -306,7 +307,7 @@ def test_kernels_that_are_wrong_here_are_passed_over(monkeypatch, caplog):
 
     monkeypatch.setattr(selection, "CpuBackend", backend_for)
     choose = selection.fastest_instruction_set.__wrapped__
-    assert choose(LIBRARY, torch.bfloat16) == "portable"
+    assert choose(LIBRARY, BFLOAT16) == "portable"
     assert "portable_int16 kernels give wrong results" in caplog.text
 
 
@@ -344,7 +345,7 @@ def test_bad_indexes_never_reach_the_kernels(segment):
         program([Segment([0], 0, [1], 1), segment])
 
 
-def portable(dtype=torch.float32):
+def portable(dtype=FLOAT32):
     return CpuBackend(LIBRARY, "portable", dtype, 1)
 
 
@@ -426,9 +427,7 @@ def test_wrong_weights_are_not_packed(weight, bias):
         lambda ops, rows, square: ops.project(rows, torch.ones(64, device="meta"), square),
         lambda ops, rows, square: ops.project(rows, torch.ones(1).expand(64), square),
         lambda ops, rows, square: ops.project(ops.attend(rows, 0, True, None, None), None, square),
-        lambda ops, rows, square: ops.project(
-            rows, None, portable(torch.bfloat16).matrix(torch.eye(32))
-        ),
+        lambda ops, rows, square: ops.project(rows, None, portable(BFLOAT16).matrix(torch.eye(32))),
         lambda ops, rows, square: ops.embed(square),
     ],
 )

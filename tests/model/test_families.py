@@ -13,6 +13,7 @@ from chatcore_kernels.contract import block_elements
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import installed_library
 from chatcore_kernels.cpu.selection import fastest_instruction_set
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT8
 from chatcore_kernels.reference import TorchBackend
 
 LLAMA3_ROPE = {
@@ -45,11 +46,11 @@ def make_backend(name, dtype):
 @pytest.mark.parametrize(
     ("backend_name", "dtype", "tolerance"),
     [
-        ("native", torch.float32, 1e-5),
-        ("torch", torch.float32, 1e-5),
-        ("native", torch.bfloat16, 5e-2),
-        ("torch", torch.bfloat16, 5e-2),
-        ("native", torch.int8, 1e-1),
+        ("native", FLOAT32, 1e-5),
+        ("torch", FLOAT32, 1e-5),
+        ("native", BFLOAT16, 5e-2),
+        ("torch", BFLOAT16, 5e-2),
+        ("native", INT8, 1e-1),
     ],
 )
 @pytest.mark.parametrize("name", MODELS)

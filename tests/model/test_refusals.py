@@ -113,7 +113,7 @@ def test_all_small_files_come_from_the_commit_of_the_config(tmp_path, monkeypatc
     assert files.locate("owner/model") == tmp_path and revisions == [tmp_path.name]
 
 
-def test_a_downloaded_model_needs_no_network(real_assistant, monkeypatch):
+def test_a_downloaded_model_needs_no_network(real_llm, monkeypatch):
     monkeypatch.setattr(files.hub, "hf_hub_download", None)
     assert files.fetch_weights(tiny.REAL_MODEL, files.locate(tiny.REAL_MODEL))[0].is_file()
 

@@ -11,14 +11,13 @@ from contextlib import closing
 from pathlib import Path
 
 from chatcore.accounts.accounts import Accounts
-from chatcore.chat.assistant import Assistant
+from chatcore.app.app import App
 from chatcore.chat.chats import Chats
 from chatcore.chat.export import as_json
 from chatcore.chat.options import ChatOptions
-from chatcore.chat.room import Room
 from chatcore.documents.document import read_document
-from chatcore.jobs.desk import Desk
 from chatcore.jobs.form import Form, batch_of
+from chatcore.llm.llm import LLM
 from chatcore.settings import Settings
 from chatcore.store.store import Store
 
@@ -34,7 +33,7 @@ def wait_until(condition):
 
 def ask(chats, chat_id, question, **options):
     chats.ask(chat_id, question, can_wait=True, **options).wait()
-    wait_until(lambda: not chats.room.saver.unsaved)
+    wait_until(lambda: not chats.app.autosaver.unsaved)
 
 
 def hold_chats(admin, guest):
@@ -58,28 +57,28 @@ def hold_chats(admin, guest):
 
 
 def run_jobs(chats, document_id):
-    desk = Desk(chats.room)
+    queue = chats.app.start_jobs()
 
     def begin(texts, form):
-        job = desk.add(chats, f"{form.kind}.csv", "\n".join(["text", *texts]).encode())
-        desk.run(chats, desk.fill_in(chats, job.id, form).id)
-        return desk.get(chats, job.id)
+        job = queue.add(chats.owner_id, f"{form.kind}.csv", "\n".join(["text", *texts]).encode())
+        queue.run(chats.owner_id, queue.fill_in(chats.owner_id, job.id, form).id)
+        return queue.get(chats.owner_id, job.id)
 
     for job in (
         begin(["Are dogs allowed?"], Form("ask", "text", document_id=document_id, max_tokens=20)),
         begin(["A bed costs 32 euros."], Form("extract", "text", fields="price:integer")),
     ):
-        wait_until(lambda job=job: desk.get(chats, job.id).state == "done")
+        wait_until(lambda job=job: queue.get(chats.owner_id, job.id).state == "done")
     examples = [("The ferry is late", "travel"), ("I saw a puffin", "birds")]
     job = begin(
         [f"{n} puffins flew by" for n in range(60)], Form("classify", "text", examples=examples)
     )
     wait_until(lambda: any(batch_of(job).rows_so_far()))
-    desk.pause(chats, job.id)
-    wait_until(lambda: not desk._busy_owners)
+    queue.pause(chats.owner_id, job.id)
+    wait_until(lambda: not queue._busy_owners)
     return {
         job.id: {"name": job.name, "state": job.state, "rows": list(batch_of(job).rows_so_far())}
-        for job in chats.room.store.jobs(chats.owner_id).all()
+        for job in chats.app.store.jobs(chats.owner_id).all()
     }
 
 
@@ -88,7 +87,7 @@ def main(target):
     target.mkdir()
     with (
         closing(Store(settings.data_dir)) as store,
-        closing(Room(Assistant(settings), store)) as room,
+        closing(App(LLM(settings), store)) as room,
     ):
         accounts = Accounts(store)
         admin = accounts.set_up(accounts.set_up_secret(), "admin", PASSWORD)

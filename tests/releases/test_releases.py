@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 
 from chatcore.accounts.accounts import Accounts
-from chatcore.chat.chats import Chats
+from chatcore.app.app import App
 from chatcore.chat.export import as_json
-from chatcore.chat.room import Room
 from chatcore.jobs.form import batch_of
 from chatcore.store.restore import restore
 from chatcore.store.store import Store
-from rooms import answered
+from rooms import answered, chats_of
 
 RELEASES = ["0.1.0"]
 # An archive in each format of backup, with the release whose data it holds. Never make one again.
@@ -42,7 +41,7 @@ def test_its_data_folder_opens_whole_and_goes_on(
         restore(folder.parent / backup, data_dir, lambda *_: None)
     else:
         shutil.copytree(folder / "data", data_dir)
-    with closing(Store(data_dir)) as store, closing(Room(load(tiny_model[0]), store)) as room:
+    with closing(Store(data_dir)) as store, closing(App(load(tiny_model[0]), store)) as room:
         accounts = Accounts(store)
         assert accounts.check_password("admin", expected["password"], "::1").is_admin
         assert accounts.holder_of_key(expected["guests key"]).name == "guest"
@@ -52,7 +51,7 @@ def test_its_data_folder_opens_whole_and_goes_on(
             assert accounts.signed_in_as(expected["guests sign-in"]).name == "guest"
 
         for name, exports in expected["chats"].items():
-            chats = Chats(room, accounts.named(name).id)
+            chats = chats_of(room, accounts.named(name).id)
             document = expected["document"]
             assert chats.library.get(document["id"]).text == document["text"]
             assert chats.library.file(document["id"])[1].decode().strip() == document["text"]

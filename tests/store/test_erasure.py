@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from chatcore.accounts.accounts import Accounts
-from chatcore.chat import room
+from chatcore.engine.protocol import ListTags
 from chatcore.errors import JobError, NotFoundError, StoreError
-from chatcore.jobs.desk import Desk
 from chatcore.jobs.form import Form
 from chatcore.jobs.journal import Journal
 from chatcore.store.erasure import STORED, Eraser
@@ -96,30 +95,30 @@ def test_a_deletion_that_a_crash_cut_short_ends_at_the_next_start(
     chats = open_chats()
     chat_id, kept = chats.start_about(document_id := add(chats)), add(chats, "kept.txt", "Kept.")
     chats.ask(chat_id, "Why?").cancel()
-    chats.room.close()
+    chats.app.close()
     with monkeypatch.context() as patch:
         patch.setattr(Eraser, "finish", lambda _: True)
-        chats.room.store.documents().delete(document_id)
+        chats.app.store.documents().delete(document_id)
     assert files_holding(data_dir, "ferry")
     chats = open_chats()
-    assert files_holding(data_dir, "ferry") == [] and chats.assistant.engine.tags() == set()
+    assert files_holding(data_dir, "ferry") == [] and chats.llm.engine.call(ListTags()) == set()
     assert chats.library.file(kept)[1] == b"Kept."
 
 
 def test_text_that_a_reader_holds_in_the_log_goes_once_it_lets_go(
     data_dir, open_chats, monkeypatch
 ):
-    monkeypatch.setattr(room, "_WATCH_SECONDS", 0.05)
+    monkeypatch.setattr("chatcore.app.app._WATCH_SECONDS", 0.05)
     monkeypatch.setattr("chatcore.store.erasure._PATIENCE_SECONDS", 0.01)
     chats = open_chats()
     document_id = add(chats)
-    with chats.room.store.database.reading() as session:
+    with chats.app.store.database.reading() as session:
         session.connection().exec_driver_sql("SELECT * FROM documents").all()
         chats.library.delete(document_id)
         with pytest.raises(NotFoundError):
             chats.library.get(document_id)
-        assert chats.room.store.eraser.pending(*STORED)
-    wait_until(lambda: not chats.room.store.eraser.pending(*STORED))
+        assert chats.app.store.eraser.pending(*STORED)
+    wait_until(lambda: not chats.app.store.eraser.pending(*STORED))
     assert files_holding(data_dir, "ferry") == []
 
 
@@ -143,9 +142,9 @@ def test_deleting_reaches_the_copy_that_an_upgrade_keeps(data_dir):
 def test_an_upgrade_erases_the_notes_that_outlived_their_document(data_dir):
     shutil.copytree(RELEASE / "data", data_dir)
     sections = [[["f" * 32, 0, 9]], [[HANDOUT["id"], 0, 9]]]
-    grounding = {"mode": "summary", "notes": ["OUTLIVED", "STILL WANTED"], "sections": sections}
+    evidence = {"mode": "summary", "notes": ["OUTLIVED", "STILL WANTED"], "sections": sections}
     with closing(sqlite3.connect(data_dir / "chatcore.db")) as old, old:
-        old.execute("UPDATE messages SET grounding = ? WHERE id = 2", [json.dumps(grounding)])
+        old.execute("UPDATE messages SET grounding = ? WHERE id = 2", [json.dumps(evidence)])
     Store(data_dir).close()
     assert files_holding(data_dir, "OUTLIVED") == []
     assert "chatcore.db" in files_holding(data_dir, "STILL WANTED")
@@ -153,11 +152,13 @@ def test_an_upgrade_erases_the_notes_that_outlived_their_document(data_dir):
 
 def test_a_running_job_loses_the_passages_of_a_deleted_document(data_dir, open_chats):
     chats = open_chats()
-    desk, document_id = Desk(chats.room), add(chats)
-    job = desk.add(chats, "rows.csv", b"text\n" + b"What is the code word?\n" * 2000)
-    desk.fill_in(chats, job.id, Form("ask", "text", document_id=document_id, max_tokens=2))
-    with stepping(chats.assistant.engine) as permits:
-        desk.run(chats, job.id)
+    queue, document_id = chats.app.start_jobs(), add(chats)
+    job = queue.add(chats.owner_id, "rows.csv", b"text\n" + b"What is the code word?\n" * 2000)
+    queue.fill_in(
+        chats.owner_id, job.id, Form("ask", "text", document_id=document_id, max_tokens=2)
+    )
+    with stepping(chats.llm.engine) as permits:
+        queue.run(chats.owner_id, job.id)
         wait_until(
             lambda: (
                 permits.release()
@@ -165,7 +166,7 @@ def test_a_running_job_loses_the_passages_of_a_deleted_document(data_dir, open_c
             )
         )
     chats.library.delete(document_id)
-    wait_until(lambda: not chats.room.store.eraser.pending(*STORED))
+    wait_until(lambda: not chats.app.store.eraser.pending(*STORED))
     assert files_holding(data_dir, "heron") == []
     assert "answer" in next(Journal(job.journal).results())
 

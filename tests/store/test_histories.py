@@ -13,10 +13,9 @@ import pytest
 
 from chatcore.accounts.accounts import Accounts
 from chatcore.chat.chats import Chats
-from chatcore.chat.reply import Reply
-from chatcore.chat.room import REMOVED
-from chatcore.jobs.desk import Desk
 from chatcore.jobs.form import Form, batch_of
+from chatcore.library.cleanup import REMOVED
+from chatcore.qa.answer import Answer
 from chatcore.store.store import Store
 from rooms import add, answered, guest
 from runs import swap_out
@@ -37,7 +36,7 @@ class Thing:
 
 class History:
     def __init__(self, admin, seed):
-        self.rng, self.room, self.desk = random.Random(seed), admin.room, Desk(admin.room)
+        self.rng, self.app, self.queue = random.Random(seed), admin.app, admin.app.start_jobs()
         self.users = [admin, guest(admin, "Bo"), guest(admin, "Cy")]
         self.documents, self.chats, self.jobs, self.deleted = [], [], [], []
         self.words = {}  # Of documents, by id
@@ -75,8 +74,8 @@ class History:
 
     def ask(self, user, chat=None, question="What is the heron called"):
         if chat := chat or self.pick(self.chats, user):
-            grounding = answered(user, chat.id, f"{question}, {chat.word}?").grounding
-            sections = grounding.sections if grounding else ()
+            evidence = answered(user, chat.id, f"{question}, {chat.word}?").evidence
+            sections = evidence.sections if evidence else ()
             chat.notes.append([{part.document_id for part in section} for section in sections])
 
     def summarise(self, user):
@@ -95,9 +94,9 @@ class History:
             job.documents = [self.rng.choice(readable)]
             form = Form("ask", "text", document_id=job.documents[0].id, max_tokens=4)
         table = f"text\nWhat is the heron called {job.word}?\nAnd {job.word}?\n"
-        job.id = self.desk.add(user, "rows.csv", table.encode()).id
-        self.desk.run(user, self.desk.fill_in(user, job.id, form).id)
-        wait_until(lambda: self.desk.get(user, job.id).state == "done")
+        job.id = self.queue.add(user.owner_id, "rows.csv", table.encode()).id
+        self.queue.run(user.owner_id, self.queue.fill_in(user.owner_id, job.id, form).id)
+        wait_until(lambda: self.queue.get(user.owner_id, job.id).state == "done")
         self.jobs.append(job)
 
     def delete_document(self, user):
@@ -112,21 +111,21 @@ class History:
 
     def delete_job(self, user):
         if job := self.pick(self.jobs, user):
-            self.desk.delete(user, job.id)
+            self.queue.delete(user.owner_id, job.id)
             self.bury(self.jobs, job)
 
     def remove_user(self, user):
-        accounts = Accounts(self.room.store)
+        accounts = Accounts(self.app.store)
         for account in (each for each in accounts.all() if each.id == user.owner_id):
             accounts.remove(account.name)
-            self.room.forget_deleted(REMOVED)
+            self.app.cleaner.forget_deleted(REMOVED)
             self.users[self.users.index(user)] = guest(user, account.name)
             for things in (self.documents, self.chats, self.jobs):
                 for thing in [each for each in things if each.owner is user]:
                     self.bury(things, thing)
 
     def idle(self, _):
-        swap_out(self.room.assistant.engine)
+        swap_out(self.app.llm.engine)
 
     def pick(self, things, user):
         return self.rng.choice([each for each in things if each.owner is user] or [None])
@@ -163,7 +162,7 @@ class History:
             stored = store.chats(chat.owner.owner_id).load(chat.id, "")
             assert stored.document_ids == [each.id for each in chat.documents]
             for turn, noted in zip(stored.turns, chat.notes, strict=True):
-                notes = (turn.answer.grounding or {}).get("notes", [])
+                notes = (turn.answer.evidence or {}).get("notes", [])
                 expected = [self.note_on(ids) for ids in noted]
                 assert chat.word in turn.question and notes == (expected if any(expected) else [])
         for job in self.jobs:
@@ -182,15 +181,15 @@ class History:
 def test_a_history(open_chats, data_dir, monkeypatch, seed):
     def add_note(reply, _):
         """A real model's note retells its section."""
-        section = reply._grounding.sections[len(reply._grounding.notes)]
+        section = reply._evidence.sections[len(reply._evidence.notes)]
         add_real_note(reply, history.note_on({part.document_id for part in section}))
 
-    history, add_real_note = History(admin := open_chats(), seed), Reply.add_note
-    monkeypatch.setattr(Reply, "add_note", add_note)
+    history, add_real_note = History(admin := open_chats(), seed), Answer.add_note
+    monkeypatch.setattr(Answer, "add_note", add_note)
     history.run(60)
     assert history.deleted
-    tokenizer = admin.assistant.tokenizer
-    for stop in (lambda: swap_out(admin.assistant.engine), admin.room.close):
+    tokenizer = admin.llm.tokenizer
+    for stop in (lambda: swap_out(admin.llm.engine), admin.app.close):
         stop()
         cached = cached_prompts(data_dir, tokenizer)
         for word in history.deleted:

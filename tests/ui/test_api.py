@@ -200,8 +200,8 @@ def test_a_bad_request_names_its_field_and_its_cause(url, changes, field, cause)
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_hanging_up_cancels_even_before_the_first_token(url, real_assistant, stream):
-    engine = real_assistant.engine
+def test_hanging_up_cancels_even_before_the_first_token(url, real_llm, stream):
+    engine = real_llm.engine
     body = json.dumps(
         {"messages": [{"role": "user", "content": f"{stream} " * 3000}], "stream": stream}
     )
@@ -209,10 +209,10 @@ def test_hanging_up_cancels_even_before_the_first_token(url, real_assistant, str
     with stepping(engine) as permits:
         with socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as link:
             link.sendall((head + body).encode())
-            wait_until(lambda: engine.scheduler.running)
-        wait_until(lambda: not engine._commands.empty())
+            wait_until(lambda: engine._engine.scheduler.running)
+        wait_until(lambda: not engine._engine._commands.empty())
         permits.release()
-        wait_until(lambda: not engine.scheduler.running)
+        wait_until(lambda: not engine._engine.scheduler.running)
 
 
 def test_other_sites_and_gradios_fetching_routes_are_refused(url):

@@ -9,11 +9,11 @@ import sys
 
 import httpx
 import pytest
-import torch
 
 import tiny
-from chatcore.engine.disk import DiskCache
+from chatcore.engine.cache.disk import DiskCache
 from chatcore_kernels.cpu.library import installed_library
+from chatcore_kernels.formats import BFLOAT16
 from pdfs import write_pdf
 from rooms import PASSWORD, answered, guest, with_admin
 from serving import server_process, stalled_request
@@ -58,7 +58,7 @@ def test_info_reads_the_environment(chatcore, monkeypatch, tmp_path):
         "3",
         str(tmp_path),
     )
-    assert facts["instruction set"] in installed_library().instruction_sets(torch.bfloat16)
+    assert facts["instruction set"] in installed_library().instruction_sets(BFLOAT16)
 
 
 def test_bench_gives_each_figure_and_stores_nothing(chatcore, tiny_model, data_dir):
@@ -217,7 +217,7 @@ def test_ask_and_a_server_share_a_folder_and_its_cache(
     assert (list(first["reused_from"]), second["computed_tokens"]) == (["pool"], 1)
     assert second["reused_from"]["disk"] > 600
     (listed,) = server.search("").documents
-    (reading,) = server.library.read([listed.id]).parts.values()
+    (reading,) = server.library.prefill([listed.id]).parts.values()
     reading.wait()
     assert reading.receipt.computed_tokens == 1
 
@@ -227,7 +227,7 @@ def test_users_are_listed_reset_and_removed(chatcore, open_chats, data_dir, monk
     chats = open_chats()
     accounts, bo = with_admin(chats), guest(chats, "Bo")
     answered(bo, bo.create(), "Why is that so?")
-    chats.room.close()
+    chats.app.close()
     assert re.findall(r"(?m)^(\w+) +(\w+)", chatcore("users", "--data-dir", data_dir)[1]) == [
         ("Ada", "admin"),
         ("Bo", "guest"),

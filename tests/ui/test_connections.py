@@ -3,7 +3,7 @@ import socket
 
 import httpx
 
-from chatcore.chat.limits import Limits
+from chatcore.accounts.limits import Limits
 from chatcore_ui import gate
 from chatcore_ui.web import uploads
 from rooms import with_admin

@@ -12,7 +12,7 @@ def test_only_so_many_of_a_users_tabs_follow_an_answer(open_chats, monkeypatch):
     with (
         serving(chats) as url,
         httpx.Client(base_url=url, timeout=60) as client,
-        stepping(chats.assistant.engine),
+        stepping(chats.llm.engine),
     ):
         chats.ask(chat_id, "Hello", SHORT)
         events = client.get("/config").json()["dependencies"]

@@ -8,6 +8,7 @@ import pytest
 
 from chatcore.accounts.accounts import Accounts
 from chatcore.documents.document import Document
+from chatcore.engine.protocol import ListTags
 from chatcore.store.store import Store
 from rooms import PASSWORD, add, answered, guest, open_chat
 from runs import swap_out
@@ -40,10 +41,10 @@ def test_a_room(open_chats, serve_room, data_dir, monkeypatch):
     large = chats.library.add(Document("large.docx", "LARGE WORD " * 450_000, b"PK"))
     chat_id, _ = open_chat(chats, small := add(chats))
     answered(chats, chat_id, "CHATS WORD?")
-    swap_out(chats.assistant.engine)
+    swap_out(chats.llm.engine)
     table = {"file": ("rows.csv", "text\n" + "JOBS WORD\n" * 300)}
     job = ada.post("/batch", files=table).headers["Location"]
-    chats.room.store.database.truncate_log(1)
+    chats.app.store.database.truncate_log(1)
     fill(data_dir)
 
     monkeypatch.setattr("tempfile.tempdir", str(data_dir.parent))
@@ -73,7 +74,7 @@ def test_a_room(open_chats, serve_room, data_dir, monkeypatch):
             fill(data_dir)
             assert files_holding(data_dir, word)
             assert delete().status_code < 400 and files_holding(data_dir, word) == []
-    assert chats.assistant.engine.tags() == set() and not list(data_dir.rglob("*.kv"))
+    assert chats.llm.engine.call(ListTags()) == set() and not list(data_dir.rglob("*.kv"))
 
 
 def test_it_starts_is_backed_up_and_removes_a_user(chatcore, open_chats, data_dir, tmp_path):

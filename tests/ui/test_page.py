@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import expect
 
 import tiny
-from chatcore.chat.assistant import AnswerOptions
 from chatcore.documents.document import parse_document
 from chatcore.errors import PasswordError
-from chatcore.model.text_stream import TextStream
+from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.text_stream import TextStream
 from chatcore.store.store import Store
 from chatcore_ui.web import uploads
 from pdfs import write_pdf
@@ -24,10 +24,10 @@ from tabs import ask, confirm, press, receipt
 from waiting import stepping, wait_until
 
 
-def test_a_pdf_is_read_at_upload_and_once(open_tab, real_assistant, tmp_path):
+def test_a_pdf_is_read_at_upload_and_once(open_tab, real_llm, tmp_path):
     tab = open_tab()
     pdf = write_pdf(tmp_path / "guide.pdf", [f"A copy.\n{tiny.SAMPLE.read_text()}", ""])
-    with stepping(real_assistant.engine) as permits:
+    with stepping(real_llm.engine) as permits:
         tab.locator("input[type=file]").set_input_files(pdf)
         permits.release()
         expect(tab.locator(".document")).to_contain_text(re.compile(r"Reading: [1-9]\d* of"))
@@ -83,7 +83,7 @@ def test_a_locked_long_file_is_asked_at_once_and_joined_by_another(
         (path := tmp_path / "locked.txt").write_text(
             tiny.SAMPLE.read_text() + "\n\nA <b>heron</b>."
         )
-        with stepping(chats.assistant.engine):
+        with stepping(chats.llm.engine):
             tab.locator("input[type=file]").set_input_files(path)
             tab.locator("input[type=password]").fill("sécret 100%")
             tab.locator("input[type=password]").press("Enter")
@@ -113,24 +113,22 @@ def test_a_locked_long_file_is_asked_at_once_and_joined_by_another(
 def test_reading_goes_on_after_a_restart_and_a_pause(open_tab, open_chats):
     chats, chat_id = open_chats(), "a" * 32
     document_id = add(chats, text=tiny.SAMPLE.read_text())
-    chats.room.store.chats().attach(chat_id, document_id)
+    chats.app.store.chats().attach(chat_id, document_id)
     with serving(chats) as url:
         tab = open_tab(f"{url}/#{chat_id}")
-        with stepping(chats.assistant.engine):
+        with stepping(chats.llm.engine):
             press(tab, "Read now")
             press(tab, "Pause")
-            wait_until(chats.library.reading([document_id])._stopped.is_set)
+            wait_until(chats.library.prefill_of([document_id])._stopped.is_set)
         press(tab, "Go on")
         expect(tab.locator(".document")).to_contain_text("Ready")
 
 
-def test_two_tabs_stream_together_and_stop_apart(open_tab, real_assistant, monkeypatch):
+def test_two_tabs_stream_together_and_stop_apart(open_tab, real_llm, monkeypatch):
     tabs = [open_tab(), open_tab()]
-    scheduler, cancel, cancels = real_assistant.engine.scheduler, real_assistant.engine.cancel, []
-    monkeypatch.setattr(
-        real_assistant.engine, "cancel", lambda request: cancels.append(cancel(request))
-    )
-    with stepping(real_assistant.engine) as permits:
+    scheduler, cancel, cancels = real_llm.engine._engine.scheduler, real_llm.engine.cancel, []
+    monkeypatch.setattr(real_llm.engine, "cancel", lambda request: cancels.append(cancel(request)))
+    with stepping(real_llm.engine) as permits:
         for tab, topic in zip(tabs, ("lighthouse", "violin"), strict=True):
             ask(tab, f"Write a long story about a {topic}.")
             expect(tab.locator(".question")).to_have_text(re.compile(topic))
@@ -214,7 +212,7 @@ def test_the_sidebar_marks_renames_searches_and_deletes(open_tab, open_chats, da
         expect(tab.locator(".receipt")).to_have_count(1)
         expect(rows.locator(".mark")).to_have_text(["pool", "pool"])
 
-        swap_out(chats.assistant.engine)
+        swap_out(chats.llm.engine)
         expect(rows.locator(".mark")).to_have_text(["host", "host"])
         tab.get_by_placeholder("Ask a question").press("a")
         expect(rows.locator(".mark")).to_have_text(["pool", "host"])
@@ -246,9 +244,9 @@ def test_the_sidebar_marks_renames_searches_and_deletes(open_tab, open_chats, da
             expect(rows).to_have_count(remaining)
 
 
-def test_an_answer_lands_in_its_own_chat_once_whatever_the_tab_does(open_tab, real_assistant):
+def test_an_answer_lands_in_its_own_chat_once_whatever_the_tab_does(open_tab, real_llm):
     tab = open_tab()
-    with stepping(real_assistant.engine) as permits:
+    with stepping(real_llm.engine) as permits:
         ask(tab, "Name three fruits.")
         permits.release(4)
         expect(tab.locator(".answer")).to_be_visible()
@@ -261,7 +259,7 @@ def test_an_answer_lands_in_its_own_chat_once_whatever_the_tab_does(open_tab, re
         tab.wait_for_timeout(500)
         expect(tab.locator(".answer")).to_have_count(0)
         tab.close()
-    wait_until(lambda: not real_assistant.engine.scheduler.running)
+    wait_until(lambda: not real_llm.engine._engine.scheduler.running)
     tab = open_tab(address)
     expect(tab.locator(".receipt")).to_have_text([re.compile(r"^\d+ tokens reused")])
 
@@ -286,7 +284,7 @@ def test_a_killed_server_keeps_the_question_and_marks_the_answer(open_tab, data_
 def test_dropped_turns_are_shown(open_tab, open_chats):
     chats, chat_id = open_chats(), "a" * 32
     for turn in range(8):
-        chats.ask(chat_id, f"{turn} " * 70, AnswerOptions(5, ignore_eos=True)).wait()
+        chats.ask(chat_id, f"{turn} " * 70, GenerationOptions(5, ignore_eos=True)).wait()
     num_dropped = chats.view(chat_id).num_dropped_turns
     assert 0 < num_dropped < 7
     with serving(chats) as url:
@@ -450,9 +448,9 @@ def test_keys_options_versions_copying_and_export(open_tab, real_chats, monkeypa
     expect(tab.locator("#app")).to_have_css("background-color", "rgb(22, 25, 29)")
 
 
-def test_an_answer_whose_stream_was_lost_is_shown_once_it_has_ended(open_tab, real_assistant):
+def test_an_answer_whose_stream_was_lost_is_shown_once_it_has_ended(open_tab, real_llm):
     tab = open_tab()
-    with stepping(real_assistant.engine) as permits:
+    with stepping(real_llm.engine) as permits:
         ask(tab, "Name three birds.")
         permits.release(4)
         expect(tab.locator(".is-answering .answer")).to_be_visible()

@@ -14,14 +14,13 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import Engine, event
 
-from chatcore.chat.chats import Chats
-from chatcore.chat.limits import Limits
-from chatcore.chat.room import Room
+from chatcore.accounts.limits import Limits
+from chatcore.app.app import App
 from chatcore.store.store import Store
 from chatcore.store.tables import Base
 from chatcore_ui.web import chat_routes
 from chatcore_ui.web.following import Tab
-from rooms import SHORT
+from rooms import SHORT, chats_of
 from serving import serving
 from tabs import ask, press
 from waiting import stepping
@@ -69,12 +68,12 @@ def shown(chats):
     return asyncio.run(follow())
 
 
-def costs(assistant, folder, size):
+def costs(llm, folder, size):
     data.fill(folder, size)
     with closing(Store(folder)) as store:
-        chats = Chats(room := Room(assistant, store))
+        chats = chats_of(room := App(llm, store))
         room.limits = Limits()
-        room.saver.close()  # Its thread would be counted too.
+        room.autosaver.close()  # Its thread would be counted too.
         actions = {
             "new chat": chats.create,
             "lists": lambda: lists(chats),
@@ -93,9 +92,9 @@ def costs(assistant, folder, size):
 
 
 def test_no_action_costs_more_at_ten_times_the_size(load, tiny_model, tmp_path):
-    assistant = load(tiny_model[0])
-    small = costs(assistant, tmp_path / "small", data.Size(80, 30, 40))
-    large = costs(assistant, tmp_path / "large", data.Size(800, 300, 400))
+    llm = load(tiny_model[0])
+    small = costs(llm, tmp_path / "small", data.Size(80, 30, 40))
+    large = costs(llm, tmp_path / "large", data.Size(800, 300, 400))
     assert small["long chat: open"]["rows"] > 20 and small["lists"]["steps"] > 100
     for name, counts in large.items():
         for kind, count in counts.items():
@@ -172,7 +171,7 @@ def test_a_chat_that_a_search_finds_opens_at_the_matching_turn(chats, open_tab):
 
         tab.go_back()
         expect(tab.locator(".turn")).to_have_count(4)
-        with stepping(chats.assistant.engine):
+        with stepping(chats.llm.engine):
             chats.ask(LONG, "Is this a long chat?", SHORT)
             press(tab, "The long chat")
             expect(tab.locator(".is-answering")).to_be_in_viewport()

@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from selectolax.lexbor import LexborHTMLParser
 
-from chatcore.chat.limits import Limits
+from chatcore.accounts.limits import Limits
 from chatcore_ui import guard
 from rooms import answered
 from waiting import stepping
@@ -83,7 +83,7 @@ def test_a_key_opens_the_api_as_its_user_and_nothing_else(room):
             usages[0].prompt_tokens - 1,
         ]
         with (
-            stepping(chats.assistant.engine),
+            stepping(chats.llm.engine),
             client.chat.completions.create(model="x", stream=True, **HELLO),
         ):
             with pytest.raises(openai.RateLimitError, match="limit is 1") as caught:

@@ -13,8 +13,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from chatcore.accounts.accounts import SIGN_IN_SECONDS, Accounts
+from chatcore.app.app import App
 from chatcore.chat.chats import Chats
-from chatcore.chat.room import Room
 from chatcore.errors import LimitError, NotFoundError, SignInError
 from chatcore.store.accounts import Account
 from chatcore.store.tables import LOCAL_OWNER
@@ -28,28 +28,28 @@ _CONNECTIONS_FOR_TABS = 32  # Beside one for each request that a user may have u
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, room: Room, accounts: Accounts | None) -> None:
+    def __init__(self, inner: ASGIApp, app: App, accounts: Accounts | None) -> None:
+        self._inner = inner
         self._app = app
-        self._room = room
         self._accounts = accounts
         self._num_open: Counter[str] = Counter()  # By user
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
+            return await self._inner(scope, receive, send)
         request, account = Request(scope), None
         if self._accounts:
             account = await run_in_threadpool(_identify, self._accounts, request)
         if account or not self._accounts:
-            scope["chats"] = Chats(self._room, account.id if account else LOCAL_OWNER)
+            scope["chats"] = self._app.chats(account.id if account else LOCAL_OWNER)
         elif not _OPEN.fullmatch(f"{request.method} {scope['path']}"):
             refusal = await _turn_away(request)
             return await refusal(scope, receive, send)
         scope["account"] = account
-        if account and self._room.limits:
-            limit = self._room.limits.requests + _CONNECTIONS_FOR_TABS
+        if account and self._app.quotas.limits:
+            limit = self._app.quotas.limits.requests + _CONNECTIONS_FOR_TABS
             return await self._serve_within(limit, account.id, request, receive, send)
-        await self._app(scope, receive, send)
+        await self._inner(scope, receive, send)
 
     async def _serve_within(
         self, limit: int, owner_id: str, request: Request, receive: Receive, send: Send
@@ -61,7 +61,7 @@ class Gate:
             return await refusal(request.scope, receive, send)
         self._num_open[owner_id] += 1
         try:
-            await self._app(request.scope, receive, send)
+            await self._inner(request.scope, receive, send)
         finally:
             self._num_open[owner_id] -= 1
 

@@ -13,9 +13,8 @@ import uvicorn
 from fastapi import FastAPI
 
 from chatcore.accounts.accounts import Accounts
-from chatcore.chat.room import Room
+from chatcore.app.app import App
 from chatcore.errors import ChatcoreError
-from chatcore.jobs.desk import Desk
 from chatcore_ui.api.metrics import metrics_routes
 from chatcore_ui.api.routes import build_routes
 from chatcore_ui.gate import Gate
@@ -29,24 +28,29 @@ from chatcore_ui.web.page import mount_page
 from chatcore_ui.web.queue_guard import QueueGuard
 
 
-def build_app(room: Room, accounts: Accounts | None, loopback_only: bool, url: str) -> Guard:
+def build_site(app: App, accounts: Accounts | None, loopback_only: bool, url: str) -> Guard:
     """`url` is where others reach it."""
-    app = FastAPI(openapi_url=None)
-    app.exception_handler(ChatcoreError)(error_response)
-    routers = [build_routes(room.assistant), metrics_routes(room.assistant.engine)]
-    routers += [chat_routes.router, uploads.router, engine_page.router, batch_routes(Desk(room))]
+    site = FastAPI(openapi_url=None)
+    site.exception_handler(ChatcoreError)(error_response)
+    routers = [build_routes(app.llm), metrics_routes(app.llm.engine)]
+    routers += [
+        chat_routes.router,
+        uploads.router,
+        engine_page.router,
+        batch_routes(app.start_jobs(), app.store),
+    ]
     if accounts:
-        routers += [entry_routes(accounts), account_routes(accounts, url)]
+        routers += [entry_routes(accounts), account_routes(app, accounts, url)]
     for router in routers:
-        app.include_router(router)
-    mount_page(app, room.assistant)
-    return Guard(Gate(QueueGuard(app), room, accounts), loopback_only)
+        site.include_router(router)
+    mount_page(site, app.llm)
+    return Guard(Gate(QueueGuard(site), app, accounts), loopback_only)
 
 
 class Server(uvicorn.Server):
-    def __init__(self, app: Guard, room: Room, certificate: Path | None, key: Path | None) -> None:
+    def __init__(self, site: Guard, app: App, certificate: Path | None, key: Path | None) -> None:
         config = uvicorn.Config(
-            app,
+            site,
             log_level="warning",
             timeout_graceful_shutdown=3,
             proxy_headers=False,  # Or a guesser on this machine could claim any address.
@@ -54,13 +58,13 @@ class Server(uvicorn.Server):
             ssl_keyfile=key,
         )
         super().__init__(config)
-        self._room = room
+        self._app = app
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Ends the answers first, so that their streams close by themselves and say why."""
         with contextlib.suppress(OSError):  # The terminal may be what has closed.
             print("\nSaving chats and the cache, then stopping…", file=sys.stderr)
-        await asyncio.to_thread(self._room.close)
+        await asyncio.to_thread(self._app.close)
         logging.getLogger("uvicorn.error").addFilter(self._is_news)
         await super().shutdown(sockets)
 

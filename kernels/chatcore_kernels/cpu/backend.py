@@ -37,6 +37,7 @@ from chatcore_kernels.cpu.library import (
 from chatcore_kernels.cpu.memory import address, scratch
 from chatcore_kernels.cpu.packing import PackedMatrix, Packer, pack_vector
 from chatcore_kernels.cpu.recorder import Recorder
+from chatcore_kernels.formats import FLOAT32, NumberFormat
 from chatcore_kernels.work_list import plan_attention
 
 
@@ -46,17 +47,17 @@ class CpuBackend:
     is_gpu = False
 
     def __init__(
-        self, library: Library, instruction_set: str, dtype: torch.dtype, num_threads: int
+        self, library: Library, instruction_set: str, weights: NumberFormat, num_threads: int
     ) -> None:
-        if instruction_set not in library.instruction_sets(dtype):
-            raise ValueError(f"this processor has no {instruction_set} kernels for {dtype}")
+        if instruction_set not in library.instruction_sets(weights):
+            raise ValueError(f"this processor has no {instruction_set} kernels for {weights.name}")
         self.instruction_set = instruction_set
         self.kernels = Kernels(library, instruction_set, num_threads)
-        self.weights_dtype = dtype
-        self.kv_dtype = torch.bfloat16 if dtype == torch.int8 else dtype
-        self.is_fixed_point = INSTRUCTION_SETS[instruction_set] == torch.int16
-        self.number_format = f"{dtype} by {INSTRUCTION_SETS[instruction_set]}"
-        self.packer = Packer(self.kernels, dtype)
+        self.weights = weights
+        activations, self.kv_format = INSTRUCTION_SETS[instruction_set][weights]
+        self.kv_dtype = torch.float32 if self.kv_format == FLOAT32 else torch.bfloat16
+        self.arithmetic = f"{weights.name} by {activations.name}"
+        self.packer = Packer(self.kernels, weights)
 
     def matrix(self, weight: Tensor, bias: Tensor | None = None) -> PackedMatrix:
         return self.packer.pack(weight, bias, is_gated=False)
@@ -72,7 +73,7 @@ class CpuBackend:
         per_word, tokens = 4 // self.kv_dtype.itemsize, torch.arange(BLOCK_TOKENS)
         values = tokens.view(-1, per_word).repeat(1, shape.head_dim).flatten()
         keys = tokens.repeat_interleave(per_word).repeat(shape.head_dim // per_word)
-        scales = [tokens.repeat_interleave(per_word)] * (2 if self.is_fixed_point else 0)
+        scales = [tokens.repeat_interleave(per_word)] * (2 if self.kv_format.is_quantised else 0)
         return torch.cat([values, keys, *scales]).repeat(shape.num_kv_heads)
 
     def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
@@ -108,7 +109,7 @@ class _NativeProgram:
             "slabs": scratch(MAX_STEP_TOKENS, widest_input),
         }
         self._model = Model(
-            weights=WEIGHT_TYPES[backend.weights_dtype],
+            weights=WEIGHT_TYPES[backend.weights],
             num_layers=shape.num_layers,
             num_heads=shape.num_heads,
             num_kv_heads=shape.num_kv_heads,

@@ -9,30 +9,41 @@ from ctypes import byref, c_char_p, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
 import torch
 
 from chatcore_kernels.cpu.memory import address
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT8, INT16, NumberFormat
 
 MAX_THREADS = 1024
 MAX_HEAD_DIM = 256
 MAX_ITEM_ROWS = 96
 WIDTH_MULTIPLE = 64
-WEIGHT_TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.int8: 2}
-# With the type that each multiplies in. Of two that are about as fast, the earlier is taken.
+WEIGHT_TYPES = {FLOAT32: 0, BFLOAT16: 1, INT8: 2}
+
+
+class Kernel(NamedTuple):
+    """How one instruction set runs one format of weights."""
+
+    activations: NumberFormat  # Products are multiplied in this format.
+    kv: NumberFormat
+
+
+_IN_FLOATS = {FLOAT32: Kernel(FLOAT32, FLOAT32), BFLOAT16: Kernel(FLOAT32, BFLOAT16)}
+_IN_INTEGERS = dict.fromkeys((BFLOAT16, INT8), Kernel(INT16, INT16))
+# Of two instruction sets that are about as fast, the earlier is taken.
 INSTRUCTION_SETS = {
-    "avx512_vnni": torch.int16,
-    "avx512_bf16": torch.bfloat16,
-    "avx512_int16": torch.int16,
-    "avx512": torch.float32,
-    "avx_vnni": torch.int16,
-    "avx2_int16": torch.int16,
-    "avx2": torch.float32,
-    "portable": torch.float32,
-    "portable_int16": torch.int16,
+    "avx512_vnni": _IN_INTEGERS,
+    "avx512_bf16": {BFLOAT16: Kernel(BFLOAT16, BFLOAT16)},
+    "avx512_int16": _IN_INTEGERS,
+    "avx512": _IN_FLOATS,
+    "avx_vnni": _IN_INTEGERS,
+    "avx2_int16": _IN_INTEGERS,
+    "avx2": _IN_FLOATS,
+    "portable": _IN_FLOATS,
+    "portable_int16": _IN_INTEGERS,
 }
-# Every instruction set runs bfloat16 weights. Other weights need their own kind of product.
-_PRODUCT_FOR = {torch.float32: torch.float32, torch.int8: torch.int16}
 
 
 def padded(width: int) -> int:
@@ -107,13 +118,9 @@ class Library:
     def lanes(self, instruction_set: str) -> int:
         return int(self.functions.chatcore_lanes(instruction_set.encode()))
 
-    def instruction_sets(self, weights: torch.dtype) -> list[str]:
-        """Those that run such weights on this processor."""
-        return [
-            name
-            for name, product in INSTRUCTION_SETS.items()
-            if _PRODUCT_FOR.get(weights, product) == product and self.lanes(name)
-        ]
+    def instruction_sets(self, weights: NumberFormat) -> list[str]:
+        """List those that run such weights on this processor."""
+        return [name for name, it in INSTRUCTION_SETS.items() if weights in it and self.lanes(name)]
 
 
 class Kernels:
@@ -133,7 +140,7 @@ class Kernels:
         # Not at exit, when the engine's thread may still be inside a step.
         weakref.finalize(self, self._functions.chatcore_stop_threads, self._threads).atexit = False
 
-    def panel_bytes(self, weights: torch.dtype, num_inputs: int) -> int:
+    def panel_bytes(self, weights: NumberFormat, num_inputs: int) -> int:
         return self._functions.chatcore_panel_bytes(self._name, WEIGHT_TYPES[weights], num_inputs)
 
     def pack(self, packing: Packing) -> None:

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from chatcore_kernels.cpu.library import WEIGHT_TYPES, Kernels, Packing, padded
 from chatcore_kernels.cpu.memory import address
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, NumberFormat
 
 _ARENA_BYTES = 256 << 20
 
@@ -28,9 +29,9 @@ class PackedMatrix:
 
 
 class Packer:
-    def __init__(self, kernels: Kernels, dtype: torch.dtype) -> None:
+    def __init__(self, kernels: Kernels, weights: NumberFormat) -> None:
         self._kernels = kernels
-        self._dtype = dtype
+        self._weights = weights
         self._spare = torch.empty(0, dtype=torch.uint8)
 
     def pack(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> PackedMatrix:
@@ -41,12 +42,12 @@ class Packer:
         source = (weight if weight.dtype == torch.bfloat16 else weight.float()).contiguous()
         num_outputs, num_inputs = len(weight) // (2 if is_gated else 1), weight.shape[1]
         rows = self._source_rows(num_outputs, is_gated)
-        panel_bytes = self._kernels.panel_bytes(self._dtype, num_inputs)
+        panel_bytes = self._kernels.panel_bytes(self._weights, num_inputs)
         panels = self._allocate(len(rows) // (2 * self._kernels.lanes) * panel_bytes)
         self._kernels.pack(
             Packing(
-                weights=WEIGHT_TYPES[self._dtype],
-                source_type=WEIGHT_TYPES[source.dtype],
+                weights=WEIGHT_TYPES[self._weights],
+                source_type=WEIGHT_TYPES[BFLOAT16 if source.dtype == torch.bfloat16 else FLOAT32],
                 num_inputs=num_inputs,
                 num_columns=len(rows),
                 source_rows=address(rows, torch.int32),

@@ -12,6 +12,7 @@ from chatcore_kernels.batch import Segment
 from chatcore_kernels.contract import Backend, ModelShape, Operations, Program, Rows, block_elements
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import Library
+from chatcore_kernels.formats import FLOAT32, NumberFormat
 from chatcore_kernels.reference import TorchBackend
 
 # A change of number format empties the KV cache, so noise must not cause one.
@@ -23,9 +24,9 @@ _STEP = [Segment(list(range(48)), 0, [1, 0], 48)]
 
 
 @cache
-def fastest_instruction_set(library: Library, weights: torch.dtype) -> str:
+def fastest_instruction_set(library: Library, weights: NumberFormat) -> str:
     """One whose result differs from torch's is passed over."""
-    expected = _trial(TorchBackend(torch.float32, torch.device("cpu")))(_STEP)
+    expected = _trial(TorchBackend(FLOAT32, torch.device("cpu")))(_STEP)
     programs = {}
     for name in library.instruction_sets(weights):
         program = _trial(CpuBackend(library, name, weights, num_threads=1))

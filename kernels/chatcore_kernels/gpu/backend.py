@@ -23,6 +23,7 @@ from chatcore_kernels.contract import (
     Program,
     require_matching_pool,
 )
+from chatcore_kernels.formats import NumberFormat
 from chatcore_kernels.gpu import blocks as block_kernels
 from chatcore_kernels.gpu.graphs import Graphs, Work
 from chatcore_kernels.gpu.metadata import WIDE_HEADS, Bucket, Metadata
@@ -40,8 +41,8 @@ class TritonBackend(TorchBackend):
 
     name = "triton"
 
-    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
-        super().__init__(dtype, device)
+    def __init__(self, weights: NumberFormat, device: torch.device) -> None:
+        super().__init__(weights, device)
         self.is_gpu = True
         is_cuda = device.type == "cuda"
         processors = (

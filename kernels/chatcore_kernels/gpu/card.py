@@ -2,9 +2,11 @@
 
 import torch
 
+from chatcore_kernels.formats import BFLOAT16, FLOAT16, NumberFormat
+
 DEVICE = torch.device("cuda", 0)
 
 
-def best_dtype() -> torch.dtype:
+def best_format() -> NumberFormat:
     has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if has_bfloat16 else torch.float16
+    return BFLOAT16 if has_bfloat16 else FLOAT16

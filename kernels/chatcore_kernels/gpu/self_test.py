@@ -10,6 +10,7 @@ from torch import Tensor
 
 from chatcore_kernels.batch import Segment
 from chatcore_kernels.contract import ModelShape, Operations, Program, Rows, block_elements
+from chatcore_kernels.formats import FLOAT32
 from chatcore_kernels.reference import TorchBackend
 
 _VOCABULARY = 256
@@ -58,7 +59,7 @@ class Trial:
 def check(backend: TorchBackend, variant: Variant) -> None:
     """Raises ValueError on a mismatch, and whatever Triton or CUDA raise."""
     trial = Trial(backend, variant)
-    reference = Trial(TorchBackend(torch.float32, backend.device), variant)
+    reference = Trial(TorchBackend(FLOAT32, backend.device), variant)
     for segments in _STEPS:
         _compare(trial.run(segments), reference.run(segments), "logits")
     _compare(trial.move_blocks(), reference.move_blocks(), "swapped blocks")

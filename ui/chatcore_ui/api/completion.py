@@ -11,11 +11,11 @@ from collections.abc import AsyncIterator
 
 from starlette.types import Receive
 
-from chatcore.chat.answer import Answer
-from chatcore.engine.request import Token
+from chatcore.engine.protocol import Token
 from chatcore.errors import ChatcoreError, EngineError, RequestError
+from chatcore.llm.generation import Generation
 from chatcore_ui.api.errors import error_body
-from chatcore_ui.api.shapes import ChatShape, Json, TextShape
+from chatcore_ui.api.shapes import ChatShape, Json, Texts, TextShape
 
 # The event loop keeps only weak references to its tasks.
 _watchers: set[asyncio.Task[None]] = set()
@@ -24,14 +24,14 @@ _watchers: set[asyncio.Task[None]] = set()
 class Completion:
     def __init__(
         self,
-        answers: list[Answer],
+        generations: list[Generation],
         n: int,
         shape: ChatShape | TextShape,
         model: str,
         receive: Receive,
     ) -> None:
-        """Each `n` answers in turn have one prompt."""
-        self._answers = answers
+        """Each `n` generations in turn have one prompt."""
+        self._generations = generations
         self._n = n
         self._shape = shape
         self._header: Json = {
@@ -47,8 +47,14 @@ class Completion:
         async for _ in self._changes():
             pass
         choices = [
-            self._choice(index, self._shape.whole(each.text), _scored(each), 0, each.finish_reason)
-            for index, each in enumerate(self._answers)
+            self._choice(
+                index,
+                self._shape.whole(self._shape.texts(each)),
+                _scored(each),
+                0,
+                each.finish_reason,
+            )
+            for index, each in enumerate(self._generations)
         ]
         return {
             **self._header,
@@ -59,22 +65,26 @@ class Completion:
 
     async def chunks(self, include_usage: bool) -> AsyncIterator[str]:
         self._header |= {"usage": None} if include_usage else {}
-        sent = dict.fromkeys(range(len(self._answers)), (0, 0))  # Characters and scored tokens
+        sent = dict.fromkeys(range(len(self._generations)), (0, 0, 0))
         for index in sent:
-            yield self._chunk([self._choice(index, self._shape.piece("", True), [], 0, None)])
+            yield self._chunk([self._choice(index, self._shape.piece(Texts(), True), [], 0, None)])
         try:
             async for finished in self._changes():
-                for index, (length, count) in list(sent.items()):
-                    answer = self._answers[index]
-                    text, scored = answer.text, _scored(answer)
-                    sent[index] = len(text), len(scored)
-                    if sent[index] != (length, count):
-                        piece = self._shape.piece(text[length:], False)
+                for index, (num_thinking, num_text, count) in list(sent.items()):
+                    generation = self._generations[index]
+                    (thinking, text), scored = self._shape.texts(generation), _scored(generation)
+                    sent[index] = len(thinking), len(text), len(scored)
+                    if sent[index] != (num_thinking, num_text, count):
+                        piece = self._shape.piece(
+                            Texts(thinking[num_thinking:], text[num_text:]), False
+                        )
                         yield self._chunk([self._choice(index, piece, scored, count, None)])
                     if index in finished:
                         del sent[index]
-                        piece = self._shape.piece("", False)
-                        yield self._chunk([self._choice(index, piece, [], 0, answer.finish_reason)])
+                        piece = self._shape.piece(Texts(), False)
+                        yield self._chunk(
+                            [self._choice(index, piece, [], 0, generation.finish_reason)]
+                        )
         except ChatcoreError as error:
             yield f"data: {json.dumps(error_body(error))}\n\n"
             return
@@ -83,29 +93,29 @@ class Completion:
         yield "data: [DONE]\n\n"
 
     async def _changes(self) -> AsyncIterator[set[int]]:
-        """The answers that have ended, each time that any may have changed."""
+        """Yield the indexes of those that have ended, each time that any may have changed."""
         changed, loop = asyncio.Event(), asyncio.get_running_loop()
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # The loop closes first at shutdown.
                 loop.call_soon_threadsafe(changed.set)
 
-        for answer in self._answers:
-            answer.on_change = wake
+        for generation in self._generations:
+            generation.on_change = wake
         while True:
             changed.clear()
             finished = {
-                index: each for index, each in enumerate(self._answers) if each.finish_reason
+                index: each for index, each in enumerate(self._generations) if each.finish_reason
             }
-            for answer in finished.values():
-                if answer.has_left_grammar:
-                    raise RequestError(answer.error)
-                if answer.finish_reason not in ("stop", "length"):
+            for generation in finished.values():
+                if generation.has_left_grammar:
+                    raise RequestError(generation.error)
+                if generation.finish_reason not in ("stop", "length"):
                     raise EngineError(
-                        answer.error or "The answer was cut off: Chatcore is stopping."
+                        generation.error or "The answer was cut off: Chatcore is stopping."
                     )
             yield set(finished)
-            if len(finished) == len(self._answers):
+            if len(finished) == len(self._generations):
                 return
             await changed.wait()
 
@@ -113,8 +123,8 @@ class Completion:
         """A failed write would tell too late: nothing is written while a prompt is read."""
         while (await receive())["type"] != "http.disconnect":
             pass
-        for answer in self._answers:
-            answer.cancel()
+        for generation in self._generations:
+            generation.cancel()
 
     def _choice(
         self, index: int, content: Json, scored: list[Token], start: int, reason: str | None
@@ -127,11 +137,11 @@ class Completion:
         return f"data: {json.dumps(chunk)}\n\n"
 
     def _usage(self) -> Json:
-        firsts = self._answers[:: self._n]
+        firsts = self._generations[:: self._n]
         read = sum(each.num_prompt_tokens for each in firsts)
         cached = sum(min(each.receipt.reused_tokens, each.num_prompt_tokens) for each in firsts)
         written = sum(
-            each.num_opening_tokens + each.receipt.answer_tokens for each in self._answers
+            each.num_forced_tokens + each.receipt.answer_tokens for each in self._generations
         )
         return {
             "prompt_tokens": read,
@@ -141,6 +151,6 @@ class Completion:
         }
 
 
-def _scored(answer: Answer) -> list[Token]:
-    """Without an end token, which is no part of the text."""
-    return answer.scored[: len(answer.tokens)]
+def _scored(generation: Generation) -> list[Token]:
+    """An end token is left out, since it is no part of the text."""
+    return generation.scored[: len(generation.tokens)]

@@ -9,11 +9,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from chatcore.engine.engine import Engine
-from chatcore.engine.request import TIERS
+from chatcore.engine.client import EngineClient
+from chatcore.engine.protocol import TIERS, TakeCensus
 
 
-def metrics_routes(engine: Engine) -> APIRouter:
+def metrics_routes(engine: EngineClient) -> APIRouter:
     router, registry = APIRouter(), CollectorRegistry()
     registry.register(_Figures(engine))
 
@@ -25,16 +25,16 @@ def metrics_routes(engine: Engine) -> APIRouter:
 
 
 class _Figures(Collector):
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: EngineClient) -> None:
         self._engine = engine
 
     def collect(self) -> Iterator[Metric]:
-        census = self._engine.take_census()
+        census = self._engine.call(TakeCensus())
         totals = census.totals
         for name, text, value in (
             ("requests", "Requests that have ended.", totals.finished_requests),
             ("written_tokens", "Tokens of answers.", totals.written_tokens),
-            ("read_tokens", "Tokens of prompts that were computed.", totals.read_tokens),
+            ("read_tokens", "Tokens of prompts that were computed.", totals.prefilled_tokens),
             ("reused_tokens", "Tokens of prompts that were found cached.", totals.reused_tokens),
             ("saved_seconds", "What reading those would have taken.", totals.saved_seconds),
             ("preemptions", "Times that a request gave up the pool.", census.num_preemptions),
@@ -55,5 +55,5 @@ class _Figures(Collector):
         )
         for tier in TIERS:
             used.add_metric([tier], sum(each.blocks[tier] for each in census.holdings.values()))
-            room.add_metric([tier], self._engine.tier_blocks[tier])
+            room.add_metric([tier], self._engine.info.tier_blocks[tier])
         yield from (used, room)

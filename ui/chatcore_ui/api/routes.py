@@ -12,10 +12,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import ValidationError
 
-from chatcore.chat.answer import Answer
-from chatcore.chat.assistant import Assistant
 from chatcore.chat.chats import Chats
+from chatcore.engine.protocol import IsRunning
 from chatcore.errors import NotFoundError, RequestError
+from chatcore.llm.generation import Generation
+from chatcore.llm.llm import LLM
 from chatcore_ui.api.completion import Completion
 from chatcore_ui.api.errors import FieldError
 from chatcore_ui.api.schema import ChatRequest, TextRequest
@@ -23,7 +24,7 @@ from chatcore_ui.api.shapes import ChatShape, TextShape
 from chatcore_ui.gate import OwnChats
 
 
-def build_routes(assistant: Assistant) -> APIRouter:
+def build_routes(llm: LLM) -> APIRouter:
     router = APIRouter()
     started = int(time.time())
     # So that one user's burst takes one of the threads that all requests need
@@ -31,12 +32,12 @@ def build_routes(assistant: Assistant) -> APIRouter:
 
     @router.get("/health")
     async def health() -> Response:
-        if assistant.engine.is_running:
+        if llm.engine.call(IsRunning()):
             return JSONResponse({"status": "ok"})
         return JSONResponse({"status": "the engine has stopped"}, 503)
 
     model = {
-        "id": assistant.model_name,
+        "id": llm.model_name,
         "object": "model",
         "created": started,
         "owned_by": "chatcore",
@@ -48,8 +49,8 @@ def build_routes(assistant: Assistant) -> APIRouter:
 
     @router.get("/v1/models/{name:path}")
     async def one_model(name: str) -> Response:
-        if name != assistant.model_name:
-            raise NotFoundError(f"The only model here is {assistant.model_name}.")
+        if name != llm.model_name:
+            raise NotFoundError(f"The only model here is {llm.model_name}.")
         return JSONResponse(model)
 
     @router.post("/v1/chat/completions")
@@ -57,8 +58,8 @@ def build_routes(assistant: Assistant) -> APIRouter:
     async def completions(request: Request, chats: OwnChats) -> Response:
         body, is_chat = await request.body(), "/chat/" in request.url.path
         async with starting[chats.owner_id]:
-            asked, shape, answers = await run_in_threadpool(_start, chats, body, is_chat)
-        completion = Completion(answers, asked.n or 1, shape, assistant.model_name, request.receive)
+            asked, shape, generations = await run_in_threadpool(_start, chats, body, is_chat)
+        completion = Completion(generations, asked.n or 1, shape, llm.model_name, request.receive)
         if not asked.stream:
             return JSONResponse(await completion.whole())
         include_usage = bool(asked.stream_options and asked.stream_options.include_usage)
@@ -77,10 +78,10 @@ def build_routes(assistant: Assistant) -> APIRouter:
 
 def _start(
     chats: Chats, body: bytes, is_chat: bool
-) -> tuple[ChatRequest | TextRequest, ChatShape | TextShape, list[Answer]]:
+) -> tuple[ChatRequest | TextRequest, ChatShape | TextShape, list[Generation]]:
     asked = _parse(body, is_chat)
-    shape = (ChatShape if is_chat else TextShape)(chats.assistant, asked.num_likeliest)
-    return asked, shape, chats.complete(asked.prompts(chats.assistant))
+    shape = (ChatShape if is_chat else TextShape)(chats.llm, asked.num_likeliest)
+    return asked, shape, chats.complete(asked.prompts(chats.llm))
 
 
 def _parse(body: bytes, is_chat: bool) -> ChatRequest | TextRequest:

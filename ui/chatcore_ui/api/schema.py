@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from chatcore.chat.assistant import AnswerOptions, Assistant
-from chatcore.engine.request import Sampling, Scoring
-from chatcore.model.tokenizer import Message
+from chatcore.engine.protocol import Sampling, Scoring
+from chatcore.llm.llm import LLM, GenerationOptions
+from chatcore.llm.tokenizer import Message
 from chatcore_ui.api.errors import FieldError, blaming
 
 MAX_CHOICES = 128
@@ -37,7 +37,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 # Or a long list of wrong entries takes seconds and gigabytes to describe.
 _FAIL_FAST = Field(fail_fast=True)
 _Tokens = Annotated[list[int], _FAIL_FAST]
-Prompts = list[tuple[list[int], AnswerOptions]]
+Prompts = list[tuple[list[int], GenerationOptions]]
 
 
 class _TextPart(BaseModel):
@@ -101,7 +101,7 @@ class _Common(BaseModel):
     )
     seed: int | None = None
 
-    def _options(self, num_likeliest: int | None) -> AnswerOptions:
+    def _options(self, num_likeliest: int | None) -> GenerationOptions:
         for name, value in (self.model_extra or {}).items():
             if name in _UNSUPPORTED and value not in (None, *_UNSUPPORTED[name]):
                 raise FieldError(name, f"The option {name} is not supported.")
@@ -119,7 +119,7 @@ class _Common(BaseModel):
         for name, value in given.items():
             with blaming(name):
                 sampling = replace(sampling, **{name: value})
-        return AnswerOptions(
+        return GenerationOptions(
             max_tokens=self.max_completion_tokens or self.max_tokens or self.default_max_tokens,
             sampling=sampling,
             stop=tuple(filter(None, stop)),
@@ -127,7 +127,7 @@ class _Common(BaseModel):
             scoring=None if num_likeliest is None else Scoring(num_likeliest),
         )
 
-    def _choices(self, prompt: list[int], options: AnswerOptions) -> Prompts:
+    def _choices(self, prompt: list[int], options: GenerationOptions) -> Prompts:
         """They share the prompt's KV, and differ in their seeds."""
         seeds = range(options.sampling.seed, options.sampling.seed + (self.n or 1))
         return [
@@ -147,7 +147,7 @@ class ChatRequest(_Common):
         """None where no log-probabilities are wanted."""
         return self.top_logprobs or 0 if self.logprobs else None
 
-    def prompts(self, assistant: Assistant) -> Prompts:
+    def prompts(self, llm: LLM) -> Prompts:
         if self.top_logprobs and not self.logprobs:
             raise FieldError("top_logprobs", "top_logprobs needs logprobs to be true.")
         options = self._options(self.num_likeliest)
@@ -157,11 +157,12 @@ class ChatRequest(_Common):
                     "logprobs", "The option logprobs is not supported with response_format."
                 )
             with blaming("response_format"):
-                options = replace(options, constraint=assistant.vocabulary.constrain(schema))
+                llm.require_schema(schema)
+            options = replace(options, schema=schema)
         messages = [each.plain(index) for index, each in enumerate(self.messages)]
         with blaming("messages"):
-            tokens = assistant.encode(messages)
-            assistant.engine.require_prompt(tokens)
+            tokens = llm.prompter.encode(messages)
+            llm.engine.info.require_prompt(tokens)
         return self._choices(tokens, options)
 
 
@@ -175,7 +176,7 @@ class TextRequest(_Common):
     def num_likeliest(self) -> int | None:
         return self.logprobs
 
-    def prompts(self, assistant: Assistant) -> Prompts:
+    def prompts(self, llm: LLM) -> Prompts:
         options = self._options(self.logprobs)
         is_one = isinstance(self.prompt, str) or not self.prompt or isinstance(self.prompt[0], int)
         given: list[Any] = [self.prompt] if is_one else list(self.prompt)
@@ -186,9 +187,7 @@ class TextRequest(_Common):
             # Its caller writes the template, so here turn markers are meant.
             is_text = isinstance(each, str)
             with blaming("prompt"):
-                tokens = (
-                    assistant.tokenizer.encode_text(each, has_markers=True) if is_text else each
-                )
-                assistant.engine.require_prompt(tokens)
+                tokens = llm.tokenizer.encode_text(each, has_markers=True) if is_text else each
+                llm.engine.info.require_prompt(tokens)
             prompts += self._choices(tokens, options)
         return prompts

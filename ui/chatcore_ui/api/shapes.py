@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from chatcore.chat.assistant import Assistant
-from chatcore.engine.request import Token
+from typing import NamedTuple
+
+from chatcore.engine.protocol import Token
+from chatcore.llm.generation import Generation
+from chatcore.llm.llm import LLM
 
 Json = dict[str, object]
 
 
+class Texts(NamedTuple):
+    thinking: str = ""
+    text: str = ""
+
+
 class _Shape:
-    def __init__(self, assistant: Assistant, num_likeliest: int | None) -> None:
-        self._vocabulary = None if num_likeliest is None else assistant.vocabulary
+    def __init__(self, llm: LLM, num_likeliest: int | None) -> None:
+        self._tokens = None if num_likeliest is None else llm.tokenizer.token_table()
         self._num_likeliest = num_likeliest or 0
 
     def _bytes(self, token: int) -> bytes:
-        assert self._vocabulary
-        return self._vocabulary.bytes_of(token)
+        assert self._tokens
+        return self._tokens.decode_bytes([token]) if token < self._tokens.vocab_size else b""
 
     def _name(self, token: int) -> str:
         return self._bytes(token).decode(errors="backslashreplace")
@@ -28,14 +36,17 @@ class _Shape:
 class ChatShape(_Shape):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def whole(self, text: str) -> Json:
-        return {"message": {"role": "assistant", "content": text, "refusal": None}}
+    def texts(self, generation: Generation) -> Texts:
+        return Texts(generation.thinking, generation.text)
 
-    def piece(self, text: str, is_first: bool) -> Json:
-        return {"delta": ({"role": "assistant"} if is_first else {}) | {"content": text}}
+    def whole(self, texts: Texts) -> Json:
+        return {"message": {"role": "assistant", **_content(texts), "refusal": None}}
+
+    def piece(self, texts: Texts, is_first: bool) -> Json:
+        return {"delta": ({"role": "assistant"} if is_first else {}) | _content(texts)}
 
     def logprobs(self, tokens: list[Token], start: int) -> Json | None:
-        if not self._vocabulary:
+        if not self._tokens:
             return None
         content = [
             self._entry(each.id, _score(each))
@@ -51,14 +62,18 @@ class ChatShape(_Shape):
 class TextShape(_Shape):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def whole(self, text: str) -> Json:
-        return {"text": text}
+    def texts(self, generation: Generation) -> Texts:
+        """The caller has written the template, and so gets the output with its tags."""
+        return Texts(text=generation.output)
 
-    def piece(self, text: str, is_first: bool) -> Json:
-        return {"text": text}
+    def whole(self, texts: Texts) -> Json:
+        return {"text": texts.text}
+
+    def piece(self, texts: Texts, is_first: bool) -> Json:
+        return {"text": texts.text}
 
     def logprobs(self, tokens: list[Token], start: int) -> Json | None:
-        if not self._vocabulary:
+        if not self._tokens:
             return None
         written = b"".join(self._bytes(each.id) for each in tokens[:start])
         offsets, new = [], tokens[start:]
@@ -74,6 +89,13 @@ class TextShape(_Shape):
             ],
             "text_offset": offsets,
         }
+
+
+def _content(texts: Texts) -> Json:
+    return {
+        "content": texts.text,
+        **({"reasoning_content": texts.thinking} if texts.thinking else {}),
+    }
 
 
 def _score(token: Token) -> float:

@@ -18,7 +18,7 @@ from chatcore_ui.cli.settings_options import ENGINE, takes_settings
 from chatcore_ui.cli.startup import running
 
 if TYPE_CHECKING:
-    from chatcore.chat.reading import Reading
+    from chatcore.qa.prefill import Prefill
 
 
 @takes_settings(*ENGINE)
@@ -49,29 +49,30 @@ def ask(
 
     source = question_source(question or [], questions, column)
     documents = [open_file(path, password) for path in files]
-    from chatcore.chat.chats import Chats
     from chatcore.jobs.output import Output
     from chatcore.jobs.questions import Questions
     from chatcore_ui.cli.answers import print_answers
     from chatcore_ui.cli.progress import plan_batch, run_batch
 
     output = out and Output(out, overwrite, [*files, questions], settings.data_dir)
-    with running(settings, status_if_terminated=143) as room:
-        document_ids = [Chats(room).library.add(document) for document in documents]
+    with running(settings, status_if_terminated=143) as app:
+        document_ids = [app.library().add(document) for document in documents]
         names = {key: each.name for key, each in zip(document_ids, documents, strict=True)}
-        library = (chats := Chats(room, document_names=names)).library
+        library = app.library(names=names)
         batch = output and plan_batch(Questions(document_ids, max_tokens), source, output)
         # Of a long document, only the sections that the questions need are read.
         if len(library.corpus(document_ids).contexts) == 1:
-            _show_progress(", ".join(each.name for each in documents), library.read(document_ids))
+            _show_progress(
+                ", ".join(each.name for each in documents), library.prefill(document_ids)
+            )
         if batch and output:
-            run_batch(chats, batch, output)
+            run_batch(library, batch, output)
         else:
             print_answers(library, document_ids, source, max_tokens, as_json)
 
 
-def _show_progress(name: str, reading: Reading) -> None:
-    (part,) = reading.parts.values()
+def _show_progress(name: str, prefill: Prefill) -> None:
+    (part,) = prefill.parts.values()
     started, total = time.perf_counter(), part.num_prompt_tokens
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Reading", total=total)

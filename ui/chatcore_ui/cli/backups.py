@@ -61,7 +61,7 @@ def restore(
 
 def recover(data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR) -> None:
     """Take documents and jobs that the database does not list back into the admin's library."""
-    from chatcore.chat.recovery import recover_document
+    from chatcore.library.recovery import recover_document
     from chatcore.store.files import DATABASE_NAME, DOCUMENTS, JOBS
     from chatcore.store.store import Store
 

@@ -34,7 +34,6 @@ def classify(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Give each row one of some labels, with a confidence."""
-    from chatcore.chat.chats import Chats
     from chatcore.jobs.classify import Classify
     from chatcore.jobs.output import Output
     from chatcore.jobs.sources import read_examples, table_source
@@ -43,8 +42,8 @@ def classify(
     output = Output(out, overwrite, [rows, examples], settings.data_dir)
     task = Classify(split_list(labels), read_examples(examples) if examples else [], instructions)
     batch = plan_batch(task, table_source(rows, column), output)
-    with running(settings, status_if_terminated=143) as room:
-        run_batch(Chats(room), batch, output)
+    with running(settings, status_if_terminated=143) as app:
+        run_batch(app.library(), batch, output)
 
 
 @takes_settings(*ENGINE)
@@ -67,7 +66,6 @@ def extract(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Pull fields out of each row, or each document, as JSON that keeps to a schema."""
-    from chatcore.chat.chats import Chats
     from chatcore.jobs.extract import Extract, parse_schema, schema_of_fields
     from chatcore.jobs.output import Output
     from chatcore.jobs.sources import folder_source, table_source
@@ -92,5 +90,5 @@ def extract(
 
     rows = folder_source(source, is_no_input) if source.is_dir() else table_source(source, column)
     batch = plan_batch(Extract(wanted, instructions, max_tokens), rows, output)
-    with running(settings, status_if_terminated=143) as room:
-        run_batch(Chats(room), batch, output)
+    with running(settings, status_if_terminated=143) as app:
+        run_batch(app.library(), batch, output)

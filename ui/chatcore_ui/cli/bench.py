@@ -6,32 +6,32 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
+from chatcore.app.choosing import with_model
 from chatcore.settings import Settings
-from chatcore_ui.cli.choosing import with_model
-from chatcore_ui.cli.console import console, warn
+from chatcore_ui.cli.console import TERMINAL, console, warn
 from chatcore_ui.cli.settings_options import MODEL, takes_settings
 
 
 @takes_settings(*MODEL)
 def bench(settings: Settings) -> None:
     """Measure this machine's speed beside its limits, in about a minute. Nothing is stored."""
-    settings = with_model(settings, remembers=False)
+    settings = with_model(settings, TERMINAL, remembers=False)
     console.print(f"Loading {settings.model}")
-    from chatcore.chat import speed
-    from chatcore.chat.assistant import Assistant
-    from chatcore.loading import hardware
+    from chatcore.llm import speed
+    from chatcore.llm.llm import LLM
+    from chatcore.llm.loading import hardware
 
     sample = (files("chatcore_ui.web") / "sample.md").read_text("utf-8")
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(Assistant(replace(settings, data_dir=Path(folder), disk_cache=0))) as assistant,
+        closing(LLM(replace(settings, data_dir=Path(folder), disk_cache=0))) as llm,
     ):
-        warn(assistant.warning)
-        backend = assistant.backend
+        warn(llm.warning)
+        backend = llm.backend
         instruction_set = getattr(backend, "instruction_set", None)
         means = "the GPU" if backend.is_gpu else f"{hardware.num_threads(settings)} threads"
         print(
-            f"{settings.model} in {str(backend.weights_dtype).removeprefix('torch.')}, on "
+            f"{settings.model} in {backend.weights.name}, on "
             f"{instruction_set or backend.name} with {means}"
         )
         capacity = hardware.measure_capacity(settings) if instruction_set else None
@@ -40,7 +40,7 @@ def bench(settings: Settings) -> None:
                 f"This machine reads {capacity.read_bytes_per_second / 1e9:.1f} GB/s, "
                 f"and multiplies at {capacity.operations_per_second / 1e9:.0f} GOP/s\n"
             )
-        for name, value, unit, limit in speed.measure(assistant, capacity, sample):
+        for name, value, unit, limit in speed.measure(llm, capacity, sample):
             share = f"{value / limit:5.0%} of the limit, {limit:.0f}" if limit else ""
             print(
                 f"{name:28}{value:8.{2 if unit == 's' else 1}f} {unit:9}{share}".rstrip(),

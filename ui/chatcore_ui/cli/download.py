@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import typer
 
+from chatcore.app.choosing import with_model
 from chatcore.errors import ChatcoreError
 from chatcore.model import files
 from chatcore.settings import Settings
 from chatcore_ui.cli import options
-from chatcore_ui.cli.choosing import with_model
+from chatcore_ui.cli.console import TERMINAL
 from chatcore_ui.cli.settings_options import MODEL, takes_settings
 
 app = typer.Typer(add_completion=False)
@@ -22,7 +23,7 @@ def download(
 ) -> None:
     settings = replace(settings, users=options.expected_users(users, lan))
     try:
-        name = str(with_model(settings).model)
+        name = str(with_model(settings, TERMINAL).model)
         folder = files.locate(name)
         if not files.has_weights(folder):
             from chatcore.model.config import read_config  # Slow to import

@@ -15,7 +15,7 @@ def info(settings: Settings) -> None:
     import torch
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    from chatcore.loading import hardware
+    from chatcore.llm.loading import hardware
 
     backend = hardware.choose_backend(settings)
     available, total = machine.available_memory(), machine.total_memory()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 import time
 
-from chatcore.chat.chats import Chats
 from chatcore.errors import JobError
 from chatcore.jobs.batch import Batch
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.output import Output
 from chatcore.jobs.sources import Source
 from chatcore.jobs.task import Task
+from chatcore.library.library import Library
 from chatcore_ui.cli.console import console, warn
 
 _LINE_SECONDS = 10  # Away from a terminal
@@ -26,12 +26,12 @@ def plan_batch(task: Task, source: Source, output: Output) -> Batch:
     return batch
 
 
-def run_batch(chats: Chats, batch: Batch, output: Output) -> None:
+def run_batch(library: Library, batch: Batch, output: Output) -> None:
     started, has_ended = time.perf_counter(), threading.Event()
     teller = threading.Thread(target=_tell, args=[batch, has_ended], daemon=True)
     teller.start()
     try:
-        output.write(batch, Calls(chats))
+        output.write(batch, Calls(library))
     finally:
         has_ended.set()
         teller.join()

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from chatcore.chat.limits import Limits
+from chatcore.accounts.limits import Limits
 from chatcore.errors import ChatcoreError
 from chatcore.settings import Settings
 from chatcore_ui.addresses import is_loopback, reachable_at, url_of
@@ -84,18 +84,18 @@ def serve(
     settings = replace(settings, users=options.expected_users(users, lan))
     storage = _USUAL.stored_bytes if max_storage is None else max_storage
     limits = Limits(max_requests, storage) if lan else None
-    with listen(host, port) as listener, running(settings, 0, limits) as room:
+    with listen(host, port) as listener, running(settings, 0, limits) as app:
         os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
         with importing():
             import_gradio()
             from chatcore.accounts.accounts import Accounts
-            from chatcore_ui.server import Server, build_app
+            from chatcore_ui.server import Server, build_site
 
         address, port = listener.getsockname()[:2]
         scheme = "https" if tls_cert else "http"
         url, *other_urls = (url_of(scheme, each, port) for each in reachable_at(address))
-        accounts = Accounts(room.store) if lan else None
-        app = build_app(room, accounts, is_loopback(address) and not lan, url)
+        accounts = Accounts(app.store) if lan else None
+        site = build_site(app, accounts, is_loopback(address) and not lan, url)
         sys.setswitchinterval(0.001)  # The engine needs the GIL between steps.
         console.print(f"Chatcore is ready at {url} (Ctrl-C stops it)")
         if accounts:
@@ -108,7 +108,7 @@ def serve(
             _warn_of_exposure(lan, tls_cert is not None)
         if not no_browser:
             threading.Thread(target=_open_browser, args=[url], daemon=True).start()
-        Server(app, room, tls_cert, tls_key).run([listener])
+        Server(site, app, tls_cert, tls_key).run([listener])
 
 
 def _warn_of_exposure(has_sign_in: bool, has_tls: bool) -> None:

@@ -7,16 +7,16 @@ import gc
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from chatcore.chat.limits import Limits
+from chatcore.accounts.limits import Limits
+from chatcore.app.startup import open_app
 from chatcore.settings import Settings
-from chatcore_ui.cli.choosing import with_model
-from chatcore_ui.cli.console import console, warn
+from chatcore_ui.cli.console import TERMINAL
 
 if TYPE_CHECKING:
-    from chatcore.chat.room import Room
+    from chatcore.app.app import App
 
 
 @contextmanager
@@ -41,22 +41,9 @@ def exit_on_signals(status: int) -> None:
 @contextmanager
 def running(
     settings: Settings, status_if_terminated: int, limits: Limits | None = None
-) -> Iterator[Room]:
-    from chatcore.store.store import Store
-
+) -> Iterator[App]:
     exit_on_signals(status_if_terminated)
-    with closing(Store(settings.data_dir)) as store:
-        warn(store.strays().warning(store.folder))
-        settings = with_model(settings)
-        console.print(f"Loading {settings.model}")
-        from chatcore.loading.model_files import ModelFiles
-
-        model = ModelFiles(settings)
+    with ExitStack() as stack:
         with importing():
-            from chatcore.chat.assistant import Assistant
-            from chatcore.chat.room import Room
-
-            assistant = Assistant(settings, model)
-        with closing(Room(assistant, store, limits)) as room:
-            warn(assistant.warning)
-            yield room
+            app = stack.enter_context(open_app(settings, TERMINAL, limits))
+        yield app

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chatcore.engine.disk import DISK_ERRORS, DiskCache
 from chatcore.errors import StoreError
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
@@ -64,19 +63,14 @@ def remove(
     data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
 ) -> None:
     """Delete an account with its chats, its documents and their KV."""
-    from chatcore.chat.tags import chat_tag, stale_tags
+    from chatcore.library.cleanup import forget_deleted_on_disk
 
     with _opened(data_dir) as (accounts, store):
         name = accounts.removable(name).name
         if not yes:
             typer.confirm(f"Remove {name} with all their chats and documents?", abort=True)
         accounts.remove(name)
-        # These records stay, for a server that has the same KV in memory.
-        chat_tags = [chat_tag(each.subject_id) for each in store.eraser.pending("kv")]
-        disk = DiskCache(Settings(data_dir).cache_folder)
-        with contextlib.suppress(*DISK_ERRORS):  # The next start tries again.
-            disk.tidy()
-            disk.forget([*chat_tags, *stale_tags(disk.tags(), store)])
+        forget_deleted_on_disk(store, Settings(data_dir).cache_folder)
         print(f"Removed {name}")
         if not store.eraser.finish():
             warn(

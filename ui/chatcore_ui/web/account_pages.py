@@ -5,53 +5,52 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from chatcore.accounts.accounts import Accounts, require_admin
-from chatcore.chat.chats import Chats
-from chatcore.chat.room import REMOVED
+from chatcore.app.app import App
 from chatcore.errors import ChatcoreError
+from chatcore.library.cleanup import REMOVED
 from chatcore.store.accounts import Account
 from chatcore_ui.addresses import is_loopback
-from chatcore_ui.gate import COOKIE, OwnAccount, OwnChats, set_cookie
+from chatcore_ui.gate import COOKIE, OwnAccount, set_cookie
 from chatcore_ui.web.entry_pages import Field, address_of
 from chatcore_ui.web.templating import show
 
 
-def account_routes(accounts: Accounts, url: str) -> APIRouter:
+def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
     router = APIRouter()
 
     def page(
         account: Account,
-        chats: Chats,
         error: ChatcoreError | None = None,
         key: str = "",
         done: str = "",
     ) -> Response:
-        used, keys = chats.room.store.count_bytes(account.id), accounts.keys(account)
-        values = {"account": account, "used": used, "limits": chats.room.limits, "keys": keys}
+        used, keys = app.store.count_bytes(account.id), accounts.keys(account)
+        values = {"account": account, "used": used, "limits": app.quotas.limits, "keys": keys}
         return show("account", error, new_key=key, done=done, url=url, **values)
 
     @router.get("/account")
-    def account_page(account: OwnAccount, chats: OwnChats) -> Response:
-        return page(account, chats)
+    def account_page(account: OwnAccount) -> Response:
+        return page(account)
 
     @router.post("/account/password")
     def change_password(
-        request: Request, account: OwnAccount, chats: OwnChats, old: Field = "", new: Field = ""
+        request: Request, account: OwnAccount, old: Field = "", new: Field = ""
     ) -> Response:
         try:
             accounts.change_password(account, old, new, address_of(request))
         except ChatcoreError as error:
-            return page(account, chats, error)
+            return page(account, error)
         done = "Your password is set. Your other devices are signed out."
-        response = page(accounts.named(account.name), chats, done=done)
+        response = page(accounts.named(account.name), done=done)
         set_cookie(request, response, accounts.sign_in(account))
         return response
 
     @router.post("/account/keys")
-    def make_key(account: OwnAccount, chats: OwnChats, label: Field = "") -> Response:
+    def make_key(account: OwnAccount, label: Field = "") -> Response:
         try:
-            return page(account, chats, key=accounts.make_key(account, label))
+            return page(account, key=accounts.make_key(account, label))
         except ChatcoreError as error:
-            return page(account, chats, error)
+            return page(account, error)
 
     @router.post("/account/keys/revoke")
     def revoke_key(account: OwnAccount, digest: Field) -> Response:
@@ -65,23 +64,23 @@ def account_routes(accounts: Accounts, url: str) -> APIRouter:
         response.delete_cookie(COOKIE)
         return response
 
-    def room(request: Request, chats: Chats, done: str = "") -> Response:
+    def room(request: Request, done: str = "") -> Response:
         # The address that the admin has used works for others too, unless it is this machine's own.
         base = url if is_loopback(request.url.hostname or "") else str(request.base_url).rstrip("/")
         link = f"{base}/join/{accounts.invitation()}"
         code = segno.make_qr(link).svg_inline(omitsize=True, light="#fff", title="QR code")
-        people = [(each, chats.room.store.count_bytes(each.id)) for each in accounts.all()]
+        people = [(each, app.store.count_bytes(each.id)) for each in accounts.all()]
         return show("room", link=link, code=code, people=people, done=done)
 
     @router.get("/room")
-    def room_page(request: Request, account: OwnAccount, chats: OwnChats) -> Response:
+    def room_page(request: Request, account: OwnAccount) -> Response:
         require_admin(account)
-        return room(request, chats)
+        return room(request)
 
     @router.post("/room/reset")
-    def reset(request: Request, account: OwnAccount, chats: OwnChats, name: Field) -> Response:
+    def reset(request: Request, account: OwnAccount, name: Field) -> Response:
         require_admin(account)
-        return room(request, chats, f"{name} can now sign in with {accounts.reset(name)}")
+        return room(request, f"{name} can now sign in with {accounts.reset(name)}")
 
     @router.post("/room/invitation")
     def renew_invitation(account: OwnAccount) -> Response:
@@ -89,10 +88,10 @@ def account_routes(accounts: Accounts, url: str) -> APIRouter:
         return RedirectResponse("/room", 303)
 
     @router.post("/room/remove")
-    def remove(account: OwnAccount, chats: OwnChats, name: Field) -> Response:
+    def remove(account: OwnAccount, name: Field) -> Response:
         require_admin(account)
         accounts.remove(name)
-        chats.room.forget_deleted(REMOVED)
+        app.cleaner.forget_deleted(REMOVED)
         return RedirectResponse("/room", 303)
 
     return router

@@ -127,7 +127,7 @@ def _act(chats: Chats, action: str, chat_id: str, text: str, target: str) -> Non
         case "stop":
             chats.stop(chat_id)
         case "read":
-            chats.read(chat_id)
+            chats.prefill(chat_id)
         case "use":
             chats.attach(chat_id, target)
         case "detach":

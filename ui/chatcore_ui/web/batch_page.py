@@ -15,10 +15,11 @@ from starlette.datastructures import FormData, UploadFile
 from chatcore.chat.chats import Chats
 from chatcore.chat.options import MAX_ANSWER_TOKENS
 from chatcore.errors import ChatcoreError, JobError, NotFoundError, reporting_os_errors
-from chatcore.jobs.desk import Desk
 from chatcore.jobs.form import TRIAL_ROWS, Form, batch_of, first_rows
+from chatcore.jobs.queue import JobQueue
 from chatcore.jobs.sources import read_examples
 from chatcore.jobs.tables.writing import require_form, write_table
+from chatcore.store.store import Store
 from chatcore.text import cell_text, well_formed
 from chatcore_ui.gate import OwnChats
 from chatcore_ui.web.response_headers import PRIVATE, download_headers
@@ -41,12 +42,12 @@ async def _read_form(request: Request) -> AsyncIterator[FormData]:
 _Posted = Annotated[FormData, Depends(_read_form)]
 
 
-def batch_routes(desk: Desk) -> APIRouter:
+def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
     router = APIRouter(prefix="/batch")
 
     def listing(chats: Chats, error: ChatcoreError | None = None) -> Response:
-        jobs = chats.room.store.jobs(chats.owner_id).all()
-        return show("batches", error, jobs=[(job, desk.progress(job)) for job in reversed(jobs)])
+        jobs = queue.all(chats.owner_id)
+        return show("batches", error, jobs=[(job, queue.progress(job)) for job in reversed(jobs)])
 
     def page(
         chats: Chats,
@@ -54,7 +55,7 @@ def batch_routes(desk: Desk) -> APIRouter:
         error: ChatcoreError | None = None,
         tried: list[dict[str, Any]] | None = None,
     ) -> Response:
-        job = desk.get(chats, job_id)
+        job = queue.get(chats.owner_id, job_id)
         first = first_rows(job)
         columns = _columns(first)
         longest = max(
@@ -65,7 +66,7 @@ def batch_routes(desk: Desk) -> APIRouter:
             error = error or JobError("Its table is missing from the data folder. Add it again.")
         elif job.state == "done":
             tried = list(islice(batch_of(job).rows_so_far(), TRIAL_ROWS))
-        documents = chats.room.store.documents(chats.owner_id)
+        documents = store.documents(chats.owner_id)
         return show(
             "batch",
             error,
@@ -75,7 +76,7 @@ def batch_routes(desk: Desk) -> APIRouter:
             documents=documents.search_others("") + documents.search(""),
             table=_table(tried or first),
             has_results=bool(tried),
-            progress=desk.progress(job),
+            progress=queue.progress(job),
         )
 
     @router.get("")
@@ -87,7 +88,7 @@ def batch_routes(desk: Desk) -> APIRouter:
         if not isinstance(file := posted.get("file"), UploadFile):
             return listing(chats, JobError("Choose a file."))
         try:
-            job = desk.add(chats, (file.filename or "table")[-255:], file.file.read())
+            job = queue.add(chats.owner_id, (file.filename or "table")[-255:], file.file.read())
         except ChatcoreError as error:
             return listing(chats, error)
         return RedirectResponse(f"/batch/{job.id}", 303)
@@ -102,19 +103,19 @@ def batch_routes(desk: Desk) -> APIRouter:
     @router.post("/{job_id}")
     def act(chats: OwnChats, job_id: str, posted: _Posted) -> Response:
         action = str(posted.get("action"))
-        acts: dict[str, Callable[[Chats, str], None]] = {
-            "run": desk.run,
-            "resume": desk.run,
-            "pause": desk.pause,
-            "again": desk.start_again,
-            "delete": desk.delete,
+        acts: dict[str, Callable[[str, str], None]] = {
+            "run": queue.run,
+            "resume": queue.run,
+            "pause": queue.pause,
+            "again": queue.start_again,
+            "delete": queue.delete,
         }
         try:
             if action in ("try", "run"):
-                _fill_in(desk, chats, job_id, posted)
+                _fill_in(queue, chats, job_id, posted)
             if action not in acts:
-                return page(chats, job_id, tried=desk.try_out(chats, job_id))
-            acts[action](chats, job_id)
+                return page(chats, job_id, tried=queue.try_out(chats.owner_id, job_id))
+            acts[action](chats.owner_id, job_id)
         except NotFoundError as error:
             return listing(chats, error)
         except ChatcoreError as error:
@@ -124,12 +125,12 @@ def batch_routes(desk: Desk) -> APIRouter:
     @router.get("/{job_id}/progress")
     def progress(chats: OwnChats, job_id: str, response: Response) -> dict[str, object]:
         response.headers.update(PRIVATE)
-        job = desk.get(chats, job_id)
-        return {"state": job.state, "text": desk.progress(job), "share": desk.share_done(job)}
+        job = queue.get(chats.owner_id, job_id)
+        return {"state": job.state, "text": queue.progress(job), "share": queue.share_done(job)}
 
     @router.get("/{job_id}/results")
     def download(chats: OwnChats, job_id: str, form: str) -> Response:
-        job = desk.get(chats, job_id)
+        job = queue.get(chats.owner_id, job_id)
         batch, suffix = batch_of(job), f".{form}"
         require_form(suffix, batch.num_rows)
         with reporting_os_errors(job.folder):
@@ -142,10 +143,12 @@ def batch_routes(desk: Desk) -> APIRouter:
     return router
 
 
-def _fill_in(desk: Desk, chats: Chats, job_id: str, posted: FormData) -> None:
+def _fill_in(queue: JobQueue, chats: Chats, job_id: str, posted: FormData) -> None:
     names = [each.name for each in fields(Form) if each.name not in ("examples", "max_tokens")]
     typed: dict[str, Any] = {name: well_formed(str(posted.get(name, ""))) for name in names}
-    kept = Form(**desk.get(chats, job_id).form).examples if "keep_examples" in posted else []
+    kept = (
+        Form(**queue.get(chats.owner_id, job_id).form).examples if "keep_examples" in posted else []
+    )
     form = Form(examples=kept, **typed)
     try:
         if "max_tokens" in posted:
@@ -153,7 +156,7 @@ def _fill_in(desk: Desk, chats: Chats, job_id: str, posted: FormData) -> None:
         if isinstance(upload := posted.get("examples"), UploadFile) and upload.filename:
             form = replace(form, examples=_examples_in(upload))
     finally:  # So that a bad limit or file of examples loses nothing else that was typed
-        desk.fill_in(chats, job_id, form)
+        queue.fill_in(chats.owner_id, job_id, form)
 
 
 def _examples_in(upload: UploadFile) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
 from chatcore.chat.overview import list_cache
-from chatcore_kernels.batch import BLOCK_TOKENS
+from chatcore.engine.protocol import TakeCensus
 from chatcore_ui.gate import OwnChats
 from chatcore_ui.web.response_headers import PRIVATE
 from chatcore_ui.web.templating import show
@@ -17,20 +17,20 @@ router = APIRouter()
 
 @router.get("/engine")
 def engine_page(chats: OwnChats) -> Response:
-    return show("engine", model=chats.assistant.model_name)
+    return show("engine", model=chats.llm.model_name)
 
 
 @router.get("/engine/state")
 def engine_state(chats: OwnChats) -> Response:
-    engine = chats.assistant.engine
-    census = engine.take_census()
+    engine = chats.llm.engine
+    census = engine.call(TakeCensus())
     state = asdict(census.totals) | {
         "seconds": time.monotonic(),
         "reuse_ratio": census.totals.reuse_ratio,
         "num_writing": census.num_writing,
         "num_queued": census.num_queued,
-        "block_tokens": BLOCK_TOKENS,
-        "capacity": engine.tier_blocks,
+        "block_tokens": engine.info.block_tokens,
+        "capacity": engine.info.tier_blocks,
         "entries": [entry._asdict() for entry in list_cache(chats, census.holdings)],
     }
     return JSONResponse(state, headers=PRIVATE)

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from chatcore.chat.autosave import snapshot
 from chatcore.chat.chats import Chats, ChatView
-from chatcore.chat.saver import snapshot
 from chatcore_ui.web.elements import notice
 from chatcore_ui.web.header import render_header
 from chatcore_ui.web.history import page_from, render_history
@@ -20,7 +20,7 @@ from chatcore_ui.web.turns import render_ended, render_live
 # Each update takes a few milliseconds from the engine, so all tabs together get only so many.
 _UPDATES_A_SECOND = 16
 _ANSWERING_SECONDS = 0.08
-_READING_SECONDS = 0.4
+_PREFILLING_SECONDS = 0.4
 _LONGEST_SECONDS = 5
 _SHARE_FOR_RENDERING = 0.1  # Long Markdown takes longer than sending it.
 _HANDOVER_SECONDS = 2
@@ -65,19 +65,23 @@ class Tab:
 async def _changes(
     chats: Chats, view: ChatView, version: str, can_share: bool, is_replaced: asyncio.Event
 ) -> AsyncIterator[Parts]:
-    live, saver, shown = view.live, chats.room.saver, Parts()
+    live, autosaver, shown = view.live, chats.autosaver, Parts()
     # Off the event loop, since it may load the documents that answers cite.
     history = await asyncio.to_thread(render_history, chats, view)
     while not is_replaced.is_set():
         started = time.perf_counter()
-        is_reading = bool(view.reading and view.reading.is_busy)
+        is_prefilling = bool(view.prefill and view.prefill.is_busy)
         # An answer is shown as ended only once it is saved, or cannot be.
-        is_saved = saver.error or not view.turns or view.turns[-1].answer_id not in saver.unsaved
+        is_saved = (
+            autosaver.error or not view.turns or view.turns[-1].answer_id not in autosaver.unsaved
+        )
         parts = {"header": render_header(view, version, can_share), "history": history, "live": ""}
         if live and live.finish_reason and is_saved:
             last = view.turns[-1]._replace(answer=snapshot(live))
             history += await asyncio.to_thread(render_ended, chats.library, view, last)
-            parts |= {"history": history} | ({"notice": notice(saver.error)} if saver.error else {})
+            parts |= {"history": history} | (
+                {"notice": notice(autosaver.error)} if autosaver.error else {}
+            )
             live = None
         elif live:
             parts["live"] = render_live(view, live)
@@ -85,7 +89,7 @@ async def _changes(
         if changed := {name: html for name, html in parts.items() if shown.get(name) != html}:
             shown = parts
             yield changed
-        if not live and not is_reading:
+        if not live and not is_prefilling:
             return
         await _rest(is_replaced, live is not None, rendering_seconds)
 
@@ -93,7 +97,7 @@ async def _changes(
 async def _rest(is_replaced: asyncio.Event, is_live: bool, rendering_seconds: float) -> None:
     _resting[is_live] += 1
     each = max(1 / _UPDATES_A_SECOND, rendering_seconds / _SHARE_FOR_RENDERING)
-    least = _ANSWERING_SECONDS if is_live else _READING_SECONDS
+    least = _ANSWERING_SECONDS if is_live else _PREFILLING_SECONDS
     try:
         await _wait(is_replaced, min(max(least, each * _resting[is_live]), _LONGEST_SECONDS))
     finally:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from html import escape
 
 from chatcore.chat.chats import ChatView
-from chatcore.chat.reading import Reading
-from chatcore.documents.passages import Passage
+from chatcore.qa.prefill import Prefill
+from chatcore.retrieval.passages import Passage
 from chatcore.store.documents import ListedDocument
 from chatcore_ui.web.elements import button, icon, icon_button, line
 from chatcore_ui.web.sources import link
@@ -28,8 +28,8 @@ def render_header(view: ChatView, version: str, can_share: bool) -> str:
     rows = "".join(_render_document(each, can_share) for each in view.documents.values())
     below = ""
     if rows:
-        below = f'<div class="document"><div class="rows">{rows}</div>{_render_reading(view.reading)}</div>'
-    elif any(turn.answer.grounding for turn in view.turns):
+        below = f'<div class="document"><div class="rows">{rows}</div>{_render_prefill(view.prefill)}</div>'
+    elif any(turn.answer.evidence for turn in view.turns):
         below = line("doubt gone", _DOCUMENT_GONE)
     return f'<div class="bar" data-version="{version}">{bar}</div>{below}'
 
@@ -48,26 +48,26 @@ def _render_document(document: ListedDocument, can_share: bool) -> str:
     )
 
 
-def _render_reading(reading: Reading | None) -> str:
-    if not (reading and (reading.parts or reading.is_busy)):
+def _render_prefill(prefill: Prefill | None) -> str:
+    if not (prefill and (prefill.parts or prefill.is_busy)):
         return _offer("What is not cached is read when a question needs it.", "read", "Read now")
-    is_busy, state = reading.is_busy, reading.state
+    is_busy, state = prefill.is_busy, prefill.state
     done, total = state.num_done_tokens, state.num_tokens
     amount = (
-        f"{state.num_read_sections} of {state.num_sections} sections"
+        f"{state.num_prefilled_sections} of {state.num_sections} sections"
         if state.num_sections > 1
         else f"{done:,} of {total:,} tokens"
     )
     if is_busy:
         bar = f'<progress aria-label="Reading" value="{done}" max="{total}"></progress>'
         return _offer(f"Reading: {amount}. You can ask already.", "stop", "Pause") + bar
-    if state.num_read_sections == state.num_sections:
+    if state.num_prefilled_sections == state.num_sections:
         how = "found in the cache" if state.was_cached else "read once"
         return line("status", f"Ready: {total:,} tokens, {how}.")
     rest = "The rest is read when a question needs it."
     status = f"{state.error} Read so far: {amount}. {rest}"
     # One that ended by itself has filled its share of the cache, and would go no further.
-    was_cut_short = state.num_read_sections < len(reading.parts)
+    was_cut_short = state.num_prefilled_sections < len(prefill.parts)
     return _offer(status, "read", "Go on") if was_cut_short else line("status", status)
 
 

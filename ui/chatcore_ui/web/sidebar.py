@@ -5,7 +5,7 @@ from __future__ import annotations
 from html import escape
 
 from chatcore.chat.chats import LIST_ROWS, Listing, Skipped
-from chatcore.engine.request import Tier
+from chatcore.engine.protocol import Tier
 from chatcore.sizes import format_size
 from chatcore.store.accounts import Account
 from chatcore.store.chats import ListedChat

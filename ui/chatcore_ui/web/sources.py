@@ -6,12 +6,12 @@ import base64
 import re
 from html import escape
 
-from chatcore.chat.basis import Basis
-from chatcore.chat.library import Citation, Library
 from chatcore.documents.document import Document
-from chatcore.documents.passages import Passage, unwrap
 from chatcore.documents.places import describe, find_mentions, part_around
 from chatcore.errors import DocumentError, RequestError
+from chatcore.library.citations import Citation, CitedEvidence
+from chatcore.library.library import Library
+from chatcore.retrieval.passages import Passage, unwrap
 from chatcore_ui.web.elements import icon_button
 
 _AROUND_MENTION = 50  # Characters
@@ -29,21 +29,21 @@ def parse_target(target: str) -> Passage:
     return Passage(found[1], int(found[2]), int(found[3]))
 
 
-def render_basis(basis: Basis) -> str:
-    html = "".join(f'<div class="doubt">{escape(text)}</div>' for text in basis.warnings)
-    if basis.sources:
-        best, *rest = (_quote(each.passage, each, each.text, "source") for each in basis.sources)
+def render_evidence(cited: CitedEvidence) -> str:
+    html = "".join(f'<div class="doubt">{escape(text)}</div>' for text in cited.warnings)
+    if cited.sources:
+        best, *rest = (_quote(each.passage, each, each.text, "source") for each in cited.sources)
         more = (
             f"<details><summary>{len(rest)} more</summary>{''.join(rest)}</details>" if rest else ""
         )
-        html += f'<div class="sources"><div class="status">{basis.heading}</div>{best}{more}</div>'
-    if basis.notes:
+        html += f'<div class="sources"><div class="status">{cited.heading}</div>{best}{more}</div>'
+    if cited.notes:
         notes = "".join(
             _quote(each.passage._replace(end=each.passage.start), each, note, "note")
-            for each, note in basis.notes
+            for each, note in cited.notes
         )
         html += f'<details class="notes"><summary>Section by section</summary>{notes}</details>'
-    return html + (f'<div class="scope">{escape(basis.scope)}</div>' if basis.scope else "")
+    return html + (f'<div class="scope">{escape(cited.scope)}</div>' if cited.scope else "")
 
 
 def render_pane(library: Library, passage: Passage) -> str:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from html import escape
 
-from chatcore.chat.answer import Receipt
-from chatcore.chat.basis import FROM_EXCERPTS, explain
 from chatcore.chat.chats import ChatView
-from chatcore.chat.grounding import Grounding
-from chatcore.chat.library import Library
-from chatcore.chat.reply import Reply
-from chatcore.chat.thoughts import split_thought
+from chatcore.library.citations import FROM_EXCERPTS
+from chatcore.library.library import Library
+from chatcore.llm.generation import Receipt
+from chatcore.llm.output_parser import parse_stored
+from chatcore.qa.answer import Answer
+from chatcore.qa.evidence import Evidence
 from chatcore.store.turns import Turn
 from chatcore_ui.web.elements import icon_button, line, notice
 from chatcore_ui.web.markdown import render_markdown
-from chatcore_ui.web.sources import render_basis
+from chatcore_ui.web.sources import render_evidence
 
 _ENDINGS = {
     "cancelled": "Stopped",
@@ -26,11 +26,12 @@ _DROPPED = "Dropped to make room: the model no longer sees this turn."
 
 def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
     answer, number = turn.answer, view.tree.branch.index(turn.answer_id)
+    output = parse_stored(answer.text)
     notes = _ENDINGS.get(answer.finish_reason), answer.receipt and str(Receipt(**answer.receipt))
-    basis = explain(library, Grounding.from_json(answer.grounding)) if answer.grounding else None
+    cited = library.cite_evidence(Evidence.from_json(answer.evidence)) if answer.evidence else None
     tools = (
         _stepper(view.tree.children[turn.parent_id], turn.answer_id)
-        + icon_button("copy", "copy", "Copy the answer", text=split_thought(answer.text).said)
+        + icon_button("copy", "copy", "Copy the answer", text=output.text)
         + icon_button("edit", "edit", "Edit the question", id=turn.answer_id)
         + icon_button("regenerate", "again", "Answer again", id=turn.answer_id)
     )
@@ -40,23 +41,26 @@ def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
     return (
         f'<article class="turn" data-number="{number}">{line("question", turn.question)}'
         + (line("dropped", _DROPPED) if number < view.num_dropped_turns else "")
-        + _render_answer(answer.text, is_final=True)
+        + _render_answer(output.thinking, output.text, is_final=True)
         + notice(answer.error)
-        + (render_basis(basis) if basis else "")
+        + (render_evidence(cited) if cited else "")
         + f'<footer><div class="tools">{tools}</div><div class="receipt">{receipt}</div></footer></article>'
     )
 
 
-def render_live(view: ChatView, reply: Reply) -> str:
+def render_live(view: ChatView, answer: Answer) -> str:
     number, question = len(view.tree.branch) - 1, line("question", view.turns[-1].question)
-    scope = line("scope", FROM_EXCERPTS) if reply.is_from_excerpts else ""
-    text = reply.text
-    body = _render_answer(text, is_final=False) if text else line("status waiting", reply.status)
+    scope = line("scope", FROM_EXCERPTS) if answer.is_from_excerpts else ""
+    thinking, text = answer.thinking, answer.text
+    body = (
+        _render_answer(thinking, text, is_final=False)
+        if thinking or text
+        else line("status waiting", answer.status)
+    )
     return f'<article class="turn is-answering" data-number="{number}">{question}{body}{scope}</article>'
 
 
-def _render_answer(text: str, is_final: bool) -> str:
-    thought, said = split_thought(text)
+def _render_answer(thought: str, said: str, is_final: bool) -> str:
     summary = "Thinking" if said or is_final else "Thinking…"
     folded = (
         f'<details class="thought"><summary>{summary}</summary>{line("text", thought)}</details>'

@@ -38,7 +38,7 @@ async def upload(
 
     def add(file: IO[bytes]) -> str | None:
         chats.require(chat_id)  # Refusals come before the slow part.
-        chats.room.require_storage(chats.owner_id, file.tell())
+        chats.library.quotas.require_storage(chats.owner_id, file.tell())
         file.seek(0)
         return _attach(chats, chat_id, parse_document(name, file.read(), unquote(x_password)))
 

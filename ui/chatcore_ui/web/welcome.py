@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from chatcore.chat.chats import Chats, ChatView
-from chatcore.documents.suggestions import suggest_questions
+from chatcore.qa.suggestions import suggest_questions
 from chatcore_ui.web.elements import button
 
 

@@ -31,7 +31,7 @@ function drawFigures(state) {
     const rate = (name) => count(Math.max(0, state[name] - first[name]) / (state.seconds - first.seconds || 1));
     const saved = state.saved_seconds;
     find("#writing").textContent = rate("written_tokens");
-    find("#reading").textContent = rate("read_tokens");
+    find("#reading").textContent = rate("prefilled_tokens");
     find("#answering").textContent = count(state.num_writing);
     find("#queued").textContent = count(state.num_queued);
     find("#reuse").textContent = `${Math.floor(100 * state.reuse_ratio)}%`;

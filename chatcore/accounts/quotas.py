@@ -1,0 +1,43 @@
+"""Holds each user to the limits on stored bytes and on requests."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+
+from chatcore.accounts.limits import Limits
+from chatcore.engine.client import EngineClient
+from chatcore.engine.protocol import CountUnfinished
+from chatcore.errors import LimitError
+from chatcore.llm.tags import user_tag
+from chatcore.sizes import format_size
+from chatcore.store.store import Store
+
+
+class Quotas:
+    def __init__(self, limits: Limits | None, store: Store, engine: EngineClient) -> None:
+        self.limits = limits
+        # A user's lock is held from a check until the thing that it allowed has been added.
+        self.locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._store = store
+        self._engine = engine
+
+    def require_storage(self, owner_id: str, num_bytes: int) -> None:
+        if not self.limits:
+            return
+        if (used := self._store.count_bytes(owner_id)) + num_bytes > self.limits.stored_bytes:
+            raise LimitError(
+                f"This needs {format_size(num_bytes)}, but you have stored {format_size(used)} of "
+                f"the {format_size(self.limits.stored_bytes)} that each user may. "
+                "Delete a document or a chat first.",
+                retry_seconds=3600,
+            )
+
+    def require_free_requests(self, owner_id: str, wanted: int = 1) -> None:
+        count = self._engine.call(CountUnfinished(user_tag(owner_id)))
+        if self.limits and count + wanted > self.limits.requests:
+            raise LimitError(
+                f"You have {count} requests under way and ask for {wanted} more, "
+                f"but the limit is {self.limits.requests}. Wait for one to end.",
+                retry_seconds=5,
+            )

@@ -1,0 +1,1 @@
+"""Opens a data folder and wires the parts together, once, for every front end."""

@@ -1,0 +1,79 @@
+"""Where no model is named, chooses one and says so."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from chatcore.errors import ModelError
+from chatcore.llm import catalog
+from chatcore.llm.catalog import CANDIDATES, Choice
+from chatcore.settings import Settings
+from chatcore.sizes import format_size
+
+
+class Notices(NamedTuple):
+    """Where a front end shows what happens during a start."""
+
+    tell: Callable[[str], object]
+    warn: Callable[[str | None], object]
+
+
+def with_model(settings: Settings, notices: Notices, remembers: bool = True) -> Settings:
+    if settings.model:
+        return settings
+    choice = catalog.remembered(settings)
+    if choice:
+        advice = f"--model takes another; to choose again, delete {settings.choices_file}."
+        notices.tell(f"Using {choice.model} in {choice.weights}, as chosen before. {advice}")
+    else:
+        choice = _choose(settings, notices)
+    try:
+        _download(choice.model)
+    except ModelError as error:
+        choice = _already_here(settings, choice, error, notices)
+    else:
+        if remembers:
+            catalog.remember(settings, choice)
+    return replace(settings, model=choice.model, weights=choice.weights)
+
+
+def _choose(settings: Settings, notices: Notices) -> Choice:
+    from chatcore.llm.loading import hardware
+    from chatcore.model import files
+
+    choice = catalog.best_for(hardware.measure_capacity(settings), settings.weights, settings.users)
+    people = "one user" if settings.users == 1 else f"{settings.users} users"
+    size = format_size(catalog.download_bytes(choice.model))
+    download = (
+        f"Its {size} are here already"
+        if files.is_downloaded(choice.model)
+        else f"It is a download of {size}, once"
+    )
+    notices.tell(
+        f"Chose {choice.model} in {choice.weights} for this machine and {people}: the best "
+        f"that runs at reading speed here just now. {download}. "
+        "The choice is kept for later starts; --model takes another."
+    )
+    return choice
+
+
+def _download(model: str) -> None:
+    from chatcore.model import files
+
+    files.fetch_weights(model, files.locate(model))
+
+
+def _already_here(
+    settings: Settings, wanted: Choice, error: ModelError, notices: Notices
+) -> Choice:
+    """Find a smaller model that is downloaded, to get by with this time."""
+    from chatcore.model import files
+
+    names = [candidate.model for candidate in CANDIDATES]
+    for candidate in CANDIDATES[names.index(wanted.model) + 1 :]:
+        if files.is_downloaded(candidate.model):
+            notices.warn(f"{error} Using {candidate.model} for now.")
+            return Choice(candidate.model, settings.weights or candidate.weights[0])
+    raise error

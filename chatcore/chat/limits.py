@@ -1,8 +1,0 @@
-"""What each user may take, where there are accounts."""
-
-from typing import NamedTuple
-
-
-class Limits(NamedTuple):
-    requests: int = 128  # Under way at once
-    stored_bytes: int = 2_000_000_000

@@ -1,0 +1,1 @@
+"""Turns logits into tokens: filters, grammars, scores and drafts."""

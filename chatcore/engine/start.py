@@ -1,0 +1,45 @@
+"""Builds an engine around a loaded model."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from chatcore.engine.cache.disk import DISK_ERRORS, FORMAT_VERSION, DiskCache
+from chatcore.engine.cache.pages import trim_heap
+from chatcore.engine.cache.tiers import SwapOptions
+from chatcore.engine.client import EngineClient
+from chatcore.engine.engine import Engine
+from chatcore.engine.runner import Runner
+from chatcore.engine.sampling.grammar import Grammars
+from chatcore.model.decoder import Decoder
+
+if TYPE_CHECKING:
+    from llguidance import LLTokenizer
+
+
+class CacheOptions(NamedTuple):
+    pool_blocks: int
+    host_bytes: int
+    disk_bytes: int
+    folder: Path
+    idle_seconds: float
+
+
+def start_engine(
+    decoder: Decoder, model_digest: str, cache: CacheOptions, token_table: Callable[[], LLTokenizer]
+) -> EngineClient:
+    """`token_table` is called only when a request has a schema, since making one is slow."""
+    runner, backend = Runner(decoder, cache.pool_blocks), decoder.backend
+    trim_heap()
+    pool = runner.pool
+    kind = f"{FORMAT_VERSION} {backend.name} {backend.arithmetic}".encode()
+    fingerprint = hashlib.sha256(model_digest.encode() + pool.layout.tobytes() + kind).digest()
+    disk = DiskCache(cache.folder, cache.disk_bytes, fingerprint, pool.block_bytes)
+    with contextlib.suppress(*DISK_ERRORS):  # A broken cache costs time, and says so when written.
+        disk.tidy()
+    swapping = SwapOptions(pool.allow_host_memory(cache.host_bytes), cache.idle_seconds)
+    return EngineClient(Engine(runner, disk, swapping, Grammars(token_table)))

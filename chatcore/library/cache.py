@@ -1,0 +1,85 @@
+"""Documents and corpora that are open in memory, once for all users. It checks no permission."""
+
+from __future__ import annotations
+
+import threading
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache, cachedmethod
+
+from chatcore.documents.document import Document, Place
+from chatcore.llm.prompter import Prompter
+from chatcore.qa.corpus import Corpus, IndexedDocument
+from chatcore.qa.prefill import Prefill
+from chatcore.store.documents import DocumentStore
+
+Ids = tuple[str, ...]
+_MAX_ITEMS = 500
+_MAX_CHARACTERS = 100_000_000
+
+
+class OpenCorpus(NamedTuple):
+    corpus: Corpus
+    prefills: dict[str, Prefill]  # Each user has their own, and so can stop only that.
+
+
+class _Corpora(LRUCache[Ids, OpenCorpus]):
+    def __delitem__(self, ids: Ids) -> None:
+        for prefill in self[ids].prefills.copy().values():
+            prefill.cancel()
+        super().__delitem__(ids)
+
+
+class DocumentCache:
+    """Where many ask for the same thing at once, one makes it and the others wait."""
+
+    def __init__(self, prompter: Prompter) -> None:
+        self._prompter = prompter
+        self._lock = threading.Condition()
+        self._documents: LRUCache[Ids, Document] = LRUCache(_MAX_CHARACTERS, _size)
+        self._corpora = _Corpora(_MAX_CHARACTERS, lambda it: _size(*it.corpus.documents.values()))
+        self._indexed: WeakValueDictionary[str, IndexedDocument] = WeakValueDictionary()
+
+    @cachedmethod(
+        lambda it: it._documents, lambda _, key, __: (key,), condition=lambda it: it._lock
+    )
+    def document(self, document_id: str, rows: DocumentStore) -> Document:
+        row = rows.get(document_id)
+        places = tuple(Place(*place) for place in row.places or ())
+        return Document(row.name, row.text, warning=row.warning, places=places)
+
+    def indexed(self, document_id: str, rows: DocumentStore) -> IndexedDocument:
+        if not (indexed := self._indexed.get(document_id)):
+            indexed = IndexedDocument(self._prompter, document_id, self.document(document_id, rows))
+            self._indexed[document_id] = indexed
+        return indexed
+
+    @cachedmethod(lambda it: it._corpora, lambda _, ids, __: ids, condition=lambda it: it._lock)
+    def open(self, ids: Ids, rows: DocumentStore) -> OpenCorpus:
+        indexed = {each: self.indexed(each, rows) for each in ids}
+        return OpenCorpus(Corpus(self._prompter, indexed), {})
+
+    def peek(self, ids: Ids) -> OpenCorpus | None:
+        with self._lock:
+            return self._corpora.get(ids)
+
+    def close(self, ids: Ids) -> None:
+        with self._lock:
+            self._corpora.pop(ids, None)
+
+    def document_ids(self) -> set[str]:
+        with self._lock:
+            return {each for ids in (*self._documents, *self._corpora) for each in ids}
+
+    def forget(self, document_ids: set[str]) -> None:
+        with self._lock:
+            for kept in (self._documents, self._corpora):
+                for ids in [ids for ids in kept if not document_ids.isdisjoint(ids)]:
+                    del kept[ids]
+
+
+def _size(*documents: Document) -> int:
+    """The floor limits the number of items, and the ceiling lets any single one be kept."""
+    characters = sum(len(each.text) for each in documents)
+    return min(max(characters, _MAX_CHARACTERS // _MAX_ITEMS), _MAX_CHARACTERS)

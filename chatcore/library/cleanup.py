@@ -1,0 +1,55 @@
+"""Carries a deletion from the store into memory and the KV cache."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from chatcore.engine.maintenance import forget_on_disk
+from chatcore.engine.protocol import Forget, ListTags
+from chatcore.errors import StoreError
+from chatcore.llm.tags import chat_tag, ids_in
+from chatcore.store.store import Store
+
+if TYPE_CHECKING:
+    from chatcore.library.cache import DocumentCache
+    from chatcore.llm.llm import LLM
+
+REMOVED = "The account that this came from was removed."
+
+
+class Cleaner:
+    def __init__(self, llm: LLM, store: Store, documents: DocumentCache) -> None:
+        self._llm = llm
+        self._store = store
+        self._documents = documents
+
+    def forget_deleted(self, reason: str) -> None:
+        """Clear memory and the cache of all that is no longer stored, and end its requests."""
+        self._llm.tokenizer.forget()
+        self.forget_withdrawn(reason, *_stale_tags(self._llm.engine.call(ListTags()), self._store))
+        open_ids = self._documents.document_ids()
+        self._documents.forget(open_ids - self._store.all_ids(among=open_ids))
+        self._store.eraser.try_to_finish()  # A job that has now stopped may have held up erasing.
+
+    def forget_withdrawn(self, reason: str, *tags: str) -> None:
+        """Forget the KV of these tags, and of the chats that a document has been taken out of."""
+        erasures = self._store.eraser.pending("kv")
+        if forgotten := [*tags, *(chat_tag(each.subject_id) for each in erasures)]:
+            self._llm.engine.call(Forget(forgotten, reason))
+        with contextlib.suppress(StoreError):  # A record that stays only has its work done again.
+            self._store.eraser.mark_done(erasures)
+
+
+def forget_deleted_on_disk(store: Store, cache_folder: Path) -> None:
+    """Clean the disk tier with no engine. The records stay, for a server that has the same KV."""
+    chat_tags = [chat_tag(each.subject_id) for each in store.eraser.pending("kv")]
+    forget_on_disk(cache_folder, lambda tags: [*chat_tags, *_stale_tags(tags, store)])
+
+
+def _stale_tags(tags: Collection[str], store: Store) -> list[str]:
+    """Pick the tags that name anything deleted. They must have been listed before this call."""
+    ids = store.all_ids(among={each for tag in tags for each in ids_in(tag)})
+    return [tag for tag in tags if not ids.issuperset(ids_in(tag))]

@@ -1,0 +1,97 @@
+"""Chooses the best model that this machine runs at reading speed, and remembers it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
+
+from chatcore.llm.loading import choices
+from chatcore.settings import SMALL_MODEL, Settings, Weights
+from chatcore_kernels.formats import FORMATS
+
+READING_TOKENS_PER_SECOND = 10
+# Memory is planned for one shared document, and a chat about it for each user.
+_DOCUMENT_TOKENS = 4096
+_CHAT_TOKENS = 2048
+_SHARE_WRITING_AT_ONCE = 0.25
+_SHARE_OF_LIMITS_REACHED = 0.8
+# The rest is for the system, a browser and the host tier.
+_SHARE_OF_MEMORY = 0.6
+
+
+class Choice(NamedTuple):
+    model: str
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class Capacity:
+    memory: int
+    read_bytes_per_second: float
+    operations_per_second: float
+    has_int8: bool
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: str
+    num_weights: float
+    kv_elements_per_token: int
+    weights: tuple[Weights, ...]  # The preferred format comes first.
+
+    @property
+    def download_bytes(self) -> int:
+        return int(2 * self.num_weights)
+
+    def suits(self, weights: Weights, capacity: Capacity, users: int) -> bool:
+        weight_bytes = self.num_weights * FORMATS[weights].bits / 8
+        token_bytes = self.kv_elements_per_token * (4 if weights == "float32" else 2)
+        memory = weight_bytes + token_bytes * (_DOCUMENT_TOKENS + users * _CHAT_TOKENS)
+        writers = max(1, users * _SHARE_WRITING_AT_ONCE)
+        # A chat is half full on average.
+        reading = (
+            weight_bytes + token_bytes * writers * _CHAT_TOKENS / 2
+        ) / capacity.read_bytes_per_second
+        multiplying = 2 * self.num_weights * writers / capacity.operations_per_second
+        return (
+            (weights != "int8" or capacity.has_int8)
+            and memory <= _SHARE_OF_MEMORY * capacity.memory
+            and max(reading, multiplying) * READING_TOKENS_PER_SECOND <= _SHARE_OF_LIMITS_REACHED
+        )
+
+
+# The best model comes first.
+CANDIDATES = (
+    Candidate("HuggingFaceTB/SmolLM3-3B", 3.075e9, 36_864, ("bfloat16", "int8")),
+    Candidate("HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.711e9, 98_304, ("int8", "bfloat16")),
+    Candidate(SMALL_MODEL, 0.362e9, 20_480, ("bfloat16",)),
+)
+
+
+def best_for(capacity: Capacity, weights: Weights | None, users: int) -> Choice:
+    for candidate in CANDIDATES:
+        for each in [weights] if weights else candidate.weights:
+            if candidate.suits(each, capacity, users):
+                return Choice(candidate.model, each)
+    return Choice(SMALL_MODEL, weights or "bfloat16")
+
+
+def download_bytes(model: str) -> int:
+    return next(each.download_bytes for each in CANDIDATES if each.model == model)
+
+
+def remembered(settings: Settings) -> Choice | None:
+    """Return the choice that was made for these very options. A damaged file is no choice."""
+    stored = choices.recall(settings, _key(settings))
+    known = (Choice(each.model, weights) for each in CANDIDATES for weights in get_args(Weights))
+    return next((choice for choice in known if list(choice) == stored), None)
+
+
+def remember(settings: Settings, choice: Choice) -> None:
+    choices.remember(settings, _key(settings), list(choice))
+
+
+def _key(settings: Settings) -> str:
+    weights, threads = settings.weights or "any", settings.threads or "all"
+    device = "" if settings.device == "auto" else f" device={settings.device}"
+    return f"model for users={settings.users} weights={weights} threads={threads}{device}"

@@ -1,0 +1,99 @@
+"""A loaded model: a prompt goes in, and a generation comes out."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+from chatcore.engine.protocol import CheckSchema, CountCached, Request, Sampling, Scoring, Span
+from chatcore.llm.generation import Generation
+from chatcore.llm.loading.hardware import choose_backend, slow_backend_warning
+from chatcore.llm.loading.model_files import ModelFiles
+from chatcore.llm.loading.section_sizes import operations_per_second, size_sections
+from chatcore.llm.loading.start import load_engine
+from chatcore.llm.output_parser import OPEN_THOUGHT, OutputParser
+from chatcore.llm.prompter import Prompter
+from chatcore.llm.tags import user_tag
+from chatcore.llm.text_stream import TextStream
+from chatcore.llm.tokenizer import Tokenizer
+from chatcore.model.config import read_config
+from chatcore.settings import Settings
+
+_TAG_TOKENS = 10  # The tag that opens a thought, and its line breaks, take at most this many.
+
+
+@dataclass(frozen=True)
+class GenerationOptions:
+    max_tokens: int | None = None  # With None, the model may write as many as fit.
+    sampling: Sampling = field(default_factory=Sampling)
+    stop: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    is_background: bool = False
+    is_bulk: bool = False
+    scoring: Scoring | None = None
+    schema: dict[str, Any] | None = None
+
+
+class LLM:
+    """Each instance has one cache scope, and reuses nothing that was sent in another."""
+
+    def __init__(self, settings: Settings, model: ModelFiles | None = None) -> None:
+        model = model or ModelFiles(settings)
+        self.scope = "host"
+        self.model_name = model.name
+        self.config = config = read_config(model.folder)
+        self.backend = backend = choose_backend(settings, config)
+        self.warning = slow_backend_warning(backend)
+        self.tokenizer = Tokenizer(model.folder, config.window, config.end_tokens)
+        rate = operations_per_second(settings, backend)  # The engine will take over these threads.
+        self.engine = load_engine(settings, model, config, backend, self.tokenizer.token_table)
+        # Unfinished jobs have stored this text, so its form must not change.
+        self.weights_fingerprint = f"{model.digest} torch.{backend.weights.name}"
+        self.section_sizes = size_sections(config, self.engine.info.pool_tokens, rate)
+
+    @property
+    def prompter(self) -> Prompter:
+        return Prompter(self.tokenizer, self.engine.info, self.section_sizes, self.scope)
+
+    def for_user(self, owner_id: str) -> LLM:
+        """Return the same model and engine, in that user's cache scope."""
+        other = copy.copy(self)
+        other.scope = user_tag(owner_id)
+        return other
+
+    def generate(
+        self,
+        prompt: list[int],
+        options: GenerationOptions,
+        shared_spans: tuple[Span, ...] = (),
+        tag: str | None = None,
+    ) -> Generation:
+        """Return at once. The generation fills in as the engine works."""
+        limit, is_free = self.engine.info.max_tokens, options.schema is None
+        request = Request(
+            prompt,
+            max_new_tokens=limit if options.max_tokens is None else options.max_tokens,
+            scope=self.scope,
+            tag=tag or self.scope,
+            is_background=options.is_background,
+            is_bulk=options.is_bulk,
+            shared_spans=shared_spans,
+            sampling=options.sampling,
+            end_tokens=frozenset() if options.ignore_eos and is_free else self.tokenizer.end_tokens,
+            scoring=options.scoring,
+            schema=options.schema,
+        )
+        ending = self.tokenizer.decode(prompt[-_TAG_TOKENS:]).rstrip()
+        parser = OutputParser(is_thinking=is_free and ending.endswith(OPEN_THOUGHT))
+        stream = TextStream(self.tokenizer.decode, options.stop)
+        return Generation(self.engine, request, stream, parser)
+
+    def require_schema(self, schema: dict[str, Any]) -> None:
+        self.engine.call(CheckSchema(schema, self.scope))
+
+    def count_cached(self, prompt: list[int], shared_spans: tuple[Span, ...]) -> int:
+        return self.engine.call(CountCached(Request(prompt, 0, self.scope, shared_spans)))
+
+    def close(self) -> None:
+        self.engine.close()

@@ -1,0 +1,118 @@
+"""Chooses the back end for this machine, and sizes the KV pool."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from chatcore import machine
+from chatcore.errors import ModelError
+from chatcore.llm.catalog import Capacity
+from chatcore.llm.loading import gpu
+from chatcore.model.config import ModelConfig
+from chatcore.settings import Settings
+from chatcore.sizes import format_size
+from chatcore_kernels.batch import BLOCK_TOKENS
+from chatcore_kernels.contract import Backend, block_bytes
+from chatcore_kernels.cpu import limits
+from chatcore_kernels.cpu.backend import CpuBackend
+from chatcore_kernels.cpu.library import installed_library
+from chatcore_kernels.cpu.selection import fastest_instruction_set
+from chatcore_kernels.formats import FORMATS
+from chatcore_kernels.reference import TorchBackend
+
+_WORKING_BYTES = 500_000_000  # Activations, the tokenizer and the page take about this.
+
+
+def choose_backend(settings: Settings, config: ModelConfig | None = None) -> Backend:
+    return gpu.choose_backend(settings, config) if gpu.is_wanted(settings) else _on_cpu(settings)
+
+
+def _on_cpu(settings: Settings) -> Backend:
+    weights = FORMATS[settings.weights or "bfloat16"]
+    library = installed_library()
+    if weights.is_quantised and library is None:
+        raise ModelError(
+            f"--weights {weights.name} needs the CPU kernels, but they are not installed. Use bfloat16."
+        )
+    if library is None:
+        torch.set_num_threads(num_threads(settings))
+        return TorchBackend(weights, torch.device("cpu"))
+    # Two pools that spin on the same cores ruin each other.
+    torch.set_num_threads(1)
+    try:
+        instruction_set = fastest_instruction_set(library, weights)
+        return CpuBackend(library, instruction_set, weights, num_threads(settings))
+    except (ValueError, OSError) as error:
+        raise ModelError(f"The model cannot run here: {error}.") from error
+
+
+def measure_capacity(settings: Settings) -> Capacity:
+    if gpu.is_wanted(settings):
+        return Capacity(torch.cuda.mem_get_info()[1], math.inf, math.inf, has_int8=False)
+    backend = _on_cpu(settings)
+    if isinstance(backend, CpuBackend):
+        return Capacity(
+            # Other programs may hold more than the share that the choice leaves them.
+            min(machine.total_memory(), machine.available_memory() * 4 // 3),
+            limits.read_bytes_per_second(backend.kernels),
+            limits.operations_per_second(backend.kernels),
+            has_int8=True,
+        )
+    return Capacity(machine.total_memory(), 1, 1, has_int8=False)  # Any model will be slow.
+
+
+def weight_bytes(config: ModelConfig, backend: Backend) -> int:
+    return int(config.num_weights * backend.weights.bits / 8)
+
+
+def num_threads(settings: Settings) -> int:
+    return settings.threads or machine.allowed_cores()
+
+
+def slow_backend_warning(backend: Backend) -> str | None:
+    if isinstance(backend, gpu.Fallback):
+        return (
+            f"Chatcore is running WITHOUT its GPU kernels: {backend.cause}. "
+            "It uses torch instead, so answers will be several times slower."
+        )
+    if backend.name != "torch":
+        return None
+    return (
+        "Chatcore is running WITHOUT its CPU kernels, so answers will be several times slower. "
+        "They need GCC or Clang at install time. Install one, then run `make -B setup` or install "
+        "Chatcore again with pip's --no-cache-dir."
+    )
+
+
+def size_pool(settings: Settings, config: ModelConfig, backend: Backend) -> int:
+    """Return the number of KV blocks. Refuse a model or a pool that does not fit.
+
+    In a GPU's own memory the pool is sized again, by measurement, once the model is loaded.
+    """
+    block, weights = block_bytes(backend, config.shape), weight_bytes(config, backend)
+    if backend.device.type == "cuda" and not gpu.is_integrated(backend.device):
+        available, total = torch.cuda.mem_get_info(backend.device)
+    else:
+        available, total = machine.available_memory(), machine.total_memory()
+    spare = available - weights - _WORKING_BYTES
+    if spare < 2 * block:
+        kind = settings.weights or "bfloat16"
+        smaller = {"float32": "bfloat16", "bfloat16": backend.name == "native" and "int8"}.get(kind)
+        advice = f"--weights {smaller} or a" if smaller else "a"
+        raise ModelError(
+            f"The model is too big for this machine: its weights take {format_size(weights)} "
+            f"in {kind}, and {format_size(available)} of memory is available. "
+            f"Try {advice} smaller model, or close other programs."
+        )
+    if settings.kv_memory is None:
+        window_bytes = -(-config.window // BLOCK_TOKENS) * block
+        return min(max(spare // 2, min(window_bytes, spare * 9 // 10)), total // 4) // block or 1
+    if not block <= settings.kv_memory <= total - weights:
+        raise ModelError(
+            f"--kv-memory is {format_size(settings.kv_memory)}, but must lie between one block "
+            f"({format_size(block)}) and the memory that the weights leave "
+            f"({format_size(total - weights)})."
+        )
+    return settings.kv_memory // block

@@ -1,0 +1,19 @@
+"""All that building one user's prompts needs of a model. It holds no engine."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from chatcore.engine.protocol import EngineInfo
+from chatcore.llm.loading.section_sizes import SectionSizes
+from chatcore.llm.tokenizer import Message, Tokenizer
+
+
+class Prompter(NamedTuple):
+    tokenizer: Tokenizer
+    limits: EngineInfo
+    section_sizes: SectionSizes
+    scope: str = ""
+
+    def encode(self, messages: list[Message], thinks: bool = False) -> list[int]:
+        return self.tokenizer.encode_chat(messages, self.scope, thinks)

@@ -1,0 +1,65 @@
+"""The passages that go beside a question."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from chatcore.documents.places import table_header
+from chatcore.llm.prompter import Prompter
+from chatcore.qa.corpus import Corpus
+from chatcore.retrieval.passages import Passage
+from chatcore.retrieval.query import Query
+from chatcore.text import one_line
+
+_NUM_EXCERPTS = 3
+_MAX_EXCERPT_TOKENS = 300
+
+
+def choose_excerpts(
+    prompter: Prompter, corpus: Corpus, query: Query, place: list[Passage]
+) -> list[Passage]:
+    """Take the place that the question names, or else what search finds, the best first."""
+    hits = [] if place else corpus.index.search(query.weights, _NUM_EXCERPTS, query.answer_form)
+    return _within_limit(prompter, corpus, place or [hit.passage for hit in hits])
+
+
+def opening_excerpts(prompter: Prompter, corpus: Corpus) -> list[Passage]:
+    return _within_limit(prompter, corpus, corpus.index.passages[:_NUM_EXCERPTS])
+
+
+def quote(corpus: Corpus, excerpts: Sequence[Passage]) -> list[str]:
+    """Name each excerpt's document if there are several, and put a row below its header."""
+    documents, lines = corpus.documents, []
+    for document_id, start, end in excerpts:
+        if document := documents.get(document_id):
+            label = f"({document.name}) " if len(documents) > 1 else ""
+            parts = table_header(document, start), document.text[start:end]
+            lines.append(label + "\n".join(one_line(part) for part in parts if part))
+    return lines
+
+
+def named_place(corpus: Corpus, label: str) -> list[Passage]:
+    """Return that whole page or slide, of the first document that has it."""
+    for document_id, document in corpus.documents.items():
+        starts = [*(place.start for place in document.places), len(document.text)] if label else []
+        for place, (start, end) in zip(document.places, pairwise(starts), strict=False):
+            if place.label == label:
+                return [Passage(document_id, start, start + len(document.text[start:end].rstrip()))]
+    return []
+
+
+def _within_limit(prompter: Prompter, corpus: Corpus, passages: list[Passage]) -> list[Passage]:
+    room = min(_MAX_EXCERPT_TOKENS, prompter.limits.max_tokens // 8)
+    counts = prompter.tokenizer.count([" ".join(quote(corpus, [each])) for each in passages])
+    kept: list[Passage] = []
+    for passage, count in zip(passages, counts, strict=True):
+        if count > room and not kept:  # The best is cut rather than left out.
+            length = max(1, (passage.end - passage.start) * room // count)
+            text, end = corpus.documents[passage.document_id].text, passage.start + length
+            space = text.rfind(" ", end - length // 2, end + 1)
+            passage = passage._replace(end=end if space < 0 else space)
+        if count <= room or not kept:
+            kept.append(passage)
+            room -= count
+    return kept
