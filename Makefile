@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 KERNEL_SOURCES := kernels/CMakeLists.txt $(wildcard kernels/native/*)
+# Files run in order: xdist would leave those with few tests, which are the slow ones, for last.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: setup run test test-gpu lint sanitize
+.PHONY: setup run test test-all test-gpu test-tools lint sanitize
 
 setup: .venv/installed
 	@$(BIN)/python -m chatcore_ui.cli.download $(ARGS)
@@ -12,14 +14,19 @@ setup: .venv/installed
 run: .venv/installed
 	$(BIN)/python app.py $(ARGS)
 
-# Files run in order: xdist would leave those with few tests, which are the slow ones, for last.
-test: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
-test: .venv/dev-tools
+test test-all test-gpu: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+test-tools: .venv/dev-tools
 	@$(BIN)/python -m chatcore_ui.cli.download
 	-@$(BIN)/python tests/chromium.py
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-test-gpu: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+test: test-tools
+	$(PYTEST) -m 'not slow'
+
+# These are the suites that `make test` leaves out.
+test-all: test-tools
+	$(PYTEST) -m slow
+	$(MAKE) sanitize
+
 test-gpu: .venv/dev-tools
 	@$(BIN)/python -m chatcore_ui.cli.download
 	TEST_ON_GPU=1 $(BIN)/pytest tests/gpu tests/engine

@@ -12,6 +12,8 @@ from typing import Any
 from chatcore.errors import RequestError
 from chatcore.text import split_list
 
+_KEYWORDS = {"type", "$ref", "$schema", "const", "title", "description"}
+
 
 def wrong_type(name: str, value: object, wanted: str) -> RequestError:
     return RequestError(f"{name} must be {wanted}, not {type(value).__name__}.")
@@ -43,7 +45,7 @@ def rows(name: str, values: object) -> Iterator[object]:
     """A row may be anything that has a text, such as a number from a table."""
     if isinstance(values, str):
         raise RequestError(f"Give a list of {name}, not one text.")
-    if isinstance(values, bytes) or not isinstance(values, Iterable):
+    if isinstance(values, bytes | dict) or not isinstance(values, Iterable):
         raise wrong_type(name, values, "a list")
     return iter(values)
 
@@ -71,6 +73,14 @@ def pairs(name: str, values: object) -> list[tuple[str, str]]:
 
 
 def schema(name: str, value: dict[str, Any]) -> dict[str, Any]:
+    if (
+        value
+        and all(isinstance(each, str) for each in value.values())
+        and not value.keys() & _KEYWORDS
+    ):
+        raise RequestError(
+            f'{name} is not a JSON schema. Name fields in a list, as in ["price:integer"].'
+        )
     try:
         return json.loads(json.dumps(value))
     except (TypeError, ValueError, RecursionError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import logging
+import math
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
@@ -167,7 +168,11 @@ class Chatcore:
 
 
 def _run(chats: Chats, task: Task, texts: Iterable[object]) -> list[dict[str, Any]]:
-    items = (Item({}, partial(str, "" if text is None else text)) for text in texts)
+    def is_missing(text: object) -> bool:
+        """pandas gives NaN for an empty cell."""
+        return text is None or (isinstance(text, float) and math.isnan(text))
+
+    items = (Item({}, partial(str, "" if is_missing(text) else text)) for text in texts)
     with closing(results_of(task, Calls(chats.library), items)) as results:
         return [result for _, result in results]
 

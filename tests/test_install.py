@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize("has_compiler", [True, False])
+@pytest.mark.slow
 def test_a_wheel_answers_a_question(tmp_path, tiny_model, has_compiler):
     def run(*command, **environment):
         result = subprocess.run(

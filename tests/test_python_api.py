@@ -2,6 +2,8 @@ import pytest
 
 import chatcore
 import tiny
+from chatcore.errors import ChatcoreError
+from chatcore.session import Chatcore
 
 
 def test_the_manuals_example(data_dir):
@@ -71,3 +73,12 @@ def test_the_same_file_is_cited_by_the_name_that_it_was_read_under(data_dir, tin
         documents = [core.read(tmp_path / name) for name in ("a.txt", "b.txt")]
         given = [core.ask(each, "Word?", max_tokens=1)["given"][0]["file"] for each in documents]
     assert given == ["a.txt", "b.txt"]
+
+
+def test_slips_that_would_give_a_result_are_refused(tiny_model, data_dir):
+    with Chatcore(tiny_model[0], data_dir=data_dir) as core:
+        assert "empty" in core.classify([float("nan")], ["a", "b"])[0]["error"]
+        with pytest.raises(ChatcoreError, match="texts must be a list, not dict"):
+            core.classify({"key": "text"}, ["a", "b"])
+        with pytest.raises(ChatcoreError, match="price:integer"):
+            core.extract(["It costs 3."], {"price": "integer"})

@@ -251,10 +251,9 @@ class Chats:
         self._rows.rename(chat_id, well_formed(title))
 
     def delete(self, chat_id: str) -> None:
-        with self._asking:
+        with self._cleaner.deleting("The chat was deleted."), self._asking:
             _, live = self._load(chat_id, no_turns)
             self._rows.delete(chat_id)
-        self._cleaner.forget_deleted("The chat was deleted.")
         if live:  # A summary between two of its requests has none for the engine to end.
             live.cancel()
             live.wait()

@@ -52,7 +52,7 @@ def read_document(path: Path, password: str = "") -> Document:
     try:
         data = _read_bytes(path)
     except DocumentError as error:
-        raise DocumentError(f"{path.name} cannot be read: {error}") from error
+        raise DocumentError(f"{path.name or path.absolute()} cannot be read: {error}") from error
     return parse_document(path.name, data, password)
 
 

@@ -118,8 +118,8 @@ class JobQueue:
 
     def delete(self, owner_id: str, job_id: str) -> None:
         self.pause(owner_id, job_id)
-        self._store.jobs(owner_id).delete(self.get(owner_id, job_id))
-        self._cleaner.forget_deleted("The job was deleted.")
+        with self._cleaner.deleting("The job was deleted."):
+            self._store.jobs(owner_id).delete(self.get(owner_id, job_id))
 
     def _wake(self, owner_id: str) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chatcore.documents.document import read_document
-from chatcore.errors import DocumentError, JobError, RequestError
+from chatcore.documents.readers.plain_text import decode_text
+from chatcore.errors import JobError, RequestError
 from chatcore.jobs.tables.reading import encoding_of, read_table
 from chatcore.jobs.tables.rows import Row, find_column, fold
 from chatcore.model.fingerprint import hash_files
@@ -158,14 +160,11 @@ def _text_of(row: Row, column: str | None) -> str:
 
 
 def _read_file(path: Path) -> str:
-    """Small UTF-8 text needs no parser, whose process would take longer than the model does."""
-    try:
-        if path.suffix.lower() in _PLAIN_SUFFIXES and path.stat().st_size <= _MAX_PLAIN_BYTES:
-            text = path.read_text("utf-8-sig")
-            if "\0" not in text:
-                return text
-    except UnicodeDecodeError:
-        pass
-    except OSError as error:
-        raise DocumentError(f"{path.name} cannot be read: {error.strerror}.") from error
+    """Short text needs no parser, whose process would take longer than the model does."""
+    with contextlib.suppress(OSError):  # The parser reports it.
+        is_plain = (
+            path.suffix.lower() in _PLAIN_SUFFIXES and path.stat().st_size <= _MAX_PLAIN_BYTES
+        )
+        if is_plain and (decoded := decode_text(path.read_bytes())):
+            return io.StringIO(decoded[0], newline=None).read()
     return read_document(path).text

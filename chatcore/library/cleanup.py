@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,16 @@ class Cleaner:
         open_ids = self._documents.document_ids()
         self._documents.forget(open_ids - self._store.all_ids(among=open_ids))
         self._store.eraser.try_to_finish()  # A job that has now stopped may have held up erasing.
+
+    @contextmanager
+    def deleting(self, reason: str) -> Iterator[None]:
+        """Forget what is deleted inside, even if the store could not erase all of it."""
+        try:
+            yield
+        except StoreError:
+            self.forget_deleted(reason)
+            raise
+        self.forget_deleted(reason)
 
     def forget_withdrawn(self, reason: str, *tags: str) -> None:
         """Forget the KV of these tags, and of the chats that a document has been taken out of."""

@@ -173,8 +173,8 @@ class Library:
 
     def delete(self, document_id: str) -> None:
         """The document's chats keep their messages. Their KV was computed from it, and goes too."""
-        self._rows.delete(document_id)
-        self._cleaner.forget_deleted("The document was deleted.")
+        with self._cleaner.deleting("The document was deleted."):
+            self._rows.delete(document_id)
 
     def _require(self, document_ids: Sequence[str]) -> dict[str, ListedDocument]:
         readable = self.describe(document_ids)

@@ -21,9 +21,10 @@ from chatcore.errors import StoreError, reporting_os_errors
 from chatcore.store import files
 from chatcore.store.database import Database
 from chatcore.store.erasure import delete_rows, is_recorded
+from chatcore.store.files import size_of
 from chatcore.store.strays import find_strays
 from chatcore.store.tables import AccountRow, ChatRow, DocumentRow, ErasureRow, JobRow
-from chatcore.store.upgrade import copy_database
+from chatcore.store.upgrade import copy_database, damaged
 
 FORMAT = 1
 MANIFEST_NAME = "backup.json"
@@ -41,7 +42,7 @@ class Contents(NamedTuple):
 
 
 def back_up(data_dir: Path, target: Path, on_progress: OnProgress) -> tuple[Contents, list[str]]:
-    """Returns what was saved, and the names of stored files that the folder has lost.
+    """Return what was saved, and warnings about what the folder has lost.
 
     `target` appears only once it is whole. The folder is not migrated, so a backup can be made
     before an upgrade.
@@ -54,17 +55,24 @@ def back_up(data_dir: Path, target: Path, on_progress: OnProgress) -> tuple[Cont
         contextlib.closing(Database(data_dir / files.DATABASE_NAME)) as live,
     ):
         live.open_unchanged()
+        if target.exists() and (warning := find_strays(live, data_dir).warning(data_dir)):
+            raise StoreError(f"{target} is not replaced, since it may hold more. {warning}")
         part = Path(scratch, "archive")
         part.touch(mode=0o600)
-        with part.open("wb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                backup = _Backup(live, archive, on_progress)
-                contents = backup.write(Path(scratch, files.DATABASE_NAME))
-            file.flush()
-            os.fsync(file.fileno())
+        while True:
+            accounts = _account_ids(live)
+            with part.open("wb") as file:
+                with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                    backup = _Backup(live, archive, on_progress)
+                    contents = backup.write(Path(scratch, files.DATABASE_NAME))
+                file.flush()
+                os.fsync(file.fileno())
+            # A user who was removed meanwhile would be in the archive with only some of their files.
+            if accounts <= _account_ids(live):
+                break
         part.replace(target)
         files.sync_folder(target.parent)
-    return contents, backup.lost
+    return contents, backup.warnings
 
 
 def count_contents(database: Database) -> Contents:
@@ -87,7 +95,7 @@ class _Backup:
     """
 
     def __init__(self, live: Database, archive: zipfile.ZipFile, on_progress: OnProgress) -> None:
-        self.lost: list[str] = []
+        self.warnings: list[str] = []
         self._live = live
         self._data_dir = live.path.parent
         self._archive = archive
@@ -96,15 +104,20 @@ class _Backup:
 
     def write(self, snapshot_path: Path) -> Contents:
         strays = find_strays(self._live, self._data_dir)
+        self.warnings += filter(None, [strays.warning(self._data_dir)])
         with contextlib.closing(Database(snapshot_path)) as snapshot:
             with snapshot.reporting_errors():
                 copy_database(self._live.path, snapshot_path)
+            if not snapshot.is_sound():
+                raise damaged(self._live.path, "it fails SQLite's check, so no backup was made")
             with snapshot.reading() as session:
                 documents = session.execute(select(DocumentRow.id, DocumentRow.name)).all()
                 jobs = session.execute(select(JobRow.id, JobRow.name)).all()
             folders = (self._data_dir / name for name in (files.DOCUMENTS, files.JOBS))
             paths = (path for folder in folders for path in folder.rglob("*"))
-            self._num_bytes = sum(map(_size, paths)) + _size(snapshot_path)
+            self._num_bytes = sum(map(size_of, filter(Path.is_file, paths))) + size_of(
+                snapshot_path
+            )
             for document_id, name in documents:
                 if not self._add(files.document_file(self._data_dir, document_id)):
                     self._account_for_missing(snapshot, "document", document_id, name)
@@ -124,31 +137,37 @@ class _Backup:
 
     def _add_job(self, snapshot: Database, job_id: str, name: str) -> None:
         folder = files.job_folder(self._data_dir, job_id)
-        if not self._add(files.job_input(folder, name)):
-            self._account_for_missing(snapshot, "job", job_id, name)
-        journal, is_it = folder / files.JOURNAL_NAME, JobRow.id == job_id
+        paths, is_it = (
+            (files.job_input(folder, name), folder / files.JOURNAL_NAME),
+            JobRow.id == job_id,
+        )
+        opened: dict[Path, IO[bytes]] = {}
         with contextlib.ExitStack() as stack:
-            # While the write lock is held, the job cannot end or be started again.
+            # While the write lock is held, the job cannot end, be deleted or be started again.
             with self._live.writing() as session:
                 row = session.execute(
                     select(JobRow.state, JobRow.form, JobRow.summary).where(is_it)
                 ).first()
-                file = None
-                with contextlib.suppress(FileNotFoundError):
-                    file = stack.enter_context(journal.open("rb"))
-            if not row:
+                for path in paths:
+                    with contextlib.suppress(FileNotFoundError):
+                        opened[path] = stack.enter_context(path.open("rb"))
+            if not row or _is_deleted(self._live, "job", job_id):
                 return delete_rows(snapshot, "job", job_id)
+            if paths[0] not in opened:
+                self._account_for_missing(snapshot, "job", job_id, name)
             with snapshot.writing() as session:
                 session.execute(update(JobRow).where(is_it).values(row._asdict()))
-            if file:
-                self._copy(file, self._name_of(journal))
+            for path, file in opened.items():
+                self._copy(file, self._name_of(path))
 
     def _account_for_missing(self, snapshot: Database, kind: str, key: str, name: str) -> None:
         """A missing file was either deleted since the snapshot, or lost before it."""
         if _is_deleted(self._live, kind, key):
             delete_rows(snapshot, kind, key)
         else:
-            self.lost.append(name)
+            self.warnings.append(
+                f"The file of {name} is missing from the data folder, and so from the backup."
+            )
 
     def _add(self, path: Path) -> bool:
         try:
@@ -171,6 +190,11 @@ class _Backup:
         return path.relative_to(self._data_dir).as_posix()
 
 
+def _account_ids(database: Database) -> set[str]:
+    with database.reading() as session:
+        return set(session.scalars(select(AccountRow.owner_id)))
+
+
 def _is_deleted(live: Database, kind: str, key: str) -> bool:
     with live.reading() as session:
         row = DocumentRow if kind == "document" else JobRow
@@ -179,9 +203,3 @@ def _is_deleted(live: Database, kind: str, key: str) -> bool:
         # A file goes a moment before its row. The first format has no record of that.
         has_records = inspect(session.connection()).has_table(ErasureRow.__tablename__)
         return has_records and is_recorded(session, key)
-
-
-def _size(path: Path) -> int:
-    with contextlib.suppress(FileNotFoundError):
-        return path.stat().st_size if path.is_file() else 0
-    return 0

@@ -12,13 +12,14 @@ from sqlalchemy.orm import Session
 from chatcore.errors import NotFoundError, RequestError
 from chatcore.store.database import Database, holds_words, is_among
 from chatcore.store.documents import NO_SUCH_DOCUMENT
-from chatcore.store.erasure import Eraser, record
+from chatcore.store.erasure import Eraser, is_recorded, record
 from chatcore.store.tables import (
     AttachmentRow,
     ChatRow,
     DocumentRow,
     MessageRow,
     OwnerRow,
+    is_kept,
     readable_by,
 )
 from chatcore.store.turns import (
@@ -64,7 +65,7 @@ class ChatStore:
         self._database = database
         self._eraser = eraser
         self._owner_id = owner_id
-        self._is_own = ChatRow.owner_id == owner_id
+        self._is_own = (ChatRow.owner_id == owner_id) & is_kept(ChatRow.id)
 
     def create(self, chat_id: str) -> None:
         """It works on a full disk, since a tab needs a chat before it shows anything to delete."""
@@ -142,7 +143,7 @@ class ChatStore:
     def find_unused(self, document_id: str) -> str | None:
         query = (
             select(ChatRow.id)
-            .filter_by(owner_id=self._owner_id, title="")
+            .where(self._is_own, ChatRow.title == "")
             .join(AttachmentRow)
             .where(AttachmentRow.document_id == document_id)
         )
@@ -257,11 +258,11 @@ class ChatStore:
         self._database.insist(
             lambda session: record(session, "chat", [self._find(session, chat_id).id])
         )
-        self._eraser.finish()
+        self._eraser.finish(chat_id)
 
     def _find(self, session: Session, chat_id: str) -> ChatRow:
         chat = session.get(ChatRow, chat_id) if chat_id.isascii() else None
-        if not chat or chat.owner_id != self._owner_id:
+        if not chat or chat.owner_id != self._owner_id or is_recorded(session, chat_id):
             raise NotFoundError("There is no such chat. It may have been deleted.")
         return chat
 

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, ColumnElement, create_engine, event, func, or_, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import URL, ColumnElement, create_engine, event, func, or_, select, text
+from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from chatcore.errors import DiskFullError, StoreError, reporting_os_errors
@@ -38,7 +38,7 @@ class Database:
 
     def prepare(self) -> None:
         """Create the database, or bring it to this release's format."""
-        self._with_reserve_if_needed(self._prepare)
+        self.with_reserve_if_needed(self._prepare)
 
     def open_unchanged(self) -> None:
         """Connect without creating or migrating. Raises StoreError unless the format is known."""
@@ -48,7 +48,7 @@ class Database:
             with self.reading() as session:  # The log's index, which takes room, then stays open.
                 session.connection().exec_driver_sql("PRAGMA schema_version")
 
-        self._with_reserve_if_needed(connect)
+        self.with_reserve_if_needed(connect)
 
     def reading(self) -> contextlib.AbstractContextManager[Session]:
         return self._transaction("BEGIN")
@@ -64,11 +64,21 @@ class Database:
             with self.writing() as session:
                 return write(session)
 
-        return self._with_reserve_if_needed(attempt)
+        return self.with_reserve_if_needed(attempt)
 
     def truncate_log(self, patience_seconds: float) -> bool:
         """Empty the write-ahead log, which holds deleted text. False while a reader prevents it."""
-        return self._with_reserve_if_needed(partial(self._checkpoint, patience_seconds))
+        return self.with_reserve_if_needed(partial(self._checkpoint, patience_seconds))
+
+    def is_sound(self) -> bool:
+        """Read all of the database, and check its structure."""
+        with self.reading() as session:
+            try:
+                return session.scalar(text("PRAGMA integrity_check")) == "ok"
+            except DatabaseError as error:
+                if isinstance(error, OperationalError):  # The disk has failed, not the file.
+                    raise
+                return False
 
     def close(self) -> None:
         self._engine.dispose()
@@ -88,7 +98,7 @@ class Database:
             session.connection().exec_driver_sql(begin)
             yield session
 
-    def _with_reserve_if_needed(self, attempt: Callable[[], Result]) -> Result:
+    def with_reserve_if_needed(self, attempt: Callable[[], Result]) -> Result:
         with contextlib.suppress(DiskFullError):
             return attempt()
         with self.reserve.released():

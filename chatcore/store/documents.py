@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from chatcore.errors import DocumentError, NotFoundError, disk_full
 from chatcore.store.database import Database, holds_words, is_among
 from chatcore.store.erasure import Eraser, record, require_owner
-from chatcore.store.files import document_file, write_durably
+from chatcore.store.files import document_file, size_of, write_durably
 from chatcore.store.notes import erase_notes
 from chatcore.store.tables import (
     AccountRow,
@@ -24,15 +24,18 @@ from chatcore.store.tables import (
     ChatRow,
     DocumentRow,
     DocumentTextRow,
+    is_kept,
     readable_by,
 )
 
 NO_SUCH_DOCUMENT = "There is no such document. It may have been deleted, or be shared no longer."
+_LARGE = 1 << 20  # The usual reserve covers a document of fewer bytes.
 # Built once, since each tab's poll runs it three times.
 _LISTING = (
     select(DocumentRow.id, DocumentRow.name, DocumentRow.warning, DocumentRow.num_bytes)
     .add_columns(DocumentRow.is_shared, DocumentRow.owner_id == bindparam("asker"), AccountRow.name)
     .outerjoin(AccountRow, AccountRow.owner_id == DocumentRow.owner_id)
+    .where(is_kept(DocumentRow.id))
     .order_by(DocumentRow.added_at.desc())
 )
 
@@ -83,9 +86,17 @@ class DocumentStore:
                     write_durably(path, [data])
                     undo.callback(path.unlink)
             undo.pop_all()
-        if is_new:  # Deleting it will write as much as its text, and free only its file first.
-            self._database.reserve.fill(max(0, num_text_bytes - len(data)))
+        if is_new:
+            self.fill_reserve()
         return row
+
+    def fill_reserve(self) -> None:
+        """Deleting a document writes as much as its text, and frees only its file first."""
+        query = select(DocumentRow.id, DocumentRow.num_bytes).where(DocumentRow.num_bytes > _LARGE)
+        with self._database.reading() as session:
+            large = session.execute(query).all()
+        needs = (size - 2 * size_of(self._path(key)) for key, size in large)
+        self._database.reserve.fill(max([0, *needs]))
 
     def adopt(self, document_id: str, digest: str, document: StoredDocument) -> None:
         """List a stray file where it lies, so that the database that it came with still finds it."""
@@ -160,7 +171,7 @@ class DocumentStore:
 
     def delete(self, document_id: str) -> None:
         self._database.insist(lambda session: _withdraw(session, self._own(session, document_id)))
-        self._eraser.finish()
+        self._eraser.finish(document_id)
 
     def withdraw_all(self, session: Session) -> None:
         for row in session.scalars(select(DocumentRow).where(self._is_own)).all():

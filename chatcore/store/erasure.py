@@ -7,11 +7,10 @@ until no trace of its subject is left, and whoever opens the store next takes up
 from __future__ import annotations
 
 import contextlib
-import json
 import logging
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +22,7 @@ from chatcore.errors import DiskFullError, NotFoundError, StoreError
 from chatcore.store import files
 from chatcore.store.database import Database, is_among
 from chatcore.store.notes import erase_notes
+from chatcore.store.quotes import erase_quotes, jobs_about, recovered_jobs_quoting
 from chatcore.store.tables import ChatRow, DocumentRow, ErasureRow, JobRow, MessageRow, OwnerRow
 from chatcore.store.turns import add_message_bytes
 from chatcore.store.upgrade import copies_of
@@ -34,6 +34,10 @@ _PATIENCE_SECONDS = 1.0
 # Deleting a row writes about as much as the row holds, and a full disk has room for only so many.
 _MESSAGES_AT_ONCE = 200
 _log = logging.getLogger(__name__)
+
+
+class _BusyError(StoreError):
+    """A job is still running, so its results cannot be rewritten yet."""
 
 
 def record(session: Session, kind: Kind, ids: Iterable[str]) -> None:
@@ -68,24 +72,33 @@ class Eraser:
         if erasures:
             self._database.insist(lambda session: session.execute(done))
 
-    def finish(self) -> bool:
-        """Erase all that is recorded, except KV. False if another's hold has kept some of it."""
-        with self._lock, self._database.reporting_errors():
+    def finish(self, awaited_id: str = "") -> bool:
+        """Erase all that is recorded, except KV. False if some of it must be tried again later.
+
+        One record's failure holds up no other, and is raised only for the subject `awaited_id`.
+        """
+        with self._lock:
             if not (erasures := self.pending(*STORED)):
                 return True
-            for erasure in erasures:  # Files go first, since that gives room for the rest.
-                self._erase_files(erasure)
-            for erasure in erasures:
-                delete_rows(self._database, erasure.kind, erasure.subject_id)
-            for path in copies_of(self._database.path):
-                _erase_in_copy(path, erasures)
-            document_ids = [each.subject_id for each in erasures if each.kind == "document"]
-            are_jobs_clean = self._erase_quoted_passages(document_ids)
-            if not (self._database.truncate_log(_PATIENCE_SECONDS) and are_jobs_clean):
-                return False
-            self.mark_done(erasures)
-            self._database.reserve.fill()
-            return True
+            failures: dict[str, StoreError | None] = {}
+            for step in (
+                self._erase_files,
+                self._erase_rest,
+            ):  # Files first give room for the rest.
+                for erasure in (each for each in erasures if each.subject_id not in failures):
+                    try:
+                        with self._database.reporting_errors():
+                            step(erasure)
+                    except StoreError as error:
+                        failures[erasure.subject_id] = (
+                            None if isinstance(error, _BusyError) else error
+                        )
+            if is_log_empty := self._database.truncate_log(_PATIENCE_SECONDS):
+                self.mark_done([each for each in erasures if each.subject_id not in failures])
+                self._database.reserve.fill()
+            if failure := failures.get(awaited_id):
+                raise type(failure)(f"It is deleted, but not all of it is erased yet. {failure}")
+            return is_log_empty and not failures
 
     def try_to_finish(self) -> bool:
         """Finish as far as possible, where nobody waits to be told of a failure."""
@@ -102,30 +115,28 @@ class Eraser:
             with contextlib.suppress(FileNotFoundError):
                 shutil.rmtree(files.job_folder(self._data_dir, erasure.subject_id))
 
-    def _erase_quoted_passages(self, document_ids: list[str]) -> bool:
-        """Jobs keep their answers, as chats do. False while one of them is still running."""
-        query = select(JobRow.id).where(
-            JobRow.form["kind"].as_string() == "ask",
-            is_among(JobRow.form["document_id"].as_string(), document_ids),
-        )
-        with self._database.reading() as session:
-            job_ids = session.scalars(query).all() if document_ids else []
-        for job_id in job_ids:
-            journal = files.job_folder(self._data_dir, job_id) / files.JOURNAL_NAME
-            rewritten = journal.with_suffix(".part")
-            if not journal.parent.exists():
-                continue
-            try:
-                with (
-                    files.job_lock(journal.parent).acquire(_PATIENCE_SECONDS),
-                    contextlib.suppress(FileNotFoundError),  # It may have no results yet.
-                ):
-                    rewritten.unlink(missing_ok=True)
-                    files.write_durably(rewritten, _without_passages(journal))
-                    rewritten.replace(journal)
-            except Timeout:
-                return False
-        return True
+    def _erase_rest(self, erasure: ErasureRow) -> None:
+        data_dir, database, key = self._data_dir, self._database, erasure.subject_id
+        is_document = erasure.kind == "document"
+        if is_document:  # A recovered job is known by the text, so it comes before the rows.
+            for folder in recovered_jobs_quoting(database, data_dir, key):
+                self._erase_quotes(folder)
+        delete_rows(database, erasure.kind, key)
+        for path in copies_of(database.path):
+            _erase_in_copy(path, erasure)
+        for folder in jobs_about(database, data_dir, key) if is_document else ():
+            self._erase_quotes(folder)
+
+    def _erase_quotes(self, job_folder: Path) -> None:
+        def attempt() -> None:
+            with self._database.reporting_errors():
+                try:
+                    with files.job_lock(job_folder).acquire(_PATIENCE_SECONDS):
+                        erase_quotes(job_folder / files.JOURNAL_NAME)
+                except Timeout as error:
+                    raise _BusyError from error
+
+        self._database.with_reserve_if_needed(attempt)
 
 
 def delete_rows(database: Database, kind: str, subject_id: str) -> None:
@@ -167,26 +178,11 @@ def _delete_messages(database: Database, of_chats: ColumnElement[bool]) -> None:
         del ids[:_MESSAGES_AT_ONCE]
 
 
-def _erase_in_copy(path: Path, erasures: list[ErasureRow]) -> None:
+def _erase_in_copy(path: Path, erasure: ErasureRow) -> None:
     try:
         with contextlib.closing(Database(path)) as copy:
-            for erasure in erasures:
-                delete_rows(copy, erasure.kind, erasure.subject_id)
+            delete_rows(copy, erasure.kind, erasure.subject_id)
     except DiskFullError:
         raise
     except StoreError as error:  # A damaged copy must not make every deletion fail.
         _log.warning("%s It may still hold what was deleted.", error)
-
-
-def _without_passages(journal: Path) -> Iterator[bytes]:
-    with journal.open("rb") as lines:
-        for line in lines:
-            try:
-                result = dict(json.loads(line))
-            except (ValueError, TypeError):  # It is damaged, but may still quote the document.
-                yield b"\n"
-            else:
-                erased: dict[str, object] = {
-                    key: [] for key in ("sources", "given") if result.get(key)
-                }
-                yield json.dumps(result | erased).encode() + b"\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -64,3 +65,10 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def size_of(path: Path) -> int:
+    """A missing file has the size 0."""
+    with contextlib.suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0

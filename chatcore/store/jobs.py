@@ -16,7 +16,7 @@ from chatcore.errors import NotFoundError
 from chatcore.store import files
 from chatcore.store.database import Database
 from chatcore.store.erasure import Eraser, record, require_owner
-from chatcore.store.tables import JobRow
+from chatcore.store.tables import JobRow, is_kept
 
 State = Literal["draft", "running", "paused", "done"]
 
@@ -44,6 +44,7 @@ class JobStore:
         self._database = database
         self._eraser = eraser
         self._owner_id = owner_id
+        self._is_own = (JobRow.owner_id == owner_id) & is_kept(JobRow.id)
 
     def add(self, name: str, data: bytes) -> Job:
         job = self._job(row := self._draft(uuid.uuid4().hex, name, len(data)))
@@ -63,10 +64,12 @@ class JobStore:
         """List a stray job, whose input is at `path`, as a draft. Its form was in the database."""
         with self._database.writing() as session:
             if not session.get(JobRow, job_id):
-                session.add(self._draft(job_id, path.name, path.stat().st_size))
+                # A job's name must lead to its file, whose own name may be the end of a longer one.
+                name = f"_{path.name}" if path.name.startswith(".") else path.name
+                session.add(self._draft(job_id, name, path.stat().st_size))
 
     def get(self, job_id: str) -> Job:
-        query = select(JobRow).filter_by(owner_id=self._owner_id, id=job_id)
+        query = select(JobRow).where(self._is_own, JobRow.id == job_id)
         with self._database.reading() as session:
             if row := session.scalar(query):
                 return self._job(row)
@@ -74,7 +77,7 @@ class JobStore:
 
     def all(self) -> list[Job]:
         """Oldest first."""
-        query = select(JobRow).filter_by(owner_id=self._owner_id).order_by(JobRow.created_at)
+        query = select(JobRow).where(self._is_own).order_by(JobRow.created_at)
         with self._database.reading() as session:
             return list(map(self._job, session.scalars(query)))
 
@@ -94,7 +97,7 @@ class JobStore:
 
     def delete(self, job: Job) -> None:
         self._database.insist(lambda session: record(session, "job", [job.id]))
-        self._eraser.finish()
+        self._eraser.finish(job.id)
 
     def _draft(self, job_id: str, name: str, num_bytes: int) -> JobRow:
         row = JobRow(id=job_id, owner_id=self._owner_id, name=name, created_at=time.time())

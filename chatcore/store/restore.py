@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from sqlalchemy import text
 
 from chatcore.errors import DiskFullError, StoreError, reporting_os_errors
 from chatcore.sizes import format_size
@@ -33,7 +32,7 @@ from chatcore.store.upgrade import NewerFormatError
 # No other name is unpacked, so none can lead out of the folder.
 _MEMBER = re.compile(
     r"chatcore\.db|documents/[0-9a-f]{32}\.original"
-    r"|jobs/[0-9a-f]{32}/(?:results\.jsonl|input/(?!\.+$)[\w. -]+)"
+    r"|jobs/[0-9a-f]{32}/(?:results\.jsonl|input/(?!\.\.?$)[\w. -]+)"
 )
 # A folder with only these holds no data, as after `make setup`.
 _DISPOSABLE = {"choices.json", "kv-cache", "locks", RESERVE_NAME}
@@ -93,7 +92,11 @@ def _require_free(data_dir: Path) -> None:
     if held:
         raise StoreError(
             f"{data_dir} holds data already, such as {held[0]}. Nothing was restored. "
-            "Choose a new --data-dir, or move that folder away."
+            "Choose a new --data-dir, or stop Chatcore and move that folder away."
+        )
+    if data_dir == Path.cwd():  # The folder is replaced, which would strand the user's shell.
+        raise StoreError(
+            f"Cannot restore into the current folder, {data_dir}. Run this from outside it."
         )
     if os.path.ismount(data_dir):
         raise StoreError(f"{data_dir} is the top of a disk. Choose a new folder inside it.")
@@ -164,9 +167,8 @@ def _check_database(path: Path) -> Contents:
     try:
         with contextlib.closing(Database(path)) as database:
             database.open_unchanged()
-            with database.reading() as session:
-                if session.scalar(text("PRAGMA integrity_check")) != "ok":
-                    raise ValueError("its database fails SQLite's check")
+            if not database.is_sound():
+                raise ValueError("its database fails SQLite's check")
             return count_contents(database)
     except (NewerFormatError, DiskFullError):
         raise

@@ -13,7 +13,7 @@ from chatcore.store.accounts import AccountStore
 from chatcore.store.chats import ChatStore
 from chatcore.store.database import Database, is_among
 from chatcore.store.documents import DocumentStore
-from chatcore.store.erasure import STORED, Eraser, record
+from chatcore.store.erasure import Eraser, record
 from chatcore.store.files import DATABASE_NAME, DOCUMENTS
 from chatcore.store.jobs import JobStore
 from chatcore.store.strays import Strays, find_strays
@@ -22,9 +22,9 @@ from chatcore.store.tables import (
     AccountRow,
     ChatRow,
     DocumentRow,
-    ErasureRow,
     JobRow,
     OwnerRow,
+    is_kept,
 )
 
 
@@ -45,7 +45,7 @@ class Store:
             session.merge(OwnerRow(id=LOCAL_OWNER))
             (folder / DOCUMENTS).mkdir(mode=0o700, exist_ok=True)
         self.eraser.try_to_finish()  # A crash may have cut a deletion short.
-        self.database.reserve.fill()
+        self.documents().fill_reserve()
 
     def chats(self, owner_id: str = LOCAL_OWNER) -> ChatStore:
         return ChatStore(self.database, self.eraser, owner_id)
@@ -81,16 +81,15 @@ class Store:
             record(session, "owner", [owner_id])
 
         self.database.insist(withdraw)
-        self.eraser.finish()
+        self.eraser.finish(owner_id)
 
     def all_ids(self, among: Collection[str] | None = None) -> set[str]:
         """The ids of every owner, chat, document and job, except those that are being erased."""
-        deleted = select(ErasureRow.subject_id).where(ErasureRow.kind.in_(STORED))
         queries = [
             select(row.id).where(
                 true() if among is None else is_among(row.id, among),
-                row.id.not_in(deleted),
-                owner_id.not_in(deleted),
+                is_kept(row.id),
+                is_kept(owner_id),
             )
             for row, owner_id in (
                 (OwnerRow, OwnerRow.id),

@@ -26,8 +26,8 @@ class Strays(NamedTuple):
         return (
             f"{data_dir} holds {' and '.join(found)} that its database does not list. The database "
             "may have been lost, or replaced by an older one. Every file is kept. Stop Chatcore and "
-            f"put the right {files.DATABASE_NAME} back, or run `chatcore recover` on this folder to "
-            "take the files back into the library."
+            f"put the right {files.DATABASE_NAME} back, with its own -wal file or none; or run "
+            "`chatcore recover` on this folder to take the files back into the library."
         )
 
 

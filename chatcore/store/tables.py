@@ -16,9 +16,10 @@ from sqlalchemy import (
     String,
     Text,
     UniqueConstraint,
+    select,
     text,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, InstrumentedAttribute, Mapped, mapped_column
 
 # The one user where there is no sign-in, and the admin where there is.
 LOCAL_OWNER = "local"
@@ -203,3 +204,8 @@ class ErasureRow(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     kind: Mapped[str] = mapped_column(String(16))
     subject_id: Mapped[str] = mapped_column(String(32))
+
+
+def is_kept(key: InstrumentedAttribute[str]) -> ColumnElement[bool]:
+    """False for what has been deleted, though its row may not be erased yet."""
+    return key.not_in(select(ErasureRow.subject_id).where(ErasureRow.kind != "kv"))

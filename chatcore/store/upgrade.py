@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from alembic import command
@@ -15,6 +15,7 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 
 from chatcore.errors import StoreError, disk_full
+from chatcore.store.files import size_of
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 LOCK_SECONDS = 30
@@ -46,7 +47,7 @@ def upgrade(path: Path) -> None:
 
 def require_known_format(path: Path) -> None:
     """Refuse what is not a database of this release or an earlier one, and change nothing."""
-    if not _size(path):
+    if not size_of(path):
         raise StoreError(f"There is no database at {path}. See --data-dir.")
     try:
         with _engine(path).connect() as connection:
@@ -71,10 +72,19 @@ def copies_of(path: Path) -> list[Path]:
     return sorted(path.parent.glob(f"{path.name}.*.backup"))
 
 
+def damaged(path: Path, cause: str) -> StoreError:
+    return StoreError(
+        f"{path} is damaged: {cause}. Restore a backup into a new folder; or stop Chatcore, move "
+        f"{path.name} and its -wal file away, and run `chatcore recover` to keep the documents."
+    )
+
+
 def explain_error(path: Path, error: Exception) -> StoreError:
     cause = getattr(error, "orig", error)
     if getattr(cause, "sqlite_errorname", "") in _DISK_FULL:
         return disk_full(path.parent)
+    if getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return damaged(path, str(cause))
     return StoreError(f"Cannot use {path} and its folder: {cause}.")
 
 
@@ -95,7 +105,7 @@ def _known_revision(connection: Connection, path: Path) -> str | None:
 def _refuse_lone_log(path: Path) -> None:
     """SQLite would discard the log, and with it the newest changes to the missing database."""
     log = path.with_name(f"{path.name}-wal")
-    if _size(log) and not _size(path):
+    if size_of(log) and not size_of(path):
         raise StoreError(
             f"{path} is missing or empty, but its newest changes are in {log.name}. Every file was "
             f"left as it is. Put the database back; or move {log.name} away, and run "
@@ -125,9 +135,3 @@ def _engine(path: Path) -> Engine:
         poolclass=NullPool,
         connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
     )
-
-
-def _size(path: Path) -> int:
-    with suppress(FileNotFoundError):
-        return path.stat().st_size
-    return 0

@@ -32,6 +32,10 @@ POLISH = "Prom odpływa z przystani wcześnie rano i wraca wieczorem. Na wyspie 
         ("Mostly plain text, with one café.", "cp1252"),
         ("A long and mostly plain report. " * 20 + "It was written by Søren.", "cp1252"),
         ("Damage that was there before: \ufffd", "utf-8"),
+        *(
+            (f"id;text\n1;{each}", "cp1252")
+            for each in ("Señor Muñoz", "São Paulo", "crème brûlée")
+        ),
         (RUSSIAN, "cp1251"),
         (POLISH, "cp1250"),
         (JAPANESE, "shift_jis"),

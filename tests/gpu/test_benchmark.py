@@ -26,6 +26,7 @@ assert not check.report([90], check.DTYPES[1:], check.VARIANTS[:1])
 """
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_once_and_fit_a_consumer_card(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     result = subprocess.run(

@@ -2,6 +2,7 @@ import contextlib
 import json
 import random
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tracemalloc
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from chatcore.accounts.accounts import Accounts
 from chatcore.errors import StoreError
 from chatcore.store.backup import back_up
 from chatcore.store.restore import restore
@@ -102,7 +104,7 @@ def test_a_lost_file_is_named_and_its_text_still_saved(data_dir, tmp_path):
     with closing(Store(data_dir)) as store:
         (data_dir / "documents" / f"{add(store, 'Heron')}.original").unlink()
     saved, lost = back_up(data_dir, tmp_path / "b.zip", quietly)
-    assert (saved.num_documents, lost) == (1, ["Heron.txt"])
+    assert (saved.num_documents, len(lost)) == (1, 1) and "Heron.txt is missing" in lost[0]
 
 
 def test_any_damage_is_refused_or_changes_nothing(archive, tmp_path):
@@ -182,3 +184,44 @@ def test_neither_holds_a_file_in_memory(data_dir, tmp_path):
         back_up(data_dir, tmp_path / "b.zip", quietly)
         restore(tmp_path / "b.zip", tmp_path / "new", quietly)
         assert tracemalloc.get_traced_memory()[1] < 10_000_000
+
+
+@pytest.mark.parametrize("mishap", ["damaged", "lost"])
+def test_a_good_archive_is_not_replaced_after_a_mishap(chatcore, data_dir, tmp_path, mishap):
+    with closing(Store(data_dir)) as store:
+        store.jobs().add("rows" + "." * 60, b"text\na")
+    archive, database = tmp_path / "b.zip", data_dir / "chatcore.db"
+    assert chatcore("backup", archive, "--data-dir", data_dir)[0] == 0
+    if mishap == "lost":
+        database.unlink()
+        Store(data_dir).close()
+    else:
+        with closing(sqlite3.connect(database)) as raw:
+            ((page,),) = raw.execute(
+                "SELECT rootpage FROM sqlite_master WHERE name = 'answer_tokens'"
+            )
+        with database.open("r+b") as file:
+            file.seek((page - 1) * 4096)
+            file.write(bytes(4096))
+    status, _, told = chatcore("backup", archive, "--overwrite", "--data-dir", data_dir)
+    assert status == 1 and "`chatcore recover`" in told
+    assert "1 job" in chatcore("restore", archive, "--data-dir", tmp_path / "new")[1]
+
+
+@pytest.mark.parametrize("deleted", ["a job", "a user"])
+def test_what_is_deleted_during_a_backup_is_in_it_whole_or_not_at_all(data_dir, tmp_path, deleted):
+    store = Store(data_dir)
+    accounts = Accounts(store)
+    owner_id = accounts.join(accounts.invitation(), "Bo").id
+    job = store.jobs(owner_id).add("rows.csv", b"text\na")
+    for name in "abc" if deleted == "a user" else "":
+        store.documents(owner_id).add(name, name, b"x", "x", "", [])
+    acts = [
+        lambda: accounts.remove("Bo") if deleted == "a user" else store.jobs(owner_id).delete(job)
+    ]
+    back_up(data_dir, tmp_path / "b.zip", lambda *_: acts and acts.pop()())
+    store.close()
+    contents = restore(tmp_path / "b.zip", tmp_path / "new", lambda *_: None)
+    assert contents[1:] == ((0, 0, 0) if deleted == "a user" else (0, 1, 1))
+    with closing(Store(tmp_path / "new")) as restored:
+        assert not any(restored.strays())

@@ -97,7 +97,7 @@ def test_a_deletion_that_a_crash_cut_short_ends_at_the_next_start(
     chats.ask(chat_id, "Why?").cancel()
     chats.app.close()
     with monkeypatch.context() as patch:
-        patch.setattr(Eraser, "finish", lambda _: True)
+        patch.setattr(Eraser, "finish", lambda *_: True)
         chats.app.store.documents().delete(document_id)
     assert files_holding(data_dir, "ferry")
     chats = open_chats()
@@ -188,7 +188,50 @@ def test_a_removed_users_things_count_as_gone_before_they_are_erased(data_dir, m
     bo = accounts.join(accounts.invitation(), "Bo")
     store.chats(bo.id).create(chat_id := "f" * 32)
     assert store.all_ids() >= {bo.id, chat_id}
-    monkeypatch.setattr(store.eraser, "finish", lambda: False)
+    monkeypatch.setattr(store.eraser, "finish", lambda _="": False)
     accounts.remove("Bo")
     assert not store.all_ids() & {bo.id, chat_id}
     store.close()
+
+
+def test_an_erasure_that_is_stuck_hides_its_subject_and_holds_up_no_other(open_chats, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    chats = open_chats()
+    jobs, chat_id = chats.app.store.jobs(), chats.create()
+    chats.rename(chat_id, "DOOMED TITLE")
+    job = jobs.add("rows.csv", b"text\nJOB WORD")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", refuse)
+        with pytest.raises(StoreError, match=r"not all of it is erased yet.*Permission denied"):
+            jobs.delete(job)
+        chats.delete(chat_id)
+        assert jobs.all() == files_holding(job.folder.parents[1], "DOOMED TITLE") == []
+    assert chats.app.store.eraser.finish() and not job.folder.exists()
+
+
+@pytest.mark.parametrize("how", ["after a recovery", "under the last release"])
+def test_a_job_loses_the_passages_of_a_document_that_was_deleted(chatcore, data_dir, how):
+    shutil.copytree(RELEASE / "data", data_dir)
+    (journal,) = (
+        each for each in data_dir.glob("jobs/*/results.jsonl") if '"start"' in each.read_text()
+    )
+    with closing(sqlite3.connect(data_dir / "chatcore.db")) as old, old:
+        (form,) = (
+            json.loads(each) for (each,) in old.execute("SELECT form FROM jobs") if '"ask"' in each
+        )
+        old.execute("PRAGMA foreign_keys = ON")
+        old.execute("DELETE FROM documents WHERE id = ?", [form["document_id"]])
+    if how == "after a recovery":
+        (data_dir / "chatcore.db").unlink()
+        chatcore("recover", "--data-dir", data_dir)
+        with closing(Store(data_dir)) as store:
+            for other in (
+                each for each in store.documents().search("") if each.id != form["document_id"]
+            ):
+                store.documents().delete(other.id)
+            assert '"start"' in journal.read_text()
+            store.documents().delete(form["document_id"])
+    Store(data_dir).close()
+    assert '"start"' not in journal.read_text() and '"answer"' in journal.read_text()

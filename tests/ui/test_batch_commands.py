@@ -38,6 +38,7 @@ main()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_200_rows_stopped_at_row_100_go_on_with_none_lost_or_doubled(
     chatcore, tiny_model, rows, tmp_path, stop
 ):

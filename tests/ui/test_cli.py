@@ -161,6 +161,7 @@ def test_a_port_in_use(chatcore):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_prompt_outlives_the_server(tiny_model, data_dir, chatcore, stop):
     def cached_tokens(url):
         body = {"messages": [{"role": "user", "content": "word " * 100}], "max_tokens": 2}
@@ -185,6 +186,7 @@ def test_a_prompt_outlives_the_server(tiny_model, data_dir, chatcore, stop):
         assert cached_tokens(url) == 518
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_is_quiet_too(tiny_model, data_dir):
     with (
         server_process("--model", tiny_model[0], "--data-dir", data_dir) as (server, url),
@@ -245,6 +247,7 @@ def test_users_are_listed_reset_and_removed(chatcore, open_chats, data_dir, monk
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="it makes the certificate")
+@pytest.mark.slow
 def test_lan_prints_its_links_and_serves_tls(tiny_model, data_dir, tmp_path):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     make = (

@@ -124,6 +124,7 @@ def test_reading_goes_on_after_a_restart_and_a_pause(open_tab, open_chats):
         expect(tab.locator(".document")).to_contain_text("Ready")
 
 
+@pytest.mark.slow
 def test_two_tabs_stream_together_and_stop_apart(open_tab, real_llm, monkeypatch):
     tabs = [open_tab(), open_tab()]
     scheduler, cancel, cancels = real_llm.engine._engine.scheduler, real_llm.engine.cancel, []
@@ -145,6 +146,7 @@ def test_two_tabs_stream_together_and_stop_apart(open_tab, real_llm, monkeypatch
             expect(tab.locator(".receipt")).to_contain_text("Stopped")
 
 
+@pytest.mark.slow
 def test_an_idle_tab_draws_no_frames(browser, url):
     with browser.new_page() as tab:
         tab.add_init_script(
@@ -196,6 +198,7 @@ def test_bad_input_is_explained_and_nothing_is_lost(open_tab, tmp_path):
     expect(tab.get_by_placeholder("Ask a question")).to_have_value(" word" * 9000)
 
 
+@pytest.mark.slow
 def test_the_sidebar_marks_renames_searches_and_deletes(open_tab, open_chats, data_dir):
     chats = open_chats()
     with serving(chats) as url:
@@ -264,6 +267,7 @@ def test_an_answer_lands_in_its_own_chat_once_whatever_the_tab_does(open_tab, re
     expect(tab.locator(".receipt")).to_have_text([re.compile(r"^\d+ tokens reused")])
 
 
+@pytest.mark.slow
 def test_a_killed_server_keeps_the_question_and_marks_the_answer(open_tab, data_dir):
     options = ["--model", tiny.REAL_MODEL, "--data-dir", data_dir, "--threads", 1]
     with server_process(*options) as (server, url), closing(Store(data_dir)) as store:
@@ -291,6 +295,7 @@ def test_dropped_turns_are_shown(open_tab, open_chats):
         expect(open_tab(f"{url}/#{chat_id}").locator(".dropped")).to_have_count(num_dropped)
 
 
+@pytest.mark.slow
 def test_a_second_tab_follows_and_a_draft_survives_a_reload(open_tab):
     first = open_tab()
     second = open_tab(first.url)
@@ -381,6 +386,7 @@ def test_what_is_typed_while_a_question_is_on_its_way_stays(open_tab, replaces):
     assert box.evaluate("box => box.selectionStart") == len("Say hello. Twic")
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_mid_answer_is_quiet_and_says_so_on_the_page(open_tab, data_dir):
     with server_process("--model", tiny.REAL_MODEL, "--data-dir", data_dir, "--threads", 1) as (
         server,
@@ -493,6 +499,7 @@ def test_the_batch_page_tries_runs_and_downloads(open_tab, tmp_path):
 
 
 @pytest.mark.parametrize("how", ["deleted", "unshared"])
+@pytest.mark.slow
 def test_a_withdrawn_document_leaves_the_pane_and_the_turns(open_tab, open_chats, how):
     chats = open_chats()
     bo = guest(chats, "Bo")

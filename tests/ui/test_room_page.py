@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 import tiny
@@ -20,6 +21,7 @@ def fits(tab):
     )
 
 
+@pytest.mark.slow
 def test_two_people_share_a_handout_and_nothing_else(new_device, data_dir):
     ada = new_device().new_page()
     bo = new_device(

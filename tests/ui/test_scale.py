@@ -115,6 +115,7 @@ def test_lists_that_a_tab_has_are_not_sent_again(chats):
     assert "Renamed" in lists(chats, known=digest)["html"]
 
 
+@pytest.mark.slow
 def test_every_chat_turn_and_document_can_be_reached(chats, open_tab):
     def turns(first, last):
         return [re.compile(f"^Question {number}:") for number in range(first, last + 1)]

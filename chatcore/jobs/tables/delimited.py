@@ -2,78 +2,52 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
+import io
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any
+
+import clevercsv
 
 from chatcore.errors import JobError
-from chatcore.jobs.tables.grid import SAMPLE_ROWS, Cells, find_header, has_column, read_grid
+from chatcore.jobs.tables.grid import SAMPLE_ROWS, Cells, find_header, read_grid
 from chatcore.jobs.tables.rows import Row
 
 MAX_CELL_CHARACTERS = 10_000_000
-_NONE = "\x1f"  # For a single column, whose text may hold any of the others
+_SAMPLE_CHARACTERS = 20_000
+_NONE = "\x1f"  # A single column's text may hold any of the usual delimiters.
 csv.field_size_limit(MAX_CELL_CHARACTERS)
 
 
-class _Dialect(NamedTuple):
-    delimiter: str
-    skipinitialspace: bool = False
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL
-
-
-# The first that fits best is taken. Tabs are often written with no quoting at all.
-_DIALECTS = (
-    *map(_Dialect, (",", ";", "\t", "|")),
-    *(_Dialect(each, skipinitialspace=True) for each in ",;"),
-    _Dialect("\t", quoting=csv.QUOTE_NONE),
-    _Dialect(_NONE),
-)
-
-
-class _Fit(NamedTuple):
-    """Compared in this order."""
-
-    has_wanted_column: bool
-    merit: float  # Near 1 for an even table, 0.5 for a single column, and below 0 for no table
-
-
 def read_delimited(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
-    dialect = max(_DIALECTS, key=lambda each: _fit(_lines(path, encoding, each), each, wanted))
+    with path.open(encoding=encoding, errors="replace", newline="") as file:
+        start = file.read(_SAMPLE_CHARACTERS).replace("\0", "")
+    found = clevercsv.Detector().detect(start, delimiters=list(",;\t|"))
+    dialect: dict[str, Any] = {"delimiter": (found and found.delimiter) or _NONE}
+    if found and found.delimiter == "\t" and '"' in start and not found.quotechar:
+        dialect["quoting"] = csv.QUOTE_NONE
+    sample: list[Cells] = list(islice(csv.reader(io.StringIO(start, ""), **dialect), SAMPLE_ROWS))
+    index = find_header(sample, wanted)
+    header = sample[index] if sample else []
+    is_spaced = all(cell.startswith(" ") for cell in header[1:])
+    # Under a header of one name, commas are a part of the text. A line of prose is no header.
+    if is_spaced and (index or len(header) == 1):
+        dialect = {"delimiter": _NONE}
+    else:
+        dialect["skipinitialspace"] = is_spaced
     return read_grid(_lines(path, encoding, dialect), wanted, path.name)
 
 
-def _fit(lines: Iterator[list[str]], dialect: _Dialect, wanted: str | None) -> _Fit:
-    sample: list[Cells] = []
-    is_broken = True
-    with contextlib.suppress(JobError):  # It is told later, if this is the dialect.
-        sample.extend(islice(lines, SAMPLE_ROWS))
-        is_broken = False
-    start = find_header(sample, wanted)
-    header, *rows = [cells for cells in sample[start:] if any(cells)] or [[]]
-    if dialect.delimiter == _NONE:
-        return _Fit(has_column(header, wanted), 0.5 - is_broken)
-    evenness = (1 + sum(len(cells) == len(header) for cells in rows)) / (1 + len(rows))
-    # Prose has a space after its commas, and a first line with none is then no title.
-    is_prose = start > 0 and any(cell.startswith(" ") for cell in header)
-    is_table = len(header) > 1 and not is_prose and not (start and dialect.skipinitialspace)
-    # Between equally even ones: an earlier header, and then more columns
-    tie_break = len(header) / 10_000 - start / 100
-    return _Fit(
-        has_column(header, wanted), evenness + tie_break - is_broken / 4 if is_table else -1
-    )
-
-
-def _lines(path: Path, encoding: str, dialect: _Dialect) -> Iterator[list[str]]:
+def _lines(path: Path, encoding: str, dialect: dict[str, Any]) -> Iterator[list[str]]:
     with path.open(encoding=encoding, errors="replace", newline="") as file:
         if not re.fullmatch(r'"?sep=."?\s*', file.readline(20)):  # Excel's hint
             file.seek(0)
         lines = (line.replace("\0", "").removesuffix("\x1a") for line in file)
-        # Or a stray quotation mark would make one cell of several rows.
-        reader, start = csv.reader(lines, strict=True, **dialect._asdict()), 1
+        # Unless it is strict, a stray quotation mark would make one cell of several rows.
+        reader, start = csv.reader(lines, strict=True, **dialect), 1
         try:
             for cells in reader:
                 yield cells

@@ -44,13 +44,13 @@ def read_table(path: Path, wanted: str | None) -> Iterator[Row]:
 
 
 def encoding_of(path: Path) -> str | None:
-    """By the first part that is not plain ASCII, however far down that is."""
+    """The first part that is not plain ASCII decides, however far down that is."""
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES)
         while sample.isascii() and b"\0" not in sample and (later := file.read(_SAMPLE_BYTES)):
             sample = later
         encoding = find_encoding(sample + file.readline(_SAMPLE_BYTES))
-    return "utf-8-sig" if encoding == "utf-8" else encoding
+    return "utf-8-sig" if encoding in ("ascii", "utf-8") else encoding
 
 
 def _read_text(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:

@@ -40,9 +40,9 @@ def backup(
         raise StoreError(f"{file} exists. Choose another name, or add --overwrite.")
     exit_on_signals(143)
     with _progress("Saving") as on_progress:
-        contents, lost = back_up(data_dir, file, on_progress)
-    for name in lost:
-        warn(f"The file of {name} is missing from the data folder, and so from the backup.")
+        contents, warnings = back_up(data_dir, file, on_progress)
+    for warning in warnings:
+        warn(warning)
     print(f"Saved {_describe(contents)} in {file} ({format_size(file.stat().st_size)})")
 
 

@@ -90,8 +90,8 @@ def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
     @router.post("/room/remove")
     def remove(account: OwnAccount, name: Field) -> Response:
         require_admin(account)
-        accounts.remove(name)
-        app.cleaner.forget_deleted(REMOVED)
+        with app.cleaner.deleting(REMOVED):
+            accounts.remove(name)
         return RedirectResponse("/room", 303)
 
     return router

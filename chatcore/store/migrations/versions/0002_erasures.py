@@ -32,5 +32,8 @@ def upgrade() -> None:
         for section in grounding["sections"][: len(grounding["notes"])]
         for document_id, *_ in section
     }
-    deleted = noted - set(connection.scalars(sa.text("SELECT id FROM documents")))
+    # It also kept a deleted document's passages in the results of jobs.
+    forms = map(json.loads, connection.scalars(sa.text("SELECT form FROM jobs")))
+    quoted = {form["document_id"] for form in forms if form.get("document_id")}
+    deleted = (noted | quoted) - set(connection.scalars(sa.text("SELECT id FROM documents")))
     op.bulk_insert(erasures, [{"kind": "document", "subject_id": each} for each in deleted])

@@ -15,7 +15,6 @@ let firstTurn = ""; // Of the page of turns that is shown; empty for the last pa
 let numCommands = 0;
 let numPolls = 0;
 let isCutOff = false;
-let isBehind = false;
 
 export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
 
@@ -27,23 +26,22 @@ export function command(action, details = {}) {
         toNewest("chats"); // Where this one will be
     }
     send(action, details);
-    awaitEcho();
+    clearTimeout(awaitedEcho);
+    awaitedEcho = setTimeout(() => ((awaitedEcho = undefined), catchUp()), ECHO_MILLISECONDS);
     return numCommands;
 }
-
-const isOutdated = ({ version }) => !awaitedEcho && version !== find("#header .bar")?.dataset.version;
 
 function send(action, details) {
     trigger("submit", { ...details, action, number: ++numCommands, chat_id: chatId(), first: firstTurn });
 }
 
-// Gradio opens no stream for an event that is sent just as the last stream closes. Another opens one.
-function awaitEcho() {
-    clearTimeout(awaitedEcho);
-    awaitedEcho = setTimeout(() => {
-        awaitedEcho = undefined;
-        if (Number(find("#echo i")?.textContent ?? 0) < numCommands) send("refresh");
-    }, ECHO_MILLISECONDS);
+// Gradio can lose an event's stream. The page is then behind its last command, or the server's state.
+function catchUp(state) {
+    if (awaitedEcho) return;
+    const lacksEcho = Number(find("#echo i")?.textContent ?? 0) < numCommands;
+    const isOtherVersion = state && state.version !== find("#header .bar")?.dataset.version;
+    const missedEnd = state && !state.is_answering && find(".is-answering");
+    if (lacksEcho || isOtherVersion || missedEnd) send("refresh");
 }
 
 // The turn that the next update is to begin with, or with null the chat's end
@@ -130,9 +128,7 @@ async function look(path) {
         await openNew("", true);
         return tell("There is no such chat. It may have been deleted, so here is a new one.");
     }
-    // An answer that the server has twice called ended, but the page has not, has lost its stream.
-    const wasBehind = isBehind;
-    isBehind = !state.is_answering && find(".is-answering") !== null;
-    if (isCutOff || (wasBehind && isBehind) || isOutdated(state) || state.withdrawn.length) command("refresh");
+    if (isCutOff || state.withdrawn.length) command("refresh");
+    else catchUp(state);
     isCutOff = false;
 }
