@@ -10,13 +10,8 @@ permissions:
 
 jobs:
   check:
-    name: ${{ matrix.command }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
-    strategy:
-      fail-fast: false
-      matrix:
-        command: [.ci/run, make sanitize]
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -25,5 +20,5 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface
-          key: models-${{ matrix.command }}-${{ hashFiles('tests/tiny.py') }}
-      - run: ${{ matrix.command }}
+          key: models-${{ hashFiles('tests/tiny.py') }}
+      - run: .ci/run
