@@ -56,7 +56,7 @@ class _Case:
         self._queries = 2 * normal(readers * count, shape.num_heads, shape.head_dim)
 
     def paged(self, layer: int) -> Layer:
-        return partial(attend, self._queries, self._kv[:, layer], self._metadata)
+        return partial(attend, self._queries, self._kv[:, layer], None, self._metadata)
 
     def contiguous(self, layer: int) -> Layer:
         """Its result is [readers, heads, tokens, head_dim]."""

@@ -10,6 +10,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterable
+from itertools import product
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
@@ -21,7 +22,7 @@ from triton.compiler import CompiledKernel
 
 from chatcore_kernels.batch import Segment
 from chatcore_kernels.contract import ModelShape
-from chatcore_kernels.formats import FORMATS
+from chatcore_kernels.formats import FORMATS, INT4, NumberFormat
 from chatcore_kernels.gpu.backend import BUCKET_ROWS, TritonBackend
 from chatcore_kernels.gpu.self_test import Trial, Variant
 
@@ -60,6 +61,7 @@ def report(
     architectures: Iterable[int] = ARCHITECTURES,
     dtypes: Iterable[torch.dtype] = DTYPES,
     variants: Iterable[Variant] = VARIANTS,
+    weights: Iterable[NumberFormat | None] = (None, INT4),
 ) -> bool:
     """Whether every kernel fits, and no length of a step makes one compile again."""
     is_sound = True
@@ -67,8 +69,8 @@ def report(
     for architecture in architectures:
         kernels: dict[str, CompiledKernel] = {}
         for dtype in dtypes:
-            for variant in variants:
-                launched, late = _compile(architecture, dtype, variant)
+            for variant, quantised in product(variants, weights):
+                launched, late = _compile(architecture, dtype, variant, quantised)
                 kernels |= launched
                 if late:
                     print(f"FAILED: other lengths compile {', '.join(late)} again")
@@ -84,7 +86,7 @@ def report(
 
 
 def _compile(
-    architecture: int, dtype: torch.dtype, variant: Variant
+    architecture: int, dtype: torch.dtype, variant: Variant, quantised: NumberFormat | None
 ) -> tuple[dict[str, CompiledKernel], list[str]]:
     """The kernels by their hashes, and the names of any that the first steps did not need."""
     kernels: dict[str, CompiledKernel] = {}
@@ -104,7 +106,10 @@ def _compile(
     )
     with patch.object(triton.JITFunction, "run", compile_only):
         trial = Trial(
-            TritonBackend(FORMATS[str(dtype).removeprefix("torch.")], torch.device("meta")), variant
+            TritonBackend(
+                FORMATS[str(dtype).removeprefix("torch.")], torch.device("meta"), quantised
+            ),
+            variant,
         )
         trial.move_blocks()
         trial.run([Segment([0] * 100, 0, list(range(16)), 1)])
@@ -122,9 +127,9 @@ def _read_usage(kernel: CompiledKernel) -> Usage:
         listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     found = {name: int(value) for name, value in re.findall(r"([A-Z]+):(\d+)", listing)}
     source = kernel.src
-    types = [name for name in ("bf16", "fp16") if f"*{name}" in source.signature.values()]
+    types = [name for name in ("bf16", "fp16", "i8") if f"*{name}" in source.signature.values()]
     constants = {source.fn.arg_names[index]: value for (index,), value in source.constants.items()}
-    telling = ("HEAD_DIM", "HALF", "HEADS", "WIDTH", "query_norm")
+    telling = ("HEAD_DIM", "HALF", "HEADS", "WIDTH", "query_norm", "BITS")
     words = [f"{name}={constants[name]}" for name in telling if name in constants]
     return Usage(
         " ".join([kernel.name.lstrip("_"), *types, *words]),

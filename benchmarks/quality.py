@@ -16,24 +16,21 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from chatcore.model import files
-from chatcore.model.checkpoint import Checkpoint
-from chatcore.model.config import read_config
-from chatcore.model.decoder import Decoder
 from chatcore.settings import SMALL_MODEL
 from chatcore_kernels.batch import BLOCK_TOKENS, MAX_STEP_LOGITS, Segment
 from chatcore_kernels.contract import block_elements
-from chatcore_kernels.formats import FORMATS, NumberFormat
-from steps import make_backend
+from chatcore_kernels.formats import FORMATS
+from steps import make_backend, make_decoder
 
 RUN_TOKENS = 512
 HALF = RUN_TOKENS // 2
 Scorer = Callable[[list[int]], Tensor]
 
 
-def on_chatcore(model: str, instruction_set: str | None, weights: NumberFormat) -> Scorer:
-    folder = files.locate(model)
-    config, backend = read_config(folder), make_backend(instruction_set, weights)
-    decoder = Decoder(config, Checkpoint(files.fetch_weights(model, folder)), backend)
+def on_chatcore(model: str, instruction_set: str | None, formats: str) -> Scorer:
+    weights, _, kv_bits = formats.partition("/")
+    backend = make_backend(instruction_set, FORMATS[weights], int(kv_bits) if kv_bits else None)
+    config = (decoder := make_decoder(model, backend)).config
     table = list(range(RUN_TOKENS // BLOCK_TOKENS))
     kv = torch.zeros(len(table), block_elements(backend, config.shape), dtype=backend.kv_dtype)
     program = backend.compile(decoder.forward, config.shape, kv)
@@ -50,7 +47,7 @@ def on_chatcore(model: str, instruction_set: str | None, weights: NumberFormat) 
 
 
 def on_transformers(model: str) -> Scorer:
-    network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    network = AutoModelForCausalLM.from_pretrained(files.locate(model), dtype=torch.float32)
 
     @torch.no_grad()
     def score(tokens: list[int]) -> Tensor:
@@ -65,14 +62,18 @@ def main() -> None:
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--runs", type=int, default=16)
     parser.add_argument("--backend", help="an instruction set; by default the fastest")
-    parser.add_argument("--weights", nargs="+", default=["bfloat16", "int8"])
+    parser.add_argument(
+        "--weights", nargs="+", default=["bfloat16", "int8", "int4"], help="int4/16 has 16-bit KV"
+    )
     args = parser.parse_args()
-    tokens = AutoTokenizer.from_pretrained(args.model).encode(args.text.read_text("utf-8"))
+    tokens = AutoTokenizer.from_pretrained(files.locate(args.model)).encode(
+        args.text.read_text("utf-8")
+    )
     starts = range(0, len(tokens) - RUN_TOKENS + 1, RUN_TOKENS)[: args.runs]
     runs = [tokens[start : start + RUN_TOKENS] for start in starts]
     truths = list(map(on_transformers(args.model), runs))
     for weights in args.weights:
-        score = on_chatcore(args.model, args.backend, FORMATS[weights])
+        score = on_chatcore(args.model, args.backend, weights)
         divergences, agreements = [], []
         for run, truth in zip(runs, truths, strict=True):
             # The last token has no successor to predict.

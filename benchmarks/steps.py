@@ -5,18 +5,22 @@ from __future__ import annotations
 import argparse
 import random
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
+from typing import get_args
 
 import torch
 
+from chatcore.llm.loading.model_files import ModelFiles
+from chatcore.llm.loading.start import load_decoder
+from chatcore.llm.tokenizer import Tokenizer
 from chatcore.machine import allowed_cores
-from chatcore.model import files
-from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig, read_config
 from chatcore.model.decoder import Decoder
-from chatcore.settings import SMALL_MODEL
+from chatcore.settings import SMALL_MODEL, Settings, Weights
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment
 from chatcore_kernels.contract import Backend, block_bytes, block_elements
 from chatcore_kernels.cpu.backend import CpuBackend
@@ -52,14 +56,20 @@ def count_operations(config: ModelConfig, segments: list[Segment]) -> float:
     return per_row + len(segments) * (skipped + head)
 
 
-def make_backend(name: str | None, weights: NumberFormat) -> Backend:
+def make_backend(name: str | None, weights: NumberFormat, kv_bits: int | None = None) -> Backend:
     library = installed_library()
     if name == "torch" or library is None:
         return TorchBackend(weights, torch.device("cpu"))
     torch.set_num_threads(1)
-    name = name or fastest_instruction_set(library, weights)
+    name = name or fastest_instruction_set(library, weights, kv_bits)
     print(f"instruction set: {name}")
-    return CpuBackend(library, name, weights, allowed_cores())
+    return CpuBackend(library, name, weights, allowed_cores(), kv_bits)
+
+
+def make_decoder(name: str, backend: Backend) -> Decoder:
+    settings = Settings(Path(tempfile.gettempdir(), "chatcore-benchmarks"), name)
+    config = read_config((model := ModelFiles(settings)).folder)
+    return load_decoder(settings, model, config, backend, Tokenizer(model.folder, config.window))[0]
 
 
 def medians_in_turn(works: Sequence[Callable[[], object]], at_least: float = 2) -> list[float]:
@@ -76,12 +86,11 @@ def medians_in_turn(works: Sequence[Callable[[], object]], at_least: float = 2) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SMALL_MODEL)
-    parser.add_argument("--weights", default="bfloat16", choices=["float32", "bfloat16", "int8"])
+    parser.add_argument("--weights", default="bfloat16", choices=get_args(Weights))
     parser.add_argument("--backend", help="torch, or an instruction set; by default the fastest")
     args = parser.parse_args()
-    folder = files.locate(args.model)
-    config, backend = read_config(folder), make_backend(args.backend, FORMATS[args.weights])
-    decoder = Decoder(config, Checkpoint(files.fetch_weights(args.model, folder)), backend)
+    backend = make_backend(args.backend, FORMATS[args.weights])
+    config = (decoder := make_decoder(args.model, backend)).config
     kv = torch.zeros(NUM_BLOCKS, block_elements(backend, config.shape), dtype=backend.kv_dtype)
     program = backend.compile(decoder.forward, config.shape, kv)
     program([Segment(list(range(100, 100 + BLOCK_TOKENS)), 0, [0], 0)])
@@ -90,8 +99,11 @@ def main() -> None:
     probes: list[Callable[[], object]] = []
     if isinstance(backend, CpuBackend):
         memory, kernels = huge_pages(PROBE_BYTES).fill_(1), backend.kernels
-        probes = [partial(kernels.read, memory), partial(kernels.exercise, PROBE_TURNS)]
-        probe_operations = kernels.exercise(PROBE_TURNS)
+        probes = [
+            partial(kernels.read, memory),
+            partial(kernels.exercise, backend.weights, PROBE_TURNS),
+        ]
+        probe_operations = kernels.exercise(backend.weights, PROBE_TURNS)
 
     print("sequences  tokens  context       ms     GB/s    GOP/s  of reading  of peak")
     for case in CASES:

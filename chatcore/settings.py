@@ -6,7 +6,7 @@ from typing import Literal
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_MAX_TOKENS = 512  # Of an answer outside a chat
-Weights = Literal["float32", "bfloat16", "int8"]
+Weights = Literal["float32", "bfloat16", "int8", "int4"]
 Device = Literal["auto", "cpu", "cuda"]
 
 
@@ -24,6 +24,7 @@ class Settings:
     threads: int | None = None
     users: int = 1  # How many are expected, for the choice of model
     device: Device = "auto"
+    kv_bits: int | None = None
 
     @property
     def cache_folder(self) -> Path:

@@ -11,6 +11,7 @@ from chatcore.llm.llm import LLM
 from chatcore.settings import Settings
 from chatcore.store.store import Store
 from chatcore_ui.cli.main import main
+from formats import poison
 from rooms import chats_of
 
 launches = devices.launches
@@ -25,6 +26,8 @@ def own_environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("CHATCORE_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         patch.setenv("GRADIO_TEMP_DIR", str(tmp_path_factory.mktemp("uploads")))
+        patch.setenv("HF_ASSETS_CACHE", str(packed := tmp_path_factory.mktemp("packed")))
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(packed))
         yield
 
 
@@ -47,7 +50,7 @@ def load(data_dir):
     def load(model, **options):
         options = {"weights": "float32", "kv_memory": 20_000_000} | options
         llm = LLM(Settings(data_dir, str(model), **options))
-        llm.engine._engine.runner.pool.kv.fill_(float("nan"))
+        poison(llm.engine._engine.runner.pool.kv)
         return stack.enter_context(contextlib.closing(llm))
 
     with contextlib.ExitStack() as stack:

@@ -27,6 +27,9 @@ def with_model(settings: Settings, notices: Notices, remembers: bool = True) -> 
     if choice:
         advice = f"--model takes another; to choose again, delete {settings.choices_file}."
         notices.tell(f"Using {choice.model} in {choice.weights}, as chosen before. {advice}")
+        if catalog.is_better(best := _best(settings), than=choice):
+            option = f"--model {best.model} --weights {best.weights}"
+            notices.tell(f"This machine could run a better model. Try {option}")
     else:
         choice = _choose(settings, notices)
     try:
@@ -39,11 +42,16 @@ def with_model(settings: Settings, notices: Notices, remembers: bool = True) -> 
     return replace(settings, model=choice.model, weights=choice.weights)
 
 
-def _choose(settings: Settings, notices: Notices) -> Choice:
+def _best(settings: Settings) -> Choice:
     from chatcore.llm.loading import hardware
+
+    return catalog.best_for(hardware.measure_capacity(settings), settings.weights, settings.users)
+
+
+def _choose(settings: Settings, notices: Notices) -> Choice:
     from chatcore.model import files
 
-    choice = catalog.best_for(hardware.measure_capacity(settings), settings.weights, settings.users)
+    choice = _best(settings)
     people = "one user" if settings.users == 1 else f"{settings.users} users"
     size = format_size(catalog.download_bytes(choice.model))
     download = (
@@ -53,7 +61,7 @@ def _choose(settings: Settings, notices: Notices) -> Choice:
     )
     notices.tell(
         f"Chose {choice.model} in {choice.weights} for this machine and {people}: the best "
-        f"that runs at reading speed here just now. {download}. "
+        f"that runs at reading speed here. {download}. "
         "The choice is kept for later starts; --model takes another."
     )
     return choice

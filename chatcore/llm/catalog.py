@@ -9,7 +9,7 @@ from chatcore.llm.loading import choices
 from chatcore.settings import SMALL_MODEL, Settings, Weights
 from chatcore_kernels.formats import FORMATS
 
-READING_TOKENS_PER_SECOND = 10
+READING_TOKENS_PER_SECOND = 8
 # Memory is planned for one shared document, and a chat about it for each user.
 _DOCUMENT_TOKENS = 4096
 _CHAT_TOKENS = 2048
@@ -29,7 +29,8 @@ class Capacity:
     memory: int
     read_bytes_per_second: float
     operations_per_second: float
-    has_int8: bool
+    can_quantise: bool
+    is_large: bool  # With fewer than four cores, a larger model would take too long on a document.
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,17 @@ class Candidate:
     num_weights: float
     kv_elements_per_token: int
     weights: tuple[Weights, ...]  # The preferred format comes first.
+    needs_large_machine: bool = False
 
     @property
     def download_bytes(self) -> int:
         return int(2 * self.num_weights)
 
     def suits(self, weights: Weights, capacity: Capacity, users: int) -> bool:
-        weight_bytes = self.num_weights * FORMATS[weights].bits / 8
-        token_bytes = self.kv_elements_per_token * (4 if weights == "float32" else 2)
+        number_format = FORMATS[weights]
+        weight_bytes = self.num_weights * number_format.bits / 8
+        kv_bits = 8.5 if number_format.is_quantised else number_format.bits
+        token_bytes = self.kv_elements_per_token * kv_bits / 8
         memory = weight_bytes + token_bytes * (_DOCUMENT_TOKENS + users * _CHAT_TOKENS)
         writers = max(1, users * _SHARE_WRITING_AT_ONCE)
         # A chat is half full on average.
@@ -54,7 +58,8 @@ class Candidate:
         ) / capacity.read_bytes_per_second
         multiplying = 2 * self.num_weights * writers / capacity.operations_per_second
         return (
-            (weights != "int8" or capacity.has_int8)
+            (capacity.can_quantise or not number_format.is_quantised)
+            and (capacity.is_large or not self.needs_large_machine)
             and memory <= _SHARE_OF_MEMORY * capacity.memory
             and max(reading, multiplying) * READING_TOKENS_PER_SECOND <= _SHARE_OF_LIMITS_REACHED
         )
@@ -62,8 +67,14 @@ class Candidate:
 
 # The best model comes first.
 CANDIDATES = (
-    Candidate("HuggingFaceTB/SmolLM3-3B", 3.075e9, 36_864, ("bfloat16", "int8")),
-    Candidate("HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.711e9, 98_304, ("int8", "bfloat16")),
+    Candidate(
+        "HuggingFaceTB/SmolLM3-3B",
+        3.075e9,
+        36_864,
+        ("bfloat16", "int8", "int4"),
+        needs_large_machine=True,
+    ),
+    Candidate("HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.711e9, 98_304, ("int4", "bfloat16")),
     Candidate(SMALL_MODEL, 0.362e9, 20_480, ("bfloat16",)),
 )
 
@@ -74,6 +85,11 @@ def best_for(capacity: Capacity, weights: Weights | None, users: int) -> Choice:
             if candidate.suits(each, capacity, users):
                 return Choice(candidate.model, each)
     return Choice(SMALL_MODEL, weights or "bfloat16")
+
+
+def is_better(choice: Choice, than: Choice) -> bool:
+    models = [each.model for each in CANDIDATES]
+    return models.index(choice.model) < models.index(than.model)
 
 
 def download_bytes(model: str) -> int:

@@ -47,7 +47,7 @@ class LLM:
         self.warning = slow_backend_warning(backend)
         self.tokenizer = Tokenizer(model.folder, config.window, config.end_tokens)
         rate = operations_per_second(settings, backend)  # The engine will take over these threads.
-        self.engine = load_engine(settings, model, config, backend, self.tokenizer.token_table)
+        self.engine = load_engine(settings, model, config, backend, self.tokenizer)
         # Unfinished jobs have stored this text, so its form must not change.
         self.weights_fingerprint = f"{model.digest} torch.{backend.weights.name}"
         self.section_sizes = size_sections(config, self.engine.info.pool_tokens, rate)

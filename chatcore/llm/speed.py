@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chatcore.errors import EngineError
-from chatcore.llm.catalog import Capacity
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.loading.hardware import weight_bytes
@@ -28,17 +27,15 @@ class Figure(NamedTuple):
     limit: float | None = None  # It has the same unit.
 
 
-def measure(llm: LLM, capacity: Capacity | None, sample: str) -> Iterator[Figure]:
-    """The document is `sample`, repeated. Without a capacity there are no limits."""
+def measure(llm: LLM, limits: tuple[float, float] | None, sample: str) -> Iterator[Figure]:
+    """The document is `sample`, repeated. `limits` are the machine's bytes and operations a second."""
     config = llm.config
 
     def limit(context: int, rows_per_step: int) -> float | None:
-        if capacity is None:
+        if limits is None:
             return None
-        steps = capacity.read_bytes_per_second / weight_bytes(config, llm.backend)
-        return min(
-            steps * rows_per_step, capacity.operations_per_second / config.operations(context)
-        )
+        steps = limits[0] / weight_bytes(config, llm.backend)
+        return min(steps * rows_per_step, limits[1] / config.operations(context))
 
     def story(topic: str) -> list[Message]:
         return [Message("user", f"Write a long story about a {topic}.")]

@@ -10,6 +10,7 @@ from torch import Tensor, device, dtype
 
 from chatcore_kernels.batch import Segment
 from chatcore_kernels.formats import NumberFormat
+from chatcore_kernels.quantised import QuantisedMatrix
 
 # Each back end has its own forms of these, which the decoder only passes along.
 Matrix = Any
@@ -62,10 +63,13 @@ class Backend(Protocol):
     kv_dtype: dtype  # The pool is a tensor of this type, whatever its bits mean.
     arithmetic: str  # Back ends with the same text compute the same KV, up to the order of sums.
 
-    def matrix(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
-        """Take in `weight` [outputs, inputs] and `bias` [outputs], keeping no reference to them."""
+    def matrix(self, weight: Tensor | QuantisedMatrix, bias: Tensor | None = None) -> Matrix:
+        """Take in `weight` [outputs, inputs] and `bias` [outputs], keeping no reference to them.
 
-    def gated_matrix(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
+        A matrix that is quantised already is used as it is, and may be kept.
+        """
+
+    def gated_matrix(self, weight: Tensor | QuantisedMatrix, bias: Tensor | None = None) -> Matrix:
         """Like `matrix`, for the gate's rows stacked on those of the up projection."""
 
     def vector(self, weight: Tensor) -> Vector:

@@ -56,11 +56,12 @@ def plan_attention(
     max_queries: int,
     num_items: int | None = None,
     max_nesting: int = MAX_STEP_SEGMENTS,
+    multiple: int = 1,
 ) -> WorkList:
     """Blocks that several segments share go into items of their own, and are read once for all.
 
     With `num_items`, the work is cut into about so many items of equal length. No row takes part
-    in more than `max_nesting` shared runs of blocks.
+    in more than `max_nesting` shared runs of blocks. Every item begins at a `multiple` of blocks.
     """
     readers, num_rows = [], 0
     for segment in segments:
@@ -71,7 +72,7 @@ def plan_attention(
 
     runs = [
         ([row for reader in group for row in reader.rows], group[0].blocks, start, end)
-        for group, start, end in _shared_runs(readers, 0, 0, max_nesting)
+        for group, start, end in _shared_runs(readers, 0, 0, max_nesting, multiple)
     ]
     even_span = 0
     if num_items:
@@ -83,6 +84,7 @@ def plan_attention(
         offset = len(work.blocks) - start
         work.blocks += blocks[start:end]
         span = even_span or _span(end - start, len(group_rows) <= max_queries)
+        span += -span % multiple
         height = _even_part(len(group_rows), max_queries)
         for first in range(start, end, span):
             for index in range(0, len(group_rows), height):
@@ -117,7 +119,7 @@ def _even_part(total: int, most: int) -> int:
 
 
 def _shared_runs(
-    readers: list[_Reader], start: int, common: int, nesting: int
+    readers: list[_Reader], start: int, common: int, nesting: int, multiple: int
 ) -> Iterator[tuple[list[_Reader], int, int]]:
     """Cover the blocks from `start` on, of sorted readers that agree on their first `common`."""
     first, last = readers[0].blocks, readers[-1].blocks
@@ -126,9 +128,9 @@ def _shared_runs(
         return
     while common < min(len(first), len(last)) and first[common] == last[common]:
         common += 1
-    if common - start >= MIN_SHARED_BLOCKS:
-        yield readers, start, common
-        start, nesting = common, nesting - 1
+    if (end := common - common % multiple) - start >= MIN_SHARED_BLOCKS:
+        yield readers, start, end
+        start, nesting = end, nesting - 1
     # Each segment ends in a block of its own, so no two tables are equal.
     for _, group in groupby(readers, key=lambda reader: reader.blocks[common : common + 1]):
-        yield from _shared_runs(list(group), start, common, nesting)
+        yield from _shared_runs(list(group), start, common, nesting, multiple)

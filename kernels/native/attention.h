@@ -1,4 +1,8 @@
-// Paged attention: each work item is a tiled product over blocks in place, with a running softmax.
+// Paged attention: each work item is a tiled product over blocks in place.
+//
+// Each chunk of keys has a softmax of its own. Chunks are added in doubles, scaled only by powers of
+// two, which is all but exact. So where items begin at whole chunks, a row's result does not depend
+// on how its keys were divided among items.
 #pragma once
 
 #include "kv_cache.h"
@@ -6,8 +10,6 @@
 namespace chatcore {
 namespace {
 
-// The keys that all of an item's rows pass over while those are in the cache.
-constexpr int kChunkBlocks = 8;
 constexpr int kChunkTokens = kChunkBlocks * kBlockTokens;
 constexpr int kBlockVectors = kBlockTokens / kLanes;
 constexpr int kPaddedRows = round_up(kTileRows, kLanes);
@@ -15,8 +17,24 @@ static_assert(kChunkTokens <= kMaxValuesInSum);
 // Finite, so that a row that has seen no key yet never computes infinity minus infinity.
 constexpr float kLowestScore = -1e30f;
 
-inline float* partial_of(const Model& model, const Step& step, int query, int head) {
-    return step.partials + (size_t(query) * model.num_heads + head) * (model.head_dim + 2);
+// The softmax of one row's head over some keys, before its division. All is times 2^exponent.
+struct Partial {
+    double exponent;
+    double sum;
+    double unused[kPartialHeader - 2];
+
+    double* values() { return reinterpret_cast<double*>(this + 1); }
+};
+
+inline Partial& partial_of(const Model& model, const Step& step, int query, int head) {
+    const size_t size = kPartialHeader + round_up(model.head_dim, kSlabDepth);
+    return *reinterpret_cast<Partial*>(step.partials + (size_t(query) * model.num_heads + head) * size);
+}
+
+// 2^exponent, for a whole exponent up to 0. Far below that it is 0, since denormals are slow.
+ALWAYS_INLINE double exact_power_of_two(double exponent) {
+    const uint64_t bits = exponent > -200 ? uint64_t(1023 + int(exponent)) << 52 : 0;
+    return load<double>(&bits);
 }
 
 inline bool is_wanted(const Operation& operation, const Step& step, int row) {
@@ -61,12 +79,6 @@ public:
                     attend<decltype(rows)::value>(tiles_.start(tile), block);
                 });
         }
-        for (int row = 0; row < tiles_.num_rows; ++row) {
-            float* partial = partial_of(model_, step_, query_of(row), head_of(row));
-            __builtin_memcpy(partial, outputs_ + row * stride_, head_dim_ * sizeof(float));
-            partial[head_dim_] = maxima_[row] * query_scales_[row];
-            partial[head_dim_ + 1] = sum_of_lanes(sums_[row]);
-        }
     }
 
 private:
@@ -90,11 +102,12 @@ private:
             store(slabs + slab_offset(height, row_in_tile, index), load(query + index) * scale);
         for (; index < head_dim_; ++index)
             store(slabs + slab_offset(height, row_in_tile, index), query[index] * scale);
-        __builtin_memset(outputs_ + row * stride_, 0, stride_ * sizeof(float));
+        Partial& partial = *(partials_[row] = &partial_of(model_, step_, query_of(row), head_of(row)));
+        partial.exponent = kLowestScore;
+        partial.sum = 0;
+        __builtin_memset(partial.values(), 0, stride_ * sizeof(double));
         const int num_before = is_wanted(operation, step_, step_row) ? step_.positions[step_row] + 1 : 0;
         num_visible_[row] = lesser(num_before - item_.start_position, item_.num_blocks * kBlockTokens);
-        maxima_[row] = kLowestScore;
-        sums_[row] = Floats{};
     }
 
     template <int Rows>
@@ -106,7 +119,7 @@ private:
         num_keys = lesser(num_keys, kChunkTokens);
         const int num_blocks = divide_up(num_keys, kBlockTokens);
         score<Rows>(first_row, first_block, num_blocks);
-        raise_maxima(Rows, first_row, skipped, num_blocks);
+        find_maxima(Rows, first_row, skipped, num_blocks);
         soften(Rows, first_row, num_blocks);
         weigh_values<Rows>(first_row, first_block, num_keys);
     }
@@ -148,7 +161,7 @@ private:
     }
 
     // Also hides the keys that a row may not see.
-    __attribute__((noinline)) void raise_maxima(int height, int first_row, int skipped, int num_blocks) {
+    __attribute__((noinline)) void find_maxima(int height, int first_row, int skipped, int num_blocks) {
         const int block_stride = height * kSlabDepth, end = num_blocks * block_stride;
         for (int row = 0; row < height; ++row) {
             for (int key = greater(0, num_visible_[first_row + row] - skipped); key < num_blocks * kBlockTokens; ++key)
@@ -159,20 +172,28 @@ private:
                 UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector)
                     maxima[vector] = greater(maxima[vector], load(scores_ + offset + vector * kLanes));
             UNROLLED for (int vector = 1; vector < kBlockVectors; ++vector) maxima[0] = greater(maxima[0], maxima[vector]);
-            const float maximum = greater(maxima_[first_row + row], maximum_of_lanes(maxima[0]));
-            corrections_[row] = (maxima_[first_row + row] - maximum) * query_scales_[first_row + row];
-            maxima_[first_row + row] = maximum;
+            const float greatest = maximum_of_lanes(maxima[0]);
+            maxima_[row] = greater(kLowestScore, greatest);
+            const float score = greatest > kLowestScore ? greatest * query_scales_[first_row + row] : kLowestScore;
+            const float whole = __builtin_floorf(score);
+            Partial& partial = *partials_[first_row + row];
+            const double exponent = greater<double>(partial.exponent, whole);
+            fractions_[row] = score - whole;
+            weights_[row] = exact_power_of_two(whole - exponent);
+            corrections_[row] = exact_power_of_two(partial.exponent - exponent);
+            partial.exponent = exponent;
         }
-        for (int row = 0; row < height; row += kLanes) store(corrections_ + row, power_of_two(load(corrections_ + row)));
+        for (int row = 0; row < height; row += kLanes) store(fractions_ + row, power_of_two(load(fractions_ + row)));
+        for (int row = height; row < kPaddedRows; ++row) fractions_[row] = 0;
     }
 
-    // Turns scores into probabilities, relative to each row's greatest score so far.
+    // Turns scores into probabilities, relative to each row's greatest score in the chunk.
     __attribute__((noinline)) void soften(int height, int first_row, int num_blocks) {
         const int block_stride = height * kSlabDepth, end = num_blocks * block_stride;
         for (int row = 0; row < height; ++row) {
-            const Floats maximum = broadcast(maxima_[first_row + row]);
+            const Floats maximum = broadcast(maxima_[row]);
             const float scale = query_scales_[first_row + row];
-            Floats sum = sums_[first_row + row] * corrections_[row];
+            Floats sum{};
             Floats squares = broadcast(kLeastSquares);
             const float* value_scales = value_scales_;
             for (int offset = row * kSlabDepth; offset < end; offset += block_stride, value_scales += kBlockTokens) {
@@ -193,7 +214,8 @@ private:
                     sum += powers[vector];
                 }
             }
-            sums_[first_row + row] = sum;
+            Partial& partial = *partials_[first_row + row];
+            partial.sum = partial.sum * corrections_[row] + double(sum_of_lanes(sum) * fractions_[row]) * weights_[row];
             squares_[row] = squares;
         }
         if constexpr (F::kIsFixed) round_probabilities(height, num_blocks);
@@ -215,7 +237,6 @@ private:
     template <int Rows>
     __attribute__((noinline)) void weigh_values(int first_row, int first_block, int num_keys) {
         const int head_dim = head_dim_;
-        const size_t stride = stride_;
         for (int column = 0; column < head_dim; column += kPanelColumns) {
             Tile<F, Rows> tile;
             for (int key = 0, block = first_block; key < num_keys; key += kBlockTokens, ++block) {
@@ -227,13 +248,21 @@ private:
                                 head_dim * F::kPerWord, 0, lesser(kBlockTokens, num_keys - key), lookahead);
                 upcoming_[key / kBlockTokens] = lookahead.later.address;
             }
+            float sums[Rows][kPanelColumns];
             UNROLLED for (int row = 0; row < Rows; ++row)
-                UNROLLED for (int vector = 0; vector < 2; ++vector) {
-                    float* output = outputs_ + (first_row + row) * stride + column + vector * kLanes;
-                    Floats sum = to_floats(tile.sums[row][vector]);
-                    if constexpr (F::kIsFixed) sum *= probability_scales_[row];
-                    store(output, multiply_add(load(output), broadcast(corrections_[row]), sum));
+                UNROLLED for (int vector = 0; vector < 2; ++vector)
+                    store(sums[row] + vector * kLanes,
+                          to_floats(tile.sums[row][vector]) * (F::kIsFixed ? probability_scales_[row] * fractions_[row] : fractions_[row]));
+            for (int row = 0; row < Rows; ++row) {
+                using Doubles = double __attribute__((vector_size(4 * kLanes)));
+                using FewFloats = float __attribute__((vector_size(2 * kLanes)));
+                double* values = partials_[first_row + row]->values() + column;
+                UNROLLED for (int index = 0; index < kPanelColumns; index += kLanes / 2) {
+                    const Doubles added = __builtin_convertvector(load<FewFloats>(sums[row] + index), Doubles) * weights_[row];
+                    const Doubles total = load<Doubles>(values + index) * corrections_[row] + added;
+                    __builtin_memcpy(values + index, &total, sizeof total);
                 }
+            }
         }
     }
 
@@ -272,9 +301,12 @@ private:
     const size_t lookahead_stride_;
     uintptr_t upcoming_[kChunkBlocks];  // How far each block of the next chunk has been requested
     int num_visible_[kMaxItemRows];
-    float maxima_[kMaxItemRows];
-    Floats sums_[kMaxItemRows];
-    float corrections_[kPaddedRows] = {};
+    Partial* partials_[kMaxItemRows];
+    // A row's chunk counts 2^(its maximum): a power of two in `weights_`, and the rest in `fractions_`.
+    float maxima_[kTileRows];
+    float fractions_[kPaddedRows] = {};
+    double weights_[kTileRows];
+    double corrections_[kTileRows];  // These scale a partial whose exponent the chunk has raised.
     float query_scales_[kMaxItemRows];  // What a row's scores and maximum are still to be multiplied by
     // In fixed point. A probability is multiplied by its value's scale before it is rounded.
     float probability_scales_[kPaddedRows] = {};
@@ -283,7 +315,6 @@ private:
     alignas(kCacheLine) float scores_[kTileRows * kChunkTokens];
     alignas(kCacheLine) Slab probabilities_[kTileRows * kChunkTokens];
     alignas(kCacheLine) Slab queries_[kMaxItemRows * kMaxHeadDim];
-    alignas(kCacheLine) float outputs_[kMaxItemRows * kMaxHeadDim];
 };
 
 // Joins a row's partial results into the softmax over all its keys.
@@ -292,17 +323,18 @@ inline void merge_partials(const Model& model, const Operation& operation, const
     float* output = operation.output + size_t(row) * width;
     __builtin_memset(output, 0, width * sizeof(float));
     for (int head = 0; head < model.num_heads; ++head, output += head_dim) {
-        float maximum = kLowestScore, sum = 0;
+        double exponent = kLowestScore, sum = 0, values[kMaxHeadDim];
+        for (int index = 0; index < head_dim; ++index) values[index] = 0;
         for (int query = step.last_query[row]; query >= 0; query = step.previous_query[query])
-            maximum = greater(maximum, partial_of(model, step, query, head)[head_dim]);
+            exponent = greater(exponent, partial_of(model, step, query, head).exponent);
         for (int query = step.last_query[row]; query >= 0; query = step.previous_query[query]) {
-            const float* partial = partial_of(model, step, query, head);
-            const float weight = power_of_two(broadcast(partial[head_dim] - maximum))[0];
-            sum += weight * partial[head_dim + 1];
-            for (int index = 0; index < head_dim; ++index) output[index] += weight * partial[index];
+            Partial& partial = partial_of(model, step, query, head);
+            const double weight = exact_power_of_two(partial.exponent - exponent);
+            sum += weight * partial.sum;
+            for (int index = 0; index < head_dim; ++index) values[index] += weight * partial.values()[index];
         }
-        const float scale = 1.0f / sum;
-        for (int index = 0; index < head_dim; ++index) output[index] *= scale;
+        const double scale = 1 / sum;
+        for (int index = 0; index < head_dim; ++index) output[index] = float(values[index] * scale);
     }
 }
 

@@ -28,10 +28,9 @@ struct Format {
     static constexpr bool kUsesDot = sizeof(Slab) == 2;
     static constexpr int kPerWord = sizeof(Stored) == 4 ? 1 : 2;
     // Weights and activations have a scale for each group of this many along the summed dimension.
-    static constexpr int kGroupDepth = sizeof(Stored) == 1 ? 128 : 256;
+    static constexpr int kGroupDepth = 256;
+    static constexpr bool kHasByteKv = sizeof(Stored) == 1;
     using Sum = typename Either<kIsFixed, Integers, Floats>::Type;
-    // Only weights are ever int8.
-    using Kv = Format<typename Either<kIsFixed, int16_t, Stored>::Type, Slab>;
 };
 
 // Rounding 256 entries adds at most 8 to a length, and (32700 + 8) * 2^16 < 2^31.
@@ -54,10 +53,8 @@ inline float greatest_magnitude(const float* values, int count) {
     return maximum + 0.0f * sum_of_squares(values, count) + 1e-20f;
 }
 
-template <class Stored>
-float weight_scale(const float* weights, int count) {
+inline float weight_scale(const float* weights, int count) {
     const float greatest = greatest_magnitude(weights, count);
-    if constexpr (sizeof(Stored) == 1) return greatest / 127.0f;
     const float least = greater(greatest / 32767.0f, __builtin_sqrtf(sum_of_squares(weights, count)) / kStoredLength);
     // The next power of two, at which all but the smallest bfloat16 weights are whole numbers.
     const uint32_t bits = (load<uint32_t>(&least) + 0x7fffffu) & 0xff800000u;

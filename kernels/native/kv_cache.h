@@ -1,6 +1,7 @@
 // The layout of a KV block, and the fused head norm, RoPE and write that fills it.
 #pragma once
 
+#include "hadamard.h"
 #include "thread_pool.h"
 #include "tile.h"
 
@@ -39,8 +40,9 @@ public:
         Stored* value_row = values(block, head) + token / kPerWord * head_dim_ * kPerWord + token % kPerWord;
         float key_factor = 1.0f, value_factor = 1.0f;
         if constexpr (F::kIsFixed) {
-            key_factor /= key_scales(block, head)[token] = slab_scale(sum_of_squares(key, head_dim_));
-            value_factor /= value_scales(block, head)[token] = greatest_magnitude(value, head_dim_) / kGreatestValue;
+            key_factor /= key_scales(block, head)[token] =
+                F::kHasByteKv ? greatest_magnitude(key, head_dim_) / 127.0f : slab_scale(sum_of_squares(key, head_dim_));
+            value_factor /= value_scales(block, head)[token] = greatest_magnitude(value, head_dim_) / (F::kHasByteKv ? 127.0f : kGreatestValue);
         }
         const int head_dim = head_dim_;
         Stored rounded_key[kMaxHeadDim], rounded_value[kMaxHeadDim];
@@ -97,6 +99,8 @@ void write_kv(ThreadPool& pool, const Model& model, const Operation& operation, 
         const auto finish = [&](float* head, const float* norm) {
             if (norm) normalise_head(head, norm, model);
             if (operation.rotates) rotate_head(head, model.rotations + size_t(row) * head_dim, head_dim / 2);
+            // Keys have a few large channels, beside which 8 bits would lose the others.
+            if constexpr (F::kHasByteKv) hadamard(head, head_dim);
         };
         float* heads = operation.input + size_t(row) * padded(operation.input_width);
         for (int head = kv_head * group_size; head < (kv_head + 1) * group_size; ++head)

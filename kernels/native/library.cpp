@@ -3,6 +3,12 @@
 #include <cstring>
 #include <exception>
 
+#if defined(__linux__)
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #include "program.h"
 #include "thread_pool.h"
 
@@ -15,9 +21,30 @@
 namespace chatcore {
 
 extern const InstructionSet portable, portable_int16, avx2, avx2_int16, avx_vnni, avx512, avx512_int16,
-    avx512_vnni, avx512_bf16;
+    avx512_vnni, avx512_bf16, amx, neon_dot;
 
 namespace {
+
+#if defined(CHATCORE_HAS_amx)
+// Linux lets a process use the tiles only once it has asked.
+bool may_use_amx() {
+    constexpr int kRequestPermission = 0x1023, kTileData = 18;
+    static const bool may = __builtin_cpu_supports("amx-int8") && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+    return may;
+}
+#endif
+
+#if defined(CHATCORE_HAS_neon_dot)
+bool has_dot_product() {
+#if defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__APPLE__)
+    return true;
+#else
+    return false;
+#endif
+}
+#endif
 
 // Null unless it was compiled in and this processor can run it.
 const InstructionSet* find(const char* name) {
@@ -41,6 +68,12 @@ const InstructionSet* find(const char* name) {
 #endif
 #if defined(CHATCORE_HAS_avx512_vnni)
     if (is("avx512_vnni") && has_avx512 && __builtin_cpu_supports("avx512vnni")) return &avx512_vnni;
+#endif
+#if defined(CHATCORE_HAS_amx)
+    if (is("amx") && has_avx512 && __builtin_cpu_supports("avx512vnni") && may_use_amx()) return &amx;
+#endif
+#if defined(CHATCORE_HAS_neon_dot)
+    if (is("neon_dot") && has_dot_product()) return &neon_dot;
 #endif
 #if defined(CHATCORE_HAS_portable_int16)
     if (is("portable_int16")) return &portable_int16;
@@ -69,7 +102,7 @@ EXPORT ThreadPool* chatcore_start_threads(int32_t count) {
 
 EXPORT void chatcore_stop_threads(ThreadPool* pool) { delete pool; }
 
-EXPORT int64_t chatcore_panel_bytes(const char* instruction_set, WeightType weights, int32_t num_inputs) {
+EXPORT int64_t chatcore_panel_bytes(const char* instruction_set, NumberType weights, int32_t num_inputs) {
     return find(instruction_set)->panel_bytes(weights, num_inputs);
 }
 
@@ -77,9 +110,10 @@ EXPORT void chatcore_pack(const char* instruction_set, ThreadPool* pool, const P
     find(instruction_set)->pack(*pool, *packing);
 }
 
-EXPORT int64_t chatcore_exercise(const char* instruction_set, ThreadPool* pool, int32_t num_tasks, int32_t turns) {
+EXPORT int64_t chatcore_exercise(const char* instruction_set, ThreadPool* pool, int32_t num_tasks, NumberType weights,
+                                 int32_t turns) {
     std::atomic<int64_t> operations{0};
-    pool->for_each(num_tasks, [&](int) { operations += find(instruction_set)->exercise(turns); });
+    pool->for_each(num_tasks, [&](int) { operations += find(instruction_set)->exercise(weights, turns); });
     return operations;
 }
 

@@ -49,7 +49,7 @@ void pack(ThreadPool& pool, const Packing& packing) {
                 read(packing, packing.source_rows[panel_index * kPanelColumns + column], start, count, values);
                 float factor = 1.0f;
                 if constexpr (F::kIsFixed) {
-                    const float scale = weight_scale<Stored>(values, count);
+                    const float scale = weight_scale(values, count);
                     store(reinterpret_cast<float*>(panel + layout.scales(start)) + column, scale);
                     factor /= scale;
                 }

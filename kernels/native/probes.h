@@ -1,7 +1,7 @@
 // Loops that do nothing but multiply or read, to measure what the processor and its memory can do.
 #pragma once
 
-#include "tile.h"
+#include "byte_tile.h"
 
 namespace chatcore {
 namespace {
@@ -34,6 +34,26 @@ int64_t exercise(int32_t turns) {
     volatile float kept = 0;
     UNROLLED for (int index = 0; index < 2 * kTileRows; ++index) kept = kept + sums[index][0];
     return int64_t{turns} * 2 * kTileRows * kLanes * (F::kUsesDot ? 4 : 2);
+}
+
+// The same for bytes, in the vector unit.
+inline int64_t exercise_bytes(int32_t turns) {
+    Integers sums[2 * kTileRows] = {};
+    Floats operand = broadcast(0.5f);
+    for (int turn = 0; turn < turns; ++turn)
+        UNROLLED for (int index = 0; index < 2 * kTileRows; ++index) {
+            opaque(operand);
+#if defined(CHATCORE_NIBBLES)
+            Words halves = (Words)sums[index];
+            add_nibble_products(halves, (Words)operand, (Words)operand);
+            sums[index] = (Integers)halves;
+#else
+            add_dot_of_quads(sums[index], (Words)operand, (Words)operand);
+#endif
+        }
+    volatile float kept = 0;
+    UNROLLED for (int index = 0; index < 2 * kTileRows; ++index) kept = kept + sums[index][0];
+    return int64_t{turns} * 2 * kTileRows * kLanes * 8;
 }
 
 // Several streams keep more reads in flight than one. Any last part of a turn is left unread.

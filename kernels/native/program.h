@@ -9,15 +9,20 @@ constexpr int kBlockTokens = 32;
 constexpr int kMaxHeadDim = 256;
 // Query heads, over all its tokens, that one work item may bring to one KV head.
 constexpr int kMaxItemRows = 96;
+// All of an item's rows pass over this many blocks while those are in the cache.
+constexpr int kChunkBlocks = 8;
+// A partial result's values follow this many doubles, which fill a cache line.
+constexpr int kPartialHeader = 8;
 // Activations and matrices are padded with zeros to this many columns, so no tile has an edge.
 constexpr int kWidthMultiple = 64;
 
-enum WeightType : int32_t { kFloat32, kBFloat16, kInt8 };
+enum NumberType : int32_t { kFloat32, kBFloat16, kInt16, kInt8, kInt4 };
 
 enum OperationKind : int32_t { kEmbed, kProject, kProjectGated, kProjectAdd, kAttend, kKeepSampled };
 
 struct Operation {
     OperationKind kind;
+    NumberType weights;
     int32_t sampled_only;  // The input holds the step's sampled rows, not all of them.
     int32_t input_width;   // Widths are those before padding.
     int32_t output_width;
@@ -30,10 +35,11 @@ struct Operation {
     const float* bias;
     const float* norm;  // RMSNorm weights of the input or, for kAttend, of each query head.
     const float* key_norm;
+    const float* input_scales;  // A quantised matrix's inputs are multiplied by these first.
 };
 
 struct Model {
-    WeightType weights;
+    NumberType kv_type;
     int32_t num_layers;
     int32_t num_heads;
     int32_t num_kv_heads;
@@ -67,13 +73,13 @@ struct Step {
     const int32_t* query_rows;      // [query]
     const int32_t* previous_query;  // [query] the same row's query in an earlier item, or -1
     const int32_t* last_query;      // [row]
-    float* partials;                // Scratch: [query][head][weighted values, maximum, sum]
+    double* partials;               // Scratch: [query][head][header, weighted values padded to 32]
 };
 
 // A checkpoint's matrix, [output][input], and where its panels go.
 struct Packing {
-    WeightType weights;
-    WeightType source_type;  // kFloat32 or kBFloat16
+    NumberType weights;
+    NumberType source_type;  // kFloat32 or kBFloat16
     int32_t num_inputs;
     int32_t num_columns;
     const int32_t* source_rows;  // [column], or -1 for padding
@@ -85,9 +91,9 @@ class ThreadPool;
 
 struct InstructionSet {
     int32_t lanes;
-    int64_t (*panel_bytes)(WeightType, int32_t num_inputs);
+    int64_t (*panel_bytes)(NumberType, int32_t num_inputs);
     void (*pack)(ThreadPool&, const Packing&);
-    int64_t (*exercise)(int32_t turns);
+    int64_t (*exercise)(NumberType weights, int32_t turns);
     uint32_t (*read)(const void* memory, int64_t num_bytes);
     void (*run)(ThreadPool&, const Model&, const Operation*, int32_t count, const Step&);
 };

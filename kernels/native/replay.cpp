@@ -1,5 +1,6 @@
 // Runs a recorded list of operations. Compiled once for each instruction set.
 #include "attention.h"
+#include "byte_linear.h"
 #include "linear.h"
 #include "probes.h"
 
@@ -13,38 +14,53 @@ void keep_sampled(const Operation& operation, const Step& step) {
                          width * sizeof(float));
 }
 
-template <class F>
-void run_operation(ThreadPool& pool, const Model& model, const Operation& operation, const Step& step) {
-    switch (operation.kind) {
-        case kEmbed:
-            return embed<F>(pool, operation, step);
-        case kProject:
-        case kProjectGated:
-        case kProjectAdd:
-            return Projection<F>(model, operation, operation.sampled_only ? step.num_sampled : step.num_rows).run(pool);
-        case kAttend:
-            return attend<typename F::Kv>(pool, model, operation, step);
-        case kKeepSampled:
-            return keep_sampled(operation, step);
+// The formats for bfloat16 weights, and for float32 weights or 8-bit KV where this build runs those.
+#if defined(CHATCORE_INT16_PRODUCT)
+using UsualFormat = Format<int16_t, int16_t>;
+using WideFormat = UsualFormat;
+using OtherKv = Format<int8_t, int16_t>;
+#elif defined(CHATCORE_BFLOAT16_PRODUCT)
+using UsualFormat = Format<BFloat16, BFloat16>;
+using WideFormat = UsualFormat;
+using OtherKv = UsualFormat;
+#else
+using UsualFormat = Format<BFloat16, float>;
+using WideFormat = Format<float, float>;
+using OtherKv = WideFormat;
+#endif
+
+void use_matrix(ThreadPool& pool, const Model& model, const Operation& operation, const Step& step) {
+    const int num_rows = operation.sampled_only ? step.num_sampled : step.num_rows;
+    const bool embeds = operation.kind == kEmbed;
+    switch (operation.weights) {
+#if defined(CHATCORE_INT16_PRODUCT)
+        case kInt4:
+            return ByteProjection<4>(model, operation, num_rows).run(pool);
+        case kInt8:
+            return embeds ? embed_bytes(pool, operation, step) : ByteProjection<8>(model, operation, num_rows).run(pool);
+#endif
+        case kFloat32:
+            return embeds ? embed<WideFormat>(pool, operation, step) : Projection<WideFormat>(model, operation, num_rows).run(pool);
+        default:
+            return embeds ? embed<UsualFormat>(pool, operation, step) : Projection<UsualFormat>(model, operation, num_rows).run(pool);
     }
 }
 
-// The formats for bfloat16 weights, and for the one other type that this build runs, if any.
-#if defined(CHATCORE_INT16_PRODUCT)
-using UsualFormat = Format<int16_t, int16_t>;
-using OtherFormat = Format<int8_t, int16_t>;
-#elif defined(CHATCORE_BFLOAT16_PRODUCT)
-using UsualFormat = Format<BFloat16, BFloat16>;
-using OtherFormat = UsualFormat;
-#else
-using UsualFormat = Format<BFloat16, float>;
-using OtherFormat = Format<float, float>;
-#endif
-
 void replay(ThreadPool& pool, const Model& model, const Operation* operations, int32_t count, const Step& step) {
-    const auto run = model.weights == kBFloat16 ? run_operation<UsualFormat> : run_operation<OtherFormat>;
+    const bool has_usual_kv = model.kv_type == kInt16 || model.kv_type == kBFloat16;
     compute_rotations(pool, model, step);
-    for (int index = 0; index < count; ++index) run(pool, model, operations[index], step);
+    for (const Operation* operation = operations; operation != operations + count; ++operation) {
+        if (operation->kind == kKeepSampled) keep_sampled(*operation, step);
+        else if (operation->kind != kAttend) use_matrix(pool, model, *operation, step);
+        else (has_usual_kv ? attend<UsualFormat> : attend<OtherKv>)(pool, model, *operation, step);
+    }
+}
+
+int64_t exercise_for([[maybe_unused]] NumberType weights, int32_t turns) {
+#if defined(CHATCORE_INT16_PRODUCT)
+    if (weights == kInt8 || weights == kInt4) return exercise_bytes(turns);
+#endif
+    return exercise<UsualFormat>(turns);
 }
 
 template <class F>
@@ -52,17 +68,17 @@ int64_t bytes_of_panel(int num_inputs) {
     return PanelLayout<F>{padded(num_inputs)}.size() * sizeof(typename F::Stored);
 }
 
-int64_t panel_bytes(WeightType weights, int32_t num_inputs) {
-    return (weights == kBFloat16 ? bytes_of_panel<UsualFormat> : bytes_of_panel<OtherFormat>)(num_inputs);
+int64_t panel_bytes(NumberType weights, int32_t num_inputs) {
+    return (weights == kBFloat16 ? bytes_of_panel<UsualFormat> : bytes_of_panel<WideFormat>)(num_inputs);
 }
 
 void pack_matrix(ThreadPool& pool, const Packing& packing) {
-    (packing.weights == kBFloat16 ? pack<UsualFormat> : pack<OtherFormat>)(pool, packing);
+    (packing.weights == kBFloat16 ? pack<UsualFormat> : pack<WideFormat>)(pool, packing);
 }
 
 }  // namespace
 
 extern const InstructionSet CHATCORE_INSTRUCTION_SET = {
-    kLanes, panel_bytes, pack_matrix, exercise<UsualFormat>, read, replay};
+    kLanes, panel_bytes, pack_matrix, exercise_for, read, replay};
 
 }  // namespace chatcore

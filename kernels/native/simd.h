@@ -86,6 +86,12 @@ ALWAYS_INLINE void store(int8_t* target, float value) {
     *target = int8_t(load<uint32_t>(&value));
 }
 
+ALWAYS_INLINE void store(int8_t* target, Floats value) {
+    using Narrow = uint8_t __attribute__((vector_size(kLanes)));
+    const Narrow bytes = __builtin_convertvector(__builtin_convertvector((Words)(value + kRounder), Halves), Narrow);
+    __builtin_memcpy(target, &bytes, sizeof bytes);
+}
+
 // 2 * kLanes int8s, as int16s.
 ALWAYS_INLINE Words load_widened(const int8_t* source) {
 #if (defined(__AVX512BW__) && CHATCORE_LANES == 16) || (defined(__AVX2__) && CHATCORE_LANES == 8)
@@ -102,7 +108,6 @@ ALWAYS_INLINE Floats to_floats(Integers vector) { return __builtin_convertvector
 
 ALWAYS_INLINE float widen(float value) { return value; }
 ALWAYS_INLINE float widen(int16_t value) { return value; }
-ALWAYS_INLINE float widen(int8_t value) { return value; }
 ALWAYS_INLINE float widen(BFloat16 value) {
     const uint32_t bits = uint32_t{value} << 16;
     return load<float>(&bits);
@@ -158,6 +163,11 @@ ALWAYS_INLINE void add_dot_of_pairs(Integers& sum, Words a, Words b) {
     asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(result) : "x"(a), "x"(b));
 #elif defined(__SSE2__) && CHATCORE_LANES == 4
     asm volatile("pmaddwd %2, %1\n\tpaddd %1, %0" : "+x"(result), "+&x"(b) : "x"(a));
+#elif defined(__aarch64__) && CHATCORE_LANES == 4
+    Words low, high;
+    asm("smull %1.4s, %3.4h, %4.4h\n\tsmull2 %2.4s, %3.8h, %4.8h\n\taddp %1.4s, %1.4s, %2.4s\n\tadd %0.4s, %0.4s, %1.4s"
+        : "+w"(result), "=&w"(low), "=&w"(high)
+        : "w"(a), "w"(b));
 #else
     // Unsigned, to wrap as the instructions do: unwritten keys are summed too, and masked later.
     const Integers first = ((Integers)(a << 16) >> 16) * ((Integers)(b << 16) >> 16);

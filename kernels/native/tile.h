@@ -150,7 +150,7 @@ struct RowTiles {
     int num_rows;
     int count;
 
-    explicit RowTiles(int rows) : num_rows(rows), count(divide_up(rows, kTileRows)) {}
+    explicit RowTiles(int rows, int most = kTileRows) : num_rows(rows), count(divide_up(rows, most)) {}
     int start(int tile) const { return tile * num_rows / count; }
     int height(int tile) const { return start(tile + 1) - start(tile); }
     int tile_of(int row) const { return ((row + 1) * count - 1) / num_rows; }

@@ -20,9 +20,9 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 COMPILE = """
 import gpu_compile as check
 assert check.report([80], check.DTYPES[:1], check.VARIANTS[2:3])
-assert check.report([90], check.DTYPES[1:], check.VARIANTS[:1])
+assert check.report([90], check.DTYPES[1:], check.VARIANTS[:1], [None])
 check.MAX_SHARED_BYTES = 1000
-assert not check.report([90], check.DTYPES[1:], check.VARIANTS[:1])
+assert not check.report([90], check.DTYPES[1:], check.VARIANTS[:1], [None])
 """
 
 
@@ -37,7 +37,7 @@ def test_the_kernels_compile_once_and_fit_a_consumer_card(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert len(re.findall(r"^sm_80 .* [1-9]\d+ +\d+ +0$", result.stdout, re.MULTILINE)) == 8
+    assert len(re.findall(r"^sm_80 .* [1-9]\d+ +\d+ +0$", result.stdout, re.MULTILINE)) == 13
 
 
 def test_every_check_and_timing_runs(launches, monkeypatch, capsys):

@@ -8,7 +8,9 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from chatcore_kernels.formats import BFLOAT16, FLOAT32
+from chatcore_kernels.formats import BFLOAT16, FLOAT16, FLOAT32, INT4, INT8
+from chatcore_kernels.gpu import linear
+from chatcore_kernels.rounding import quantise
 from formats import format_of
 
 pytest.importorskip("triton")
@@ -77,7 +79,7 @@ def compare_attention(shape, dtype, segments, kv, num_programs, rotates=True, ha
         renumbered
     )
     metadata = bucket.unpack(bucket.pack(segments, batch).to(DEVICE))
-    found = Step(shape, by_token(kv, shape), metadata).attend(qkv, 1, rotates, *norms)
+    found = Step(shape, kv, metadata, dtype).attend(qkv, 1, rotates, *norms)
     assert_close(by_token(kv[used], shape), by_token(expected_kv, shape), dtype)
     assert_close(found[:num_rows], expected, dtype)
     assert not found[num_rows:].any()
@@ -123,6 +125,25 @@ def test_ragged_sequences_over_nested_shared_prefixes(
     metadata = compare_attention(shape, dtype, segments, kv, 4, rotates, has_norms)
     assert metadata.wide_items.any()
     assert metadata.narrow_items.any() == (heads // kv_heads <= 16)
+
+
+@pytest.mark.parametrize("weights", [INT8, INT4], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    ("rows", "outputs", "inputs", "is_gated"), [(1, 70, 72, False), (37, 40, 600, True)]
+)
+def test_quantised_products_equal_the_reference(weights, rows, outputs, inputs, is_gated):
+    matrix = quantise(normal(outputs, inputs), weights, is_gated)
+    given = normal(rows, inputs)
+    assert_close(linear.multiply(given, matrix), matrix.multiply(given), torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("floats", "weights", "kv_bits"), [(BFLOAT16, INT4, 8), (FLOAT16, None, 8), (FLOAT16, INT8, 16)]
+)
+def test_whole_steps_and_swaps_with_quantised_weights_or_kv(floats, weights, kv_bits):
+    backend = TritonBackend(floats, DEVICE, weights, kv_bits)
+    assert (backend.kv_dtype == torch.int8) == (kv_bits == 8)
+    self_test.check(backend, self_test.Variant(make_shape(2, 1, 16), 32, True))
 
 
 def test_keys_split_into_more_parts_than_the_merge_takes_at_once():

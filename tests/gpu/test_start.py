@@ -106,8 +106,7 @@ def test_a_fault_is_named_and_torch_takes_over(with_card, launches, monkeypatch,
 def test_what_the_kernels_do_not_take(with_card, launches, tiny_model):
     assert "attention heads" in choose(read_config(tiny_model[0]))[1]
     assert "float32" in choose(weights="float32")[1]
-    with pytest.raises(ModelError, match="--device cpu"):
-        choose(weights="int8")
+    assert choose(weights="int8")[0].name == "triton"
     assert choose(weights="int8", device="cpu")[0].name == "native"
 
 

@@ -7,6 +7,7 @@ import os
 import random
 import shlex
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -19,14 +20,15 @@ from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import INSTRUCTION_SETS, Kernels, Library, installed_library
 from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT8, INT16
 from chatcore_kernels.reference import TorchBackend
-from formats import format_of
+from chatcore_kernels.rounding import as_embeddings
+from formats import format_of, poisoned_pool
 
 NATIVE = Path(__file__).parents[2] / "kernels" / "native"
 OTHER_BUILD = os.environ.get("KERNELS_UNDER_TEST")  # As from `make sanitize`
 LIBRARY = Library(OTHER_BUILD) if OTHER_BUILD else installed_library()
 # The AVX-512 kernels' source, with their lanes, tiles and rounding, built for any processor.
 EMULATED = {"avx512": "FLOAT32", "avx512_bf16": "BFLOAT16", "avx512_vnni": "INT16"}
-BUILDS = [(name, False) for name in LIBRARY.instruction_sets(BFLOAT16)]
+BUILDS = [(name, False) for name in INSTRUCTION_SETS if LIBRARY.lanes(name)]
 BUILDS += [(name, True) for name in EMULATED]
 CASES = [
     pytest.param((name, is_emulated, dtype), id=f"{'emulated_' * is_emulated}{name}-{dtype.name}")
@@ -34,7 +36,7 @@ CASES = [
     for dtype in INSTRUCTION_SETS[name]
 ]
 VOCABULARY = 300
-PRODUCT_TOLERANCES = {FLOAT32: 3e-6, INT16: 5e-4, BFLOAT16: 1e-2}
+PRODUCT_TOLERANCES = {FLOAT32: 3e-6, INT16: 5e-4, BFLOAT16: 1e-2, INT8: 1e-2}
 
 
 @pytest.fixture(autouse=True)
@@ -87,30 +89,21 @@ def make_shape(num_heads=2, num_kv_heads=1, head_dim=8):
     return ModelShape(2, num_heads, num_kv_heads, head_dim, VOCABULARY, 1e-5, frequencies)
 
 
-def make_program(backend, build, shape, num_blocks=64, in_int8=False):
-    """Weights are exact in bfloat16, and in int8 if asked, so all back ends get the same ones."""
+def make_program(backend, build, shape, num_blocks=64):
+    """Weights are exact in bfloat16, so all back ends get the same ones."""
     generator = torch.Generator().manual_seed(0)
 
     def weight(*size, scale=1.0):
-        values = torch.randn(size, generator=generator)
-        if len(size) == 2 and in_int8:
-            values = (values * 32).round().clamp(-127, 127)
-            values[:, ::64], scale = 127, 2.0 ** round(math.log2(scale / 32))
-        return (scale * values).bfloat16()
+        return (scale * torch.randn(size, generator=generator)).bfloat16()
 
-    kv = torch.full((num_blocks, block_elements(backend, shape)), math.nan, dtype=backend.kv_dtype)
-    return backend.compile(build(backend, weight), shape, kv)
-
-
-def reference(dtype=torch.float32):
-    return TorchBackend(format_of(dtype), torch.device("cpu"))
+    return backend.compile(build(backend, weight), shape, poisoned_pool(backend, shape, num_blocks))
 
 
 def make_pair(backend, build, shape, oracle_dtype):
-    in_int8 = backend.weights == INT8
-    return [
-        make_program(b, build, shape, in_int8=in_int8) for b in (backend, reference(oracle_dtype))
-    ]
+    quantised = backend.weights if backend.weights.is_quantised else None
+    kv_bits = 8 if backend.kv_format == INT8 else 16
+    reference = TorchBackend(format_of(oracle_dtype), torch.device("cpu"), quantised, kv_bits)
+    return [make_program(each, build, shape) for each in (backend, reference)]
 
 
 def assert_close(actual, expected, tolerance):
@@ -120,7 +113,7 @@ def assert_close(actual, expected, tolerance):
 
 def mlp(hidden, inner):
     def build(backend, weight):
-        table = backend.matrix(weight(VOCABULARY, hidden))
+        table = backend.matrix(as_embeddings(backend, weight(VOCABULARY, hidden)))
         norm = backend.vector(weight(hidden))
         gate_up = backend.gated_matrix(
             weight(2 * inner, hidden, scale=hidden**-0.5), weight(2 * inner)
@@ -140,7 +133,7 @@ def mlp(hidden, inner):
 def attention(shape, has_norms=False, scale=1.0, is_last_layer=False):
     def build(backend, weight):
         width = (shape.num_heads + 2 * shape.num_kv_heads) * shape.head_dim
-        table = backend.matrix(weight(VOCABULARY, width, scale=scale))
+        table = backend.matrix(as_embeddings(backend, weight(VOCABULARY, width, scale=scale)))
         norms = [backend.vector(weight(shape.head_dim)) if has_norms else None for _ in range(2)]
         norm = backend.vector(torch.ones(shape.num_heads * shape.head_dim))
         output = backend.matrix(torch.ones(1, shape.num_heads * shape.head_dim))
@@ -176,6 +169,36 @@ def test_a_row_is_the_same_alone_and_in_the_largest_batch(backend):
     together = program(segments).clone()
     alone = [program([Segment(s.tokens[-1:], 0, [0], 1)]).clone() for s in segments]
     assert torch.equal(together, torch.cat(alone))
+
+
+@pytest.mark.parametrize("count", [17, 33, 130, 300])
+def test_a_row_is_the_same_in_every_band_of_rows(backend, count):
+    program = make_program(backend, mlp(32, 300), make_shape())
+    tokens = random_tokens(random.Random(count), count)
+    together = program([Segment(tokens, 0, list(range(10)), min(count, 40))]).clone()
+    alone = [program([Segment([token], 0, [0], 1)]).clone() for token in tokens[-40:]]
+    assert torch.equal(together, torch.cat(alone))
+
+
+def test_with_quantised_weights_attention_is_the_same_however_it_is_cut_or_shared(backend):
+    if not backend.weights.is_quantised:
+        return pytest.skip("floats may differ in their last bit")
+    shape, rng = make_shape(2, 1, 16), random.Random(4)
+    tokens, table = random_tokens(rng, 1190), list(range(38))
+
+    def last_rows(cuts, company):
+        program = make_program(backend, attention(shape), shape)
+        for start, end in pairwise([*cuts, 1187]):
+            program([Segment(tokens[start:end], start, table, 0)])
+        return program([Segment(tokens[1187:], 1187, table, 3), *company])[:3].clone()
+
+    alone = last_rows([0, 500, 1000], [])
+    for lengths in ([37], [5, 13, 36], [9] * 20):
+        company = [
+            Segment(tokens[:9], 32 * length, [*table[:length], 40 + index], 1)
+            for index, length in enumerate(lengths)
+        ]
+        assert torch.equal(last_rows([0, 1, 300, 777], company), alone)
 
 
 @pytest.mark.parametrize(
@@ -234,7 +257,7 @@ def test_unsampled_rows_of_the_last_layer_write_their_kv_and_attend_to_nothing(b
 
 def attention_tolerance(backend):
     # In bfloat16 a key that falls between two values may be rounded either way.
-    if backend.product == BFLOAT16:
+    if backend.product == BFLOAT16 or backend.kv_format == INT8:
         return 2e-2
     return 2e-3 if backend.kv_dtype == torch.bfloat16 else 1e-5
 
@@ -250,7 +273,9 @@ def test_sums_of_equal_terms_do_not_overflow(backend, size):
     shape = make_shape(1, 1, 256)
 
     def build(backend, _):
-        table = backend.matrix(torch.full((VOCABULARY, 768), size).bfloat16())
+        table = backend.matrix(
+            as_embeddings(backend, torch.full((VOCABULARY, 768), size).bfloat16())
+        )
         square = backend.matrix(torch.full((256, 256), -1.99).bfloat16())
 
         def forward(operations):
@@ -269,7 +294,8 @@ def test_a_weight_that_is_no_number_shows_in_the_output(backend, bad):
     def build(backend, weight):
         damaged = weight(8, 8)
         damaged[3, 5] = bad
-        table, matrix = backend.matrix(weight(VOCABULARY, 8)), backend.matrix(damaged)
+        table = backend.matrix(as_embeddings(backend, weight(VOCABULARY, 8)))
+        matrix = backend.matrix(damaged)
         return lambda ops: ops.project(ops.keep_sampled(ops.embed(table)), None, matrix)
 
     output = make_program(backend, build, make_shape())([Segment([1], 0, [0], 1)])
@@ -278,24 +304,29 @@ def test_a_weight_that_is_no_number_shows_in_the_output(backend, bad):
 
 def test_the_layout_names_every_element_that_a_token_writes(backend):
     shape = make_shape(2, 2, 6)
-    kv = torch.full((1, block_elements(backend, shape)), math.nan, dtype=backend.kv_dtype)
     build = attention(shape)(backend, lambda *size, scale: torch.rand(size) + 1)
-    untouched = kv.clone()
-    backend.compile(build, shape, kv)([Segment([1, 2, 3], 0, [0], 1)])
-    changed = (kv.view(torch.uint8) != untouched.view(torch.uint8)).view(2, -1, kv.itemsize)
+    changed = False
+    for filling in (255, 0):  # A written byte can equal one of these, but not both.
+        (kv := poisoned_pool(backend, shape, 1)).view(torch.uint8).fill_(filling)
+        backend.compile(build, shape, kv)([Segment([1, 2, 3], 0, [0], 1)])
+        changed |= (kv.view(torch.uint8) != filling).view(2, -1, kv.itemsize)
     assert torch.equal(changed[1].any(-1), backend.kv_layout(shape) < 3)
 
 
 def test_the_probes_count_and_stay_in_bounds(backend):
-    per_instruction = backend.kernels.lanes * (2 if backend.product == FLOAT32 else 4)
+    per_instruction = backend.kernels.lanes * 64 // int(backend.product.bits)
     sums = 24 if backend.kernels.lanes == 16 else 12
-    assert backend.kernels.exercise(5) == 3 * 5 * sums * per_instruction
+    assert backend.kernels.exercise(backend.weights, 5) == 3 * 5 * sums * per_instruction
     backend.kernels.read(torch.zeros(1001, dtype=torch.uint8))
 
 
 def test_the_limits_are_rates():
     kernels = CpuBackend(LIBRARY, "portable", FLOAT32, 2).kernels
-    assert limits.read_bytes_per_second(kernels, 1) > 0 < limits.operations_per_second(kernels, 1)
+    assert (
+        limits.read_bytes_per_second(kernels, 1)
+        > 0
+        < limits.operations_per_second(kernels, FLOAT32, 1)
+    )
 
 
 def test_kernels_that_are_wrong_here_are_passed_over(monkeypatch, caplog):

@@ -3,16 +3,18 @@ from dataclasses import replace
 
 import pytest
 
+from chatcore import machine
 from chatcore.app.choosing import with_model
 from chatcore.errors import ModelError
 from chatcore.llm.catalog import CANDIDATES, Capacity, best_for
 from chatcore.llm.loading import hardware
 from chatcore.model import files
 from chatcore.settings import Settings
+from chatcore_kernels.cpu.library import Library
 from chatcore_ui.cli.console import TERMINAL
 
-LAPTOP = Capacity(16 * 10**9, 30e9, 400e9, has_int8=True)
-GPU = {"read_bytes_per_second": math.inf, "operations_per_second": math.inf, "has_int8": False}
+LAPTOP = Capacity(16 * 10**9, 30e9, 400e9, can_quantise=True, is_large=True)
+GPU = {"read_bytes_per_second": math.inf, "operations_per_second": math.inf, "can_quantise": False}
 
 
 @pytest.fixture(autouse=True)
@@ -33,15 +35,17 @@ def hub(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "weights", "users", "expected"),
     [
-        ({}, None, 1, ("1.7B", "int8")),
-        ({"read_bytes_per_second": 15e9}, None, 1, ("360M", "bfloat16")),
+        ({}, None, 1, ("3B", "int4")),
+        ({"is_large": False}, None, 1, ("1.7B", "int4")),
+        ({"read_bytes_per_second": 15e9}, None, 1, ("1.7B", "int4")),
+        ({"read_bytes_per_second": 8e9}, None, 1, ("360M", "bfloat16")),
         ({"read_bytes_per_second": 50e9}, None, 1, ("3B", "int8")),
         ({"read_bytes_per_second": 100e9}, None, 1, ("3B", "bfloat16")),
-        ({"read_bytes_per_second": 100e9, "memory": 4 * 10**9}, None, 1, ("360M", "bfloat16")),
-        ({"operations_per_second": 30e9}, None, 1, ("360M", "bfloat16")),
-        ({"has_int8": False}, None, 1, ("360M", "bfloat16")),
+        ({"read_bytes_per_second": 100e9, "memory": 2 * 10**9}, None, 1, ("360M", "bfloat16")),
+        ({"operations_per_second": 25e9}, None, 1, ("360M", "bfloat16")),
+        ({"can_quantise": False}, None, 1, ("360M", "bfloat16")),
         (GPU, None, 1, ("3B", "bfloat16")),
-        ({}, None, 20, ("360M", "bfloat16")),
+        ({"memory": 4 * 10**9}, None, 20, ("360M", "bfloat16")),
         ({}, "bfloat16", 1, ("360M", "bfloat16")),
         ({"memory": 10**9}, "int8", 1, ("360M", "int8")),
     ],
@@ -56,14 +60,14 @@ def test_the_choice_is_told_and_remembered(data_dir, monkeypatch, capsys):
     monkeypatch.setattr(hardware, "measure_capacity", lambda _: LAPTOP)
     first = with_model(settings, TERMINAL)
     told = capsys.readouterr().err
-    assert all(part in told for part in ("SmolLM2-1.7B-Instruct in int8", "3.4 GB", "--model"))
+    assert all(part in told for part in ("SmolLM3-3B in int4", "6.2 GB", "--model"))
 
     monkeypatch.setattr(hardware, "measure_capacity", lambda _: replace(LAPTOP, memory=0))
     assert "360M" in with_model(replace(settings, users=5), TERMINAL).model
     assert with_model(settings, TERMINAL) == first
     assert with_model(replace(settings, model="mine"), TERMINAL) == replace(settings, model="mine")
     kept = settings.choices_file.read_text()
-    for damage in ("", "[1]", kept.replace("1.7B", "other"), kept.replace('"int8"', "8")):
+    for damage in ("", "[1]", kept.replace("3B", "other"), kept.replace('"int4"', "8")):
         settings.choices_file.write_text(damage)
         assert "360M" in with_model(settings, TERMINAL).model
 
@@ -80,3 +84,27 @@ def test_int8_without_the_kernels_is_refused_by_name(data_dir, monkeypatch):
     with pytest.raises(ModelError, match="int8 needs the CPU kernels"):
         hardware.choose_backend(Settings(data_dir, weights="int8"))
     assert "360M" in with_model(Settings(data_dir), TERMINAL).model
+
+
+@pytest.mark.parametrize("cores", [2, 3, 8])
+def test_a_busy_machine_gets_a_model_worth_asking(data_dir, monkeypatch, cores):
+    monkeypatch.setattr(machine, "allowed_cores", lambda: cores)
+    monkeypatch.setattr(machine, "total_memory", lambda: 8 * 10**9)
+    monkeypatch.setattr(machine, "available_memory", lambda: 0)
+    monkeypatch.setattr(hardware, "probe_limits", lambda _: (1, 1))
+    monkeypatch.setattr(Library, "instruction_sets", lambda *_: ["avx2_int16"])
+    monkeypatch.setattr(hardware, "CpuBackend", lambda *_: None)
+    chosen = with_model(Settings(data_dir), TERMINAL)
+    assert (chosen.model.split("-")[1], chosen.weights) == ("3B" if cores == 8 else "1.7B", "int4")
+
+
+def test_a_folders_model_stays_and_a_better_one_is_named(data_dir, monkeypatch, capsys):
+    settings = Settings(data_dir)
+    monkeypatch.setattr(hardware, "measure_capacity", lambda _: replace(LAPTOP, memory=0))
+    with_model(settings, TERMINAL), with_model(settings, TERMINAL)
+    assert "better" not in capsys.readouterr().err
+    monkeypatch.setattr(hardware, "measure_capacity", lambda _: replace(LAPTOP, is_large=False))
+    assert "360M" in with_model(settings, TERMINAL).model
+    assert (
+        "Try --model HuggingFaceTB/SmolLM2-1.7B-Instruct --weights int4" in capsys.readouterr().err
+    )

@@ -11,7 +11,7 @@ from chatcore.model.config import ModelConfig
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
 from chatcore_kernels.contract import ModelShape
-from chatcore_kernels.formats import FLOAT32, NumberFormat
+from chatcore_kernels.formats import FLOAT32, FORMATS, NumberFormat
 from chatcore_kernels.gpu import card, self_test
 from chatcore_kernels.reference import TorchBackend
 
@@ -28,8 +28,10 @@ _log = logging.getLogger(__name__)
 class Fallback(TorchBackend):
     """torch on a GPU, because the kernels cannot be used."""
 
-    def __init__(self, weights: NumberFormat, cause: str) -> None:
-        super().__init__(weights, card.DEVICE)
+    def __init__(
+        self, cause: str, floats: NumberFormat, quantised: NumberFormat | None, kv_bits: int | None
+    ) -> None:
+        super().__init__(floats, card.DEVICE, quantised, kv_bits)
         self.cause = cause
 
 
@@ -47,14 +49,11 @@ def is_wanted(settings: Settings) -> bool:
 
 def choose_backend(settings: Settings, config: ModelConfig | None) -> TorchBackend:
     """Choose the kernels if they pass their self-test in this model's sizes, and else torch."""
-    if settings.weights == "int8":
-        raise ModelError(
-            "--weights int8 needs the CPU kernels, but this machine uses its GPU. "
-            "Use bfloat16, or --device cpu."
-        )
+    wanted = FORMATS[settings.weights or "bfloat16"]
+    formats = wanted if wanted.is_quantised else None, settings.kv_bits
     if settings.weights == "float32":
-        return Fallback(FLOAT32, "they take no float32 weights")
-    weights, variant = card.best_format(), _USUAL_VARIANT
+        return Fallback("they take no float32 weights", FLOAT32, *formats)
+    floats, variant = card.best_format(), _USUAL_VARIANT
     if config:
         variant = self_test.Variant(
             config.shape, config.hidden_size, config.layers[0].has_head_norms
@@ -62,7 +61,7 @@ def choose_backend(settings: Settings, config: ModelConfig | None) -> TorchBacke
     try:
         from chatcore_kernels.gpu.backend import TritonBackend
 
-        backend = TritonBackend(weights, card.DEVICE)
+        backend = TritonBackend(floats, card.DEVICE, *formats)
         self_test.check(backend, variant)
     except Exception as error:  # Triton, the compilers that it calls, and CUDA raise many kinds.
         _log.info("The GPU kernels failed their self-test", exc_info=True)
@@ -73,7 +72,7 @@ def choose_backend(settings: Settings, config: ModelConfig | None) -> TorchBacke
     if _device_fault():  # Some errors leave CUDA unusable for the rest of the process.
         raise ModelError(f"The GPU failed its self-test: {cause}. Use --device cpu.")
     torch.cuda.empty_cache()
-    return Fallback(weights, cause)
+    return Fallback(cause, floats, *formats)
 
 
 def is_integrated(device: torch.device) -> bool:

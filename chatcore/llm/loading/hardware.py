@@ -19,10 +19,14 @@ from chatcore_kernels.cpu import limits
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import installed_library
 from chatcore_kernels.cpu.selection import fastest_instruction_set
-from chatcore_kernels.formats import FORMATS
+from chatcore_kernels.formats import FORMATS, INT4
 from chatcore_kernels.reference import TorchBackend
 
 _WORKING_BYTES = 500_000_000  # Activations, the tokenizer and the page take about this.
+_LARGE_CORES = 4
+# A core with AVX2 or Arm's dot product is taken to reach at least these, whatever a timing says.
+_LEAST_READ_BYTES_PER_CORE = 6e9
+_LEAST_OPERATIONS_PER_CORE = 100e9
 
 
 def choose_backend(settings: Settings, config: ModelConfig | None = None) -> Backend:
@@ -38,29 +42,40 @@ def _on_cpu(settings: Settings) -> Backend:
         )
     if library is None:
         torch.set_num_threads(num_threads(settings))
-        return TorchBackend(weights, torch.device("cpu"))
+        return TorchBackend(weights, torch.device("cpu"), kv_bits=settings.kv_bits)
     # Two pools that spin on the same cores ruin each other.
     torch.set_num_threads(1)
     try:
-        instruction_set = fastest_instruction_set(library, weights)
-        return CpuBackend(library, instruction_set, weights, num_threads(settings))
+        instruction_set = fastest_instruction_set(library, weights, settings.kv_bits)
+        return CpuBackend(
+            library, instruction_set, weights, num_threads(settings), settings.kv_bits
+        )
     except (ValueError, OSError) as error:
         raise ModelError(f"The model cannot run here: {error}.") from error
 
 
 def measure_capacity(settings: Settings) -> Capacity:
+    """Judge the machine by what other programs cannot change. Timing can only raise the result."""
     if gpu.is_wanted(settings):
-        return Capacity(torch.cuda.mem_get_info()[1], math.inf, math.inf, has_int8=False)
-    backend = _on_cpu(settings)
-    if isinstance(backend, CpuBackend):
-        return Capacity(
-            # Other programs may hold more than the share that the choice leaves them.
-            min(machine.total_memory(), machine.available_memory() * 4 // 3),
-            limits.read_bytes_per_second(backend.kernels),
-            limits.operations_per_second(backend.kernels),
-            has_int8=True,
-        )
-    return Capacity(machine.total_memory(), 1, 1, has_int8=False)  # Any model will be slow.
+        return Capacity(torch.cuda.mem_get_info()[1], math.inf, math.inf, False, is_large=True)
+    memory, cores = machine.total_memory(), min(num_threads(settings), machine.allowed_cores())
+    if not (library := installed_library()):
+        return Capacity(memory, 1, 1, False, is_large=False)  # Any model will be slow.
+    instruction_set = library.instruction_sets(INT4)[0]
+    reading = min(cores, _LARGE_CORES) * _LEAST_READ_BYTES_PER_CORE
+    multiplying = cores * _LEAST_OPERATIONS_PER_CORE / (8 if "portable" in instruction_set else 1)
+    if is_large := cores >= _LARGE_CORES:
+        probed = probe_limits(CpuBackend(library, instruction_set, INT4, cores))
+        reading, multiplying = max(reading, probed[0]), max(multiplying, probed[1])
+    return Capacity(memory, reading, multiplying, True, is_large)
+
+
+def probe_limits(backend: CpuBackend) -> tuple[float, float]:
+    """Return bytes read and operations done in a second, each the best of several rounds."""
+    kernels = backend.kernels
+    return limits.read_bytes_per_second(kernels), limits.operations_per_second(
+        kernels, backend.weights
+    )
 
 
 def weight_bytes(config: ModelConfig, backend: Backend) -> int:
@@ -99,7 +114,9 @@ def size_pool(settings: Settings, config: ModelConfig, backend: Backend) -> int:
     spare = available - weights - _WORKING_BYTES
     if spare < 2 * block:
         kind = settings.weights or "bfloat16"
-        smaller = {"float32": "bfloat16", "bfloat16": backend.name == "native" and "int8"}.get(kind)
+        smaller = {"float32": "bfloat16", "int4": None}.get(
+            kind, backend.name != "torch" and "int4"
+        )
         advice = f"--weights {smaller} or a" if smaller else "a"
         raise ModelError(
             f"The model is too big for this machine: its weights take {format_size(weights)} "

@@ -35,7 +35,9 @@ def operations_per_second(settings: Settings, backend: Backend) -> float:
     rate = choices.recall(settings, key)
     if not (isinstance(rate, float) and rate > 0):
         # Some of many short rounds escape whatever else is running.
-        rate = limits.operations_per_second(backend.kernels, rounds=60, turns=400_000)
+        rate = limits.operations_per_second(
+            backend.kernels, backend.weights, rounds=60, turns=400_000
+        )
         choices.remember(settings, key, rate)
     return rate
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import shutil
-from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -16,16 +14,15 @@ from chatcore.engine.profiling import bytes_left_for_pool
 from chatcore.engine.start import CacheOptions, start_engine
 from chatcore.errors import ModelError
 from chatcore.llm.loading import gpu
-from chatcore.llm.loading.hardware import size_pool, weight_bytes
+from chatcore.llm.loading.hardware import num_threads, size_pool, weight_bytes
 from chatcore.llm.loading.model_files import ModelFiles
+from chatcore.llm.loading.packed import open_packed
+from chatcore.llm.tokenizer import Tokenizer
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
 from chatcore.model.decoder import Decoder
 from chatcore.settings import Settings
 from chatcore_kernels.contract import Backend, block_bytes
-
-if TYPE_CHECKING:
-    from llguidance import LLTokenizer
 
 _MAX_DEFAULT_DISK_BYTES = 20_000_000_000
 _OUT_OF_MEMORY = (
@@ -39,13 +36,13 @@ def load_engine(
     model: ModelFiles,
     config: ModelConfig,
     backend: Backend,
-    token_table: Callable[[], LLTokenizer],
+    tokenizer: Tokenizer,
 ) -> EngineClient:
     num_blocks, block = size_pool(settings, config, backend), block_bytes(backend, config.shape)
     claimed = num_blocks * block + weight_bytes(config, backend)
-    weights = model.fetch_weights()
+    model.fetch_weights()
     try:
-        decoder = Decoder(config, Checkpoint(weights), backend)
+        decoder, digest = load_decoder(settings, model, config, backend, tokenizer)
         if backend.is_gpu and not gpu.is_integrated(backend.device):
             num_blocks, claimed = gpu.size_pool(settings, bytes_left_for_pool(decoder), block), 0
         cache = CacheOptions(
@@ -55,7 +52,7 @@ def load_engine(
             settings.cache_folder,
             settings.idle_seconds,
         )
-        return start_engine(decoder, model.digest, cache, token_table)
+        return start_engine(decoder, digest, cache, tokenizer.token_table)
     except (torch.OutOfMemoryError, MemoryError) as error:
         raise ModelError(_OUT_OF_MEMORY) from error
     except (ValueError, OSError) as error:
@@ -69,6 +66,22 @@ def load_engine(
             f"The GPU failed while the model was loading: {gpu.summarise(error)}. "
             "Close other programs that use it, or use --device cpu."
         ) from error
+
+
+def load_decoder(
+    settings: Settings,
+    model: ModelFiles,
+    config: ModelConfig,
+    backend: Backend,
+    tokenizer: Tokenizer,
+) -> tuple[Decoder, str]:
+    """Return the decoder, and a text that differs whenever its weights do."""
+    checkpoint = Checkpoint(model.fetch_weights())
+    if not backend.weights.is_quantised:
+        return Decoder(config, checkpoint, backend), model.digest
+    packed = open_packed(model, config, tokenizer, backend, num_threads(settings))
+    # Another processor rounds a few weights the other way, and so computes other KV.
+    return Decoder(config, checkpoint, backend, packed.matrix), f"{model.digest} {packed.checksum}"
 
 
 def _host_memory(settings: Settings, claimed: int) -> int:

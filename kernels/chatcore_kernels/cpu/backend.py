@@ -23,21 +23,23 @@ from chatcore_kernels.contract import (
     require_matching_pool,
 )
 from chatcore_kernels.cpu.library import (
+    CHUNK_BLOCKS,
     INSTRUCTION_SETS,
     MAX_HEAD_DIM,
     MAX_ITEM_ROWS,
-    WEIGHT_TYPES,
+    NUMBER_TYPES,
+    PARTIAL_HEADER,
     Kernels,
     Library,
     Model,
     Operation,
     Step,
-    padded,
 )
 from chatcore_kernels.cpu.memory import address, scratch
 from chatcore_kernels.cpu.packing import PackedMatrix, Packer, pack_vector
 from chatcore_kernels.cpu.recorder import Recorder
-from chatcore_kernels.formats import FLOAT32, NumberFormat
+from chatcore_kernels.formats import FLOAT32, INT8, NumberFormat
+from chatcore_kernels.quantised import GROUP, QuantisedMatrix
 from chatcore_kernels.work_list import plan_attention
 
 
@@ -47,22 +49,34 @@ class CpuBackend:
     is_gpu = False
 
     def __init__(
-        self, library: Library, instruction_set: str, weights: NumberFormat, num_threads: int
+        self,
+        library: Library,
+        instruction_set: str,
+        weights: NumberFormat,
+        num_threads: int,
+        kv_bits: int | None = None,
     ) -> None:
         if instruction_set not in library.instruction_sets(weights):
             raise ValueError(f"this processor has no {instruction_set} kernels for {weights.name}")
         self.instruction_set = instruction_set
         self.kernels = Kernels(library, instruction_set, num_threads)
         self.weights = weights
-        activations, self.kv_format = INSTRUCTION_SETS[instruction_set][weights]
-        self.kv_dtype = torch.float32 if self.kv_format == FLOAT32 else torch.bfloat16
-        self.arithmetic = f"{weights.name} by {activations.name}"
+        kernel = INSTRUCTION_SETS[instruction_set][weights]
+        if not (kv_format := kernel.kv_of(kv_bits)):
+            raise ValueError(
+                f"{weights.name} weights cannot have {kv_bits}-bit KV on {instruction_set}"
+            )
+        self.kv_format = kv_format
+        self.kv_dtype = {FLOAT32: torch.float32, INT8: torch.int8}.get(kv_format, torch.bfloat16)
+        self.arithmetic = f"{weights.name} by {kernel.activations.name} with {kv_format.name} KV"
         self.packer = Packer(self.kernels, weights)
 
-    def matrix(self, weight: Tensor, bias: Tensor | None = None) -> PackedMatrix:
+    def matrix(self, weight: Tensor | QuantisedMatrix, bias: Tensor | None = None) -> PackedMatrix:
         return self.packer.pack(weight, bias, is_gated=False)
 
-    def gated_matrix(self, weight: Tensor, bias: Tensor | None = None) -> PackedMatrix:
+    def gated_matrix(
+        self, weight: Tensor | QuantisedMatrix, bias: Tensor | None = None
+    ) -> PackedMatrix:
         return self.packer.pack(weight, bias, is_gated=True)
 
     def vector(self, weight: Tensor) -> Tensor:
@@ -70,10 +84,12 @@ class CpuBackend:
 
     def kv_layout(self, shape: ModelShape) -> Tensor:
         """As native/kv_cache.h writes it."""
-        per_word, tokens = 4 // self.kv_dtype.itemsize, torch.arange(BLOCK_TOKENS)
+        per_word, tokens = 1 if self.kv_format == FLOAT32 else 2, torch.arange(BLOCK_TOKENS)
         values = tokens.view(-1, per_word).repeat(1, shape.head_dim).flatten()
         keys = tokens.repeat_interleave(per_word).repeat(shape.head_dim // per_word)
-        scales = [tokens.repeat_interleave(per_word)] * (2 if self.kv_format.is_quantised else 0)
+        scales = [tokens.repeat_interleave(4 // self.kv_dtype.itemsize)] * (
+            2 if self.kv_format.is_quantised else 0
+        )
         return torch.cat([values, keys, *scales]).repeat(shape.num_kv_heads)
 
     def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
@@ -91,6 +107,8 @@ class _NativeProgram:
             raise ValueError("the KV pool is not a row for each block")
         require_matching_pool(backend, shape, kv)
         self._max_queries = MAX_ITEM_ROWS * shape.num_kv_heads // shape.num_heads
+        # Rounding activations to 8 bits would turn the last bit of a sum into another answer.
+        self._multiple = CHUNK_BLOCKS if backend.weights.is_quantised else 1
         self._kernels = backend.kernels
         self._shape = shape
         self._num_blocks = len(kv)
@@ -101,7 +119,7 @@ class _NativeProgram:
         self._operations = (Operation * len(operations))(*operations)
         self._result = self._buffers[result][:, : result.width]
         self._partials = scratch(0)
-        widest_input = padded(max(operation.input_width for operation in operations))
+        widest_input = max(operation.input_width for operation in operations) + GROUP
         self._kv = kv
         self._tensors = {
             "rope_frequencies": shape.rope_frequencies.float().contiguous(),
@@ -109,7 +127,7 @@ class _NativeProgram:
             "slabs": scratch(MAX_STEP_TOKENS, widest_input),
         }
         self._model = Model(
-            weights=WEIGHT_TYPES[backend.weights],
+            kv_type=NUMBER_TYPES[backend.kv_format],
             num_layers=shape.num_layers,
             num_heads=shape.num_heads,
             num_kv_heads=shape.num_kv_heads,
@@ -123,13 +141,14 @@ class _NativeProgram:
         batch = flatten(segments)
         if len(batch.tokens) > MAX_STEP_TOKENS or len(batch.sampled_rows) > MAX_STEP_LOGITS:
             raise ValueError("the batch is too large for one step")
-        work = plan_attention(segments, self._max_queries)
+        work = plan_attention(segments, self._max_queries, multiple=self._multiple)
         require_below(batch.tokens, self._shape.vocab_size, "token")
         require_below(work.blocks, self._num_blocks, "block")
 
-        num_partials = len(work.query_rows) * self._shape.num_heads * (self._shape.head_dim + 2)
-        if num_partials > len(self._partials):
-            self._partials = scratch(2 * num_partials)
+        num_doubles = PARTIAL_HEADER + -(-self._shape.head_dim // BLOCK_TOKENS) * BLOCK_TOKENS
+        num_floats = 2 * len(work.query_rows) * self._shape.num_heads * num_doubles
+        if num_floats > len(self._partials):
+            self._partials = scratch(2 * num_floats)
         arrays = {
             "tokens": array("i", batch.tokens),
             "positions": array("i", batch.positions),

@@ -14,40 +14,43 @@ from typing import NamedTuple
 import torch
 
 from chatcore_kernels.cpu.memory import address
-from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT8, INT16, NumberFormat
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT4, INT8, INT16, NumberFormat
 
 MAX_THREADS = 1024
 MAX_HEAD_DIM = 256
 MAX_ITEM_ROWS = 96
-WIDTH_MULTIPLE = 64
-WEIGHT_TYPES = {FLOAT32: 0, BFLOAT16: 1, INT8: 2}
+CHUNK_BLOCKS = 8
+PARTIAL_HEADER = 8
+NUMBER_TYPES = {FLOAT32: 0, BFLOAT16: 1, INT16: 2, INT8: 3, INT4: 4}
 
 
 class Kernel(NamedTuple):
     """How one instruction set runs one format of weights."""
 
     activations: NumberFormat  # Products are multiplied in this format.
-    kv: NumberFormat
+    kv: tuple[NumberFormat, ...]  # The first is the default.
+
+    def kv_of(self, bits: int | None) -> NumberFormat | None:
+        return next((each for each in self.kv if bits in (None, int(each.bits))), None)
 
 
-_IN_FLOATS = {FLOAT32: Kernel(FLOAT32, FLOAT32), BFLOAT16: Kernel(FLOAT32, BFLOAT16)}
-_IN_INTEGERS = dict.fromkeys((BFLOAT16, INT8), Kernel(INT16, INT16))
+_IN_FLOATS = {FLOAT32: Kernel(FLOAT32, (FLOAT32,)), BFLOAT16: Kernel(FLOAT32, (BFLOAT16,))}
+_IN_BYTES = dict.fromkeys((INT8, INT4), Kernel(INT8, (INT8, INT16)))
+_IN_INTEGERS = {BFLOAT16: Kernel(INT16, (INT16, INT8)), **_IN_BYTES}
 # Of two instruction sets that are about as fast, the earlier is taken.
 INSTRUCTION_SETS = {
+    "amx": _IN_BYTES,
     "avx512_vnni": _IN_INTEGERS,
-    "avx512_bf16": {BFLOAT16: Kernel(BFLOAT16, BFLOAT16)},
+    "avx512_bf16": {BFLOAT16: Kernel(BFLOAT16, (BFLOAT16,))},
     "avx512_int16": _IN_INTEGERS,
     "avx512": _IN_FLOATS,
     "avx_vnni": _IN_INTEGERS,
     "avx2_int16": _IN_INTEGERS,
     "avx2": _IN_FLOATS,
+    "neon_dot": _IN_BYTES,
     "portable": _IN_FLOATS,
     "portable_int16": _IN_INTEGERS,
 }
-
-
-def padded(width: int) -> int:
-    return -(-width // WIDTH_MULTIPLE) * WIDTH_MULTIPLE
 
 
 class Kind(IntEnum):
@@ -65,15 +68,15 @@ def _fields(kind: type[c_int32 | c_float | c_void_p], names: str) -> list[tuple[
 
 class Operation(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int32, "kind sampled_only input_width output_width"),
+        *_fields(c_int32, "kind weights sampled_only input_width output_width"),
         *_fields(c_int32, "layer rotates skips_unsampled"),
-        *_fields(c_void_p, "input output matrix bias norm key_norm"),
+        *_fields(c_void_p, "input output matrix bias norm key_norm input_scales"),
     )
 
 
 class Model(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int32, "weights num_layers num_heads num_kv_heads head_dim"),
+        *_fields(c_int32, "kv_type num_layers num_heads num_kv_heads head_dim"),
         *_fields(c_float, "norm_epsilon"),
         *_fields(c_void_p, "rope_frequencies kv rotations slabs"),
     )
@@ -100,7 +103,7 @@ _SIGNATURES = {
     "stop_threads": (None, [c_void_p]),
     "panel_bytes": (c_int64, [c_char_p, c_int32, c_int32]),
     "pack": (None, [c_char_p, c_void_p, c_void_p]),
-    "exercise": (c_int64, [c_char_p, c_void_p, c_int32, c_int32]),
+    "exercise": (c_int64, [c_char_p, c_void_p, c_int32, c_int32, c_int32]),
     "read": (c_int32, [c_char_p, c_void_p, c_int32, c_void_p, c_int64]),
     "run": (None, [c_char_p, c_void_p, c_void_p, c_void_p, c_int32, c_void_p]),
 }
@@ -118,9 +121,13 @@ class Library:
     def lanes(self, instruction_set: str) -> int:
         return int(self.functions.chatcore_lanes(instruction_set.encode()))
 
-    def instruction_sets(self, weights: NumberFormat) -> list[str]:
+    def instruction_sets(self, weights: NumberFormat, kv_bits: int | None = None) -> list[str]:
         """List those that run such weights on this processor."""
-        return [name for name, it in INSTRUCTION_SETS.items() if weights in it and self.lanes(name)]
+        return [
+            name
+            for name, it in INSTRUCTION_SETS.items()
+            if weights in it and it[weights].kv_of(kv_bits) and self.lanes(name)
+        ]
 
 
 class Kernels:
@@ -141,7 +148,7 @@ class Kernels:
         weakref.finalize(self, self._functions.chatcore_stop_threads, self._threads).atexit = False
 
     def panel_bytes(self, weights: NumberFormat, num_inputs: int) -> int:
-        return self._functions.chatcore_panel_bytes(self._name, WEIGHT_TYPES[weights], num_inputs)
+        return self._functions.chatcore_panel_bytes(self._name, NUMBER_TYPES[weights], num_inputs)
 
     def pack(self, packing: Packing) -> None:
         self._functions.chatcore_pack(self._name, self._threads, byref(packing))
@@ -151,9 +158,11 @@ class Kernels:
             self._name, self._threads, byref(model), operations, len(operations), byref(step)
         )
 
-    def exercise(self, turns: int) -> int:
-        """Only multiplies, on every thread. Returns the number of operations."""
-        return self._functions.chatcore_exercise(self._name, self._threads, self.num_threads, turns)
+    def exercise(self, weights: NumberFormat, turns: int) -> int:
+        """Only multiply, as such weights are, on every thread. Return the number of operations."""
+        return self._functions.chatcore_exercise(
+            self._name, self._threads, self.num_threads, NUMBER_TYPES[weights], turns
+        )
 
     def read(self, memory: torch.Tensor) -> None:
         """Only reads, on every thread."""

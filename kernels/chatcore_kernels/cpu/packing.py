@@ -1,4 +1,4 @@
-"""Lays weights out in panels, as native/panels.h reads them."""
+"""Lays weights out in panels, as native/panels.h reads them. Quantised ones are used in place."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from chatcore_kernels.cpu.library import WEIGHT_TYPES, Kernels, Packing, padded
+from chatcore_kernels.cpu.library import NUMBER_TYPES, Kernels, Packing
 from chatcore_kernels.cpu.memory import address
 from chatcore_kernels.formats import BFLOAT16, FLOAT32, NumberFormat
+from chatcore_kernels.quantised import QuantisedMatrix, padded, source_rows
+from chatcore_kernels.rounding import quantise
 
 _ARENA_BYTES = 256 << 20
 
@@ -21,11 +23,13 @@ _ARENA_BYTES = 256 << 20
 @dataclass(frozen=True)
 class PackedMatrix:
     packer: Packer  # Another's panels may have another layout and size.
+    format: NumberFormat
     panels: Tensor
     bias: Tensor | None
     num_inputs: int
     num_outputs: int
     is_gated: bool
+    input_scales: Tensor | None = None
 
 
 class Packer:
@@ -34,20 +38,32 @@ class Packer:
         self._weights = weights
         self._spare = torch.empty(0, dtype=torch.uint8)
 
-    def pack(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> PackedMatrix:
+    def pack(
+        self, weight: Tensor | QuantisedMatrix, bias: Tensor | None, is_gated: bool
+    ) -> PackedMatrix:
+        if isinstance(weight, Tensor):
+            if not self._weights.is_quantised:
+                return self._pack_floats(weight, bias, is_gated)
+            weight = quantise(weight, self._weights, is_gated)
+        if not self._weights.is_quantised or weight.is_gated != is_gated:
+            raise ValueError("a quantised matrix is not of the kind that is needed")
+        bias = _in_column_order(bias, source_rows(weight.num_outputs, is_gated))
+        sizes = weight.num_inputs, weight.num_outputs, is_gated
+        return PackedMatrix(self, weight.format, weight.panels, bias, *sizes, weight.input_scales)
+
+    def _pack_floats(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> PackedMatrix:
         if weight.dim() != 2 or not weight.numel() or (is_gated and len(weight) % 2):
             raise ValueError(f"a weight of the shape {tuple(weight.shape)} is no such matrix")
-        if bias is not None and bias.shape != weight.shape[:1]:
-            raise ValueError(f"a bias of the shape {tuple(bias.shape)} does not match its matrix")
         source = (weight if weight.dtype == torch.bfloat16 else weight.float()).contiguous()
         num_outputs, num_inputs = len(weight) // (2 if is_gated else 1), weight.shape[1]
-        rows = self._source_rows(num_outputs, is_gated)
+        rows = source_rows(num_outputs, is_gated, self._kernels.lanes)
+        bias = _in_column_order(bias, rows)
         panel_bytes = self._kernels.panel_bytes(self._weights, num_inputs)
         panels = self._allocate(len(rows) // (2 * self._kernels.lanes) * panel_bytes)
         self._kernels.pack(
             Packing(
-                weights=WEIGHT_TYPES[self._weights],
-                source_type=WEIGHT_TYPES[BFLOAT16 if source.dtype == torch.bfloat16 else FLOAT32],
+                weights=NUMBER_TYPES[self._weights],
+                source_type=NUMBER_TYPES[BFLOAT16 if source.dtype == torch.bfloat16 else FLOAT32],
                 num_inputs=num_inputs,
                 num_columns=len(rows),
                 source_rows=address(rows, torch.int32),
@@ -55,22 +71,19 @@ class Packer:
                 panels=address(panels, torch.uint8),
             )
         )
-        if bias is not None:
-            bias = torch.where(rows < 0, 0, bias.float()[rows])
-        return PackedMatrix(self, panels, bias, num_inputs, num_outputs, is_gated)
-
-    def _source_rows(self, num_outputs: int, is_gated: bool) -> Tensor:
-        """For each column of the panels, its row of the weight, or -1 for padding."""
-        rows = torch.arange(num_outputs * (2 if is_gated else 1), dtype=torch.int32)
-        padding = (0, padded(num_outputs) - num_outputs)
-        halves = functional.pad(rows.view(-1, num_outputs), padding, value=-1)
-        return halves.unflatten(1, (-1, self._kernels.lanes)).transpose(0, 1).flatten()
+        return PackedMatrix(self, self._weights, panels, bias, num_inputs, num_outputs, is_gated)
 
     def _allocate(self, num_bytes: int) -> Tensor:
         if num_bytes > len(self._spare):
             self._spare = huge_pages(max(num_bytes, _ARENA_BYTES))
         memory, self._spare = self._spare[:num_bytes], self._spare[num_bytes:]
         return memory
+
+
+def _in_column_order(bias: Tensor | None, rows: Tensor) -> Tensor | None:
+    if bias is not None and bias.shape != (int(rows.max()) + 1,):
+        raise ValueError(f"a bias of the shape {tuple(bias.shape)} does not match its matrix")
+    return None if bias is None else torch.where(rows < 0, 0, bias.float()[rows])
 
 
 def pack_vector(weight: Tensor) -> Tensor:

@@ -10,9 +10,11 @@ from torch import Tensor
 
 from chatcore_kernels.batch import MAX_STEP_LOGITS, MAX_STEP_TOKENS
 from chatcore_kernels.contract import ModelShape
-from chatcore_kernels.cpu.library import Kind, Operation, padded
+from chatcore_kernels.cpu.library import NUMBER_TYPES, Kind, Operation
 from chatcore_kernels.cpu.memory import address, scratch
 from chatcore_kernels.cpu.packing import PackedMatrix, Packer
+from chatcore_kernels.formats import INT4
+from chatcore_kernels.quantised import padded
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,9 @@ class Recorder:
     def embed(self, table: PackedMatrix) -> Value:
         _require_width(table.num_outputs, self._shape.vocab_size)
         output = Value(table.num_inputs, sampled_only=False)
-        return self._add(_Record(Kind.EMBED, output, output, {"matrix": self._panels(table)}))
+        if table.format == INT4:
+            raise ValueError("a table of embeddings cannot be in int4")
+        return self._use(Kind.EMBED, output, output, table, None)
 
     def project(self, rows: Value, norm: Tensor, matrix: PackedMatrix) -> Value:
         kind = Kind.PROJECT_GATED if matrix.is_gated else Kind.PROJECT
@@ -129,13 +133,18 @@ class Recorder:
     ) -> Value:
         _require_width(rows.width, matrix.num_inputs)
         _require_norm(norm, rows.width)
-        tensors = {"matrix": self._panels(matrix), "bias": matrix.bias, "norm": norm}
-        return self._add(_Record(kind, rows, output, tensors))
+        return self._use(kind, rows, output, matrix, norm)
 
-    def _panels(self, matrix: PackedMatrix) -> Tensor:
+    def _use(
+        self, kind: Kind, rows: Value, output: Value, matrix: PackedMatrix, norm: Tensor | None
+    ) -> Value:
         if matrix.packer is not self._packer:
             raise ValueError("a matrix was packed by another back end")
-        return matrix.panels
+        tensors = {"matrix": matrix.panels, "bias": matrix.bias, "norm": norm}
+        tensors["input_scales"] = matrix.input_scales
+        return self._add(
+            _Record(kind, rows, output, tensors, {"weights": NUMBER_TYPES[matrix.format]})
+        )
 
     def _add(self, record: _Record) -> Value:
         self._records.append(record)

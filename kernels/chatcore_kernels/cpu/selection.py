@@ -14,6 +14,7 @@ from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import Library
 from chatcore_kernels.formats import FLOAT32, NumberFormat
 from chatcore_kernels.reference import TorchBackend
+from chatcore_kernels.rounding import as_embeddings
 
 # A change of number format empties the KV cache, so noise must not cause one.
 _MARGIN = 1.2
@@ -24,16 +25,23 @@ _STEP = [Segment(list(range(48)), 0, [1, 0], 48)]
 
 
 @cache
-def fastest_instruction_set(library: Library, weights: NumberFormat) -> str:
+def fastest_instruction_set(
+    library: Library, weights: NumberFormat, kv_bits: int | None = None
+) -> str:
     """One whose result differs from torch's is passed over."""
-    expected = _trial(TorchBackend(FLOAT32, torch.device("cpu")))(_STEP)
+    if not (names := library.instruction_sets(weights, kv_bits)):
+        raise ValueError(f"the CPU kernels have no {kv_bits}-bit KV for {weights.name} weights")
+    quantised = weights if weights.is_quantised else None
+    expected = _trial(TorchBackend(FLOAT32, torch.device("cpu"), quantised))(_STEP)
     programs = {}
-    for name in library.instruction_sets(weights):
+    for name in names:
         program = _trial(CpuBackend(library, name, weights, num_threads=1))
-        if (program(_STEP) - expected).norm() < 0.05 * expected.norm():
-            programs[name] = program
-        else:
+        if not (program(_STEP) - expected).norm() < 0.05 * expected.norm():
             logging.getLogger(__name__).warning("The %s kernels give wrong results here.", name)
+        elif quantised:  # Each set in the list multiplies bytes faster than those after it.
+            return name
+        else:
+            programs[name] = program
     if not programs:
         raise ValueError("none of the CPU kernels gives right results")
     seconds = dict.fromkeys(programs, float("inf"))
@@ -52,7 +60,7 @@ def _trial(backend: Backend) -> Program:
     def weight(num_outputs: int, num_inputs: int) -> torch.Tensor:
         return torch.randn(num_outputs, num_inputs, generator=generator) / num_inputs**0.5
 
-    table = backend.matrix(weight(_WIDTH, _WIDTH))
+    table = backend.matrix(as_embeddings(backend, weight(_WIDTH, _WIDTH)))
     norm = backend.vector(torch.ones(_WIDTH))
     output = backend.matrix(weight(_WIDTH, _SHAPE.num_heads * _SHAPE.head_dim))
     gate_up = backend.gated_matrix(weight(2 * _WIDTH, _WIDTH))

@@ -24,10 +24,13 @@ _MERGED_ELEMENTS = 512
 _LOWEST = tl.constexpr(-1e30)
 
 
-def attend(queries: Tensor, kv: Tensor, metadata: Metadata[Tensor]) -> Tensor:
+def attend(
+    queries: Tensor, kv: Tensor, kv_scales: Tensor | None, metadata: Metadata[Tensor]
+) -> Tensor:
     """`queries` and the result are [rows, heads, head_dim].
 
-    `kv` is one layer of the pool: [blocks, 2, BLOCK_TOKENS, KV heads, head_dim].
+    `kv` is one layer of the pool: [blocks, 2, BLOCK_TOKENS, KV heads, head_dim]. In int8 it has
+    `kv_scales`, which are float32 in the same memory.
     """
     num_rows, num_heads, head_dim = queries.shape
     num_kv_heads, num_parts = kv.shape[3], len(metadata.query_parts)
@@ -38,6 +41,7 @@ def attend(queries: Tensor, kv: Tensor, metadata: Metadata[Tensor]) -> Tensor:
             _attend[num_kv_heads, len(items)](
                 queries,
                 kv,
+                kv_scales,
                 partials,
                 log_sums,
                 items,
@@ -46,6 +50,7 @@ def attend(queries: Tensor, kv: Tensor, metadata: Metadata[Tensor]) -> Tensor:
                 metadata.query_parts,
                 metadata.positions,
                 kv.stride(0),
+                kv.stride(2),
                 num_kv_heads,
                 num_heads // num_kv_heads,
                 math.log2(math.e) / math.sqrt(head_dim),
@@ -76,6 +81,7 @@ def attend(queries: Tensor, kv: Tensor, metadata: Metadata[Tensor]) -> Tensor:
 def _attend(
     queries: tl.tensor,
     kv: tl.tensor,
+    kv_scales: tl.tensor | None,
     partials: tl.tensor,
     log_sums: tl.tensor,
     items: tl.tensor,
@@ -84,6 +90,7 @@ def _attend(
     query_parts: tl.tensor,
     positions: tl.tensor,
     block_stride: tl.tensor,
+    token_stride: tl.tensor,
     num_kv_heads: tl.tensor,
     group: tl.tensor,
     scale: tl.tensor,
@@ -115,16 +122,21 @@ def _attend(
     highest = tl.full([HEADS], _LOWEST, tl.float32)
     total = tl.full([HEADS], 0, tl.float32)
     weighted = tl.full([HEADS, HEAD_DIM], 0, tl.float32)
-    token_stride = num_kv_heads * HEAD_DIM
     tokens = tl.arange(0, BLOCK_TOKENS)
     within = tokens[:, None] * token_stride + kv_head * HEAD_DIM + dims[None, :]
     for index in range(0, (num_keys + BLOCK_TOKENS - 1) // BLOCK_TOKENS):
         key = index * BLOCK_TOKENS + tokens
         # What lies past the last key may be NaN, which a weight of 0 would not cancel.
         is_written = key[:, None] < num_keys
-        block = kv + tl.load(blocks + first_block + index).to(tl.int64) * block_stride
+        start = tl.load(blocks + first_block + index).to(tl.int64) * block_stride
+        block = kv + start
         keys = tl.load(block + within, mask=is_written, other=0.0)
         values = tl.load(block + BLOCK_TOKENS * token_stride + within, mask=is_written, other=0.0)
+        if kv_scales is not None:
+            own = kv_scales + (start + tokens[:, None] * token_stride) // 4 + kv_head
+            keys = (keys * tl.load(own, mask=is_written, other=0.0)).to(query_tile.dtype)
+            own += BLOCK_TOKENS * token_stride // 4
+            values = (values * tl.load(own, mask=is_written, other=0.0)).to(query_tile.dtype)
         scores = tl.dot(query_tile, tl.trans(keys)) * scale
         scores = tl.where(key[None, :] < num_visible[:, None], scores, float("-inf"))
         new_highest = tl.maximum(highest, tl.max(scores, 1))

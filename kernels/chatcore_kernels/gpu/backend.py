@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from chatcore_kernels.batch import (
-    BLOCK_TOKENS,
     MAX_STEP_LOGITS,
     MAX_STEP_SEGMENTS,
     MAX_STEP_TOKENS,
@@ -28,6 +27,7 @@ from chatcore_kernels.gpu import blocks as block_kernels
 from chatcore_kernels.gpu.graphs import Graphs, Work
 from chatcore_kernels.gpu.metadata import WIDE_HEADS, Bucket, Metadata
 from chatcore_kernels.gpu.step import Step
+from chatcore_kernels.quantised import QuantisedMatrix
 from chatcore_kernels.reference import TorchBackend, TorchMatrix
 
 # Up to 64 rows a step is bound by reading the weights, and padding costs little.
@@ -41,8 +41,14 @@ class TritonBackend(TorchBackend):
 
     name = "triton"
 
-    def __init__(self, weights: NumberFormat, device: torch.device) -> None:
-        super().__init__(weights, device)
+    def __init__(
+        self,
+        floats: NumberFormat,
+        device: torch.device,
+        quantised: NumberFormat | None = None,
+        kv_bits: int | None = None,
+    ) -> None:
+        super().__init__(floats, device, quantised, kv_bits)
         self.is_gpu = True
         is_cuda = device.type == "cuda"
         processors = (
@@ -54,7 +60,7 @@ class TritonBackend(TorchBackend):
         if shape.head_dim not in _HEAD_DIMS or shape.num_heads > WIDE_HEADS * shape.num_kv_heads:
             raise ValueError("the GPU kernels do not support these attention heads")
         require_matching_pool(self, shape, kv)
-        return _PaddedProgram(forward, shape, kv, self.num_programs)
+        return _PaddedProgram(forward, shape, kv, self.num_programs, self.dtype)
 
     def gather_blocks(self, kv: Tensor, shape: ModelShape, picks: Tensor, out: Tensor) -> None:
         block_kernels.gather(kv, shape.num_layers, picks, out)
@@ -62,23 +68,30 @@ class TritonBackend(TorchBackend):
     def scatter_blocks(self, kv: Tensor, blocks: Tensor, source: Tensor) -> None:
         block_kernels.scatter(kv, blocks, source)
 
-    def _take_matrix(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> TorchMatrix:
-        """With the bias in the weights' type, so that the product adds it."""
+    def _take_matrix(
+        self, weight: Tensor | QuantisedMatrix, bias: Tensor | None, is_gated: bool
+    ) -> TorchMatrix:
+        """The bias gets the rows' type, so that the product can add it."""
         matrix = super()._take_matrix(weight, None, is_gated)
-        return matrix if bias is None else replace(matrix, bias=bias.to(matrix.weight, copy=True))
+        return (
+            matrix
+            if bias is None
+            else replace(matrix, bias=bias.to(self.device, self.dtype, copy=True))
+        )
 
 
 class _PaddedProgram:
     """Owns everything that its graphs point into."""
 
-    def __init__(self, forward: Forward, shape: ModelShape, kv: Tensor, num_programs: int) -> None:
+    def __init__(
+        self, forward: Forward, shape: ModelShape, kv: Tensor, num_programs: int, dtype: torch.dtype
+    ) -> None:
         self._forward = forward
         self._shape = replace(
             shape, rope_frequencies=shape.rope_frequencies.to(kv.device, torch.float32)
         )
-        self._kv = kv.view(
-            -1, shape.num_layers, 2, BLOCK_TOKENS, shape.num_kv_heads, shape.head_dim
-        )
+        self._kv = kv
+        self._dtype = dtype
         self._buckets = [Bucket(rows, shape, len(kv), num_programs) for rows in BUCKET_ROWS]
         self._metadata = kv.new_zeros(max(each.size for each in self._buckets), dtype=torch.int32)
         self._logits = kv.new_empty(MAX_STEP_LOGITS, shape.vocab_size, dtype=torch.float32)
@@ -108,5 +121,5 @@ class _PaddedProgram:
         self._metadata[: len(packed)].copy_(packed)
 
     def _run(self, metadata: Metadata[Tensor]) -> None:
-        logits = self._forward(Step(self._shape, self._kv, metadata))
+        logits = self._forward(Step(self._shape, self._kv, metadata, self._dtype))
         self._logits[: len(logits)].copy_(logits)

@@ -11,7 +11,8 @@ from torch import Tensor
 from chatcore_kernels.batch import Segment
 from chatcore_kernels.contract import ModelShape, Operations, Program, Rows, block_elements
 from chatcore_kernels.formats import FLOAT32
-from chatcore_kernels.reference import TorchBackend
+from chatcore_kernels.reference import TorchBackend, view_pool
+from chatcore_kernels.rounding import as_embeddings
 
 _VOCABULARY = 256
 _INNER_SIZE = 128
@@ -42,7 +43,8 @@ class Trial:
     def __init__(self, backend: TorchBackend, variant: Variant) -> None:
         self.shape = replace(variant.shape, num_layers=2, vocab_size=_VOCABULARY)
         size = _NUM_BLOCKS, block_elements(backend, self.shape)
-        self.kv = torch.full(size, torch.nan, dtype=backend.kv_dtype, device=backend.device)
+        self.kv = torch.empty(size, dtype=backend.kv_dtype, device=backend.device)
+        self.kv.view(torch.uint8).fill_(255)  # This is NaN in floats, and in the scales of int8.
         self.run = _compile(backend, variant._replace(shape=self.shape), self.kv)
         self._backend = backend
 
@@ -53,13 +55,16 @@ class Trial:
         staged = self.kv.new_empty(2, self.kv.shape[1])
         self._backend.gather_blocks(self.kv, self.shape, picks, staged)
         self._backend.scatter_blocks(self.kv, targets, staged)
-        return self.kv.index_select(0, targets)
+        numbers, scales = view_pool(self.kv.index_select(0, targets), self.shape)
+        return (numbers if scales is None else numbers * scales).flatten(1)
 
 
 def check(backend: TorchBackend, variant: Variant) -> None:
     """Raises ValueError on a mismatch, and whatever Triton or CUDA raise."""
     trial = Trial(backend, variant)
-    reference = Trial(TorchBackend(FLOAT32, backend.device), variant)
+    quantised = backend.weights if backend.weights.is_quantised else None
+    kv_bits = int(backend.kv_format.bits)
+    reference = Trial(TorchBackend(FLOAT32, backend.device, quantised, kv_bits), variant)
     for segments in _STEPS:
         _compare(trial.run(segments), reference.run(segments), "logits")
     _compare(trial.move_blocks(), reference.move_blocks(), "swapped blocks")
@@ -82,7 +87,7 @@ def _compile(backend: TorchBackend, variant: Variant, kv: Tensor) -> Program:
         return backend.vector(0.9 + 0.6 * torch.rand(width, generator=generator))
 
     # The embeddings are short, so that what attention adds to them decides the logits.
-    table = backend.matrix(weight(_VOCABULARY, hidden))
+    table = backend.matrix(as_embeddings(backend, weight(_VOCABULARY, hidden)))
     qkv = backend.matrix(
         weight((shape.num_heads + 2 * shape.num_kv_heads) * shape.head_dim, hidden)
     )

@@ -8,13 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from chatcore_kernels.batch import BLOCK_TOKENS
 from chatcore_kernels.contract import ModelShape
 from chatcore_kernels.gpu.attention import attend
+from chatcore_kernels.gpu.byte_kv import store_rounded
 from chatcore_kernels.gpu.gate import activate
+from chatcore_kernels.gpu.linear import multiply
 from chatcore_kernels.gpu.metadata import Metadata
 from chatcore_kernels.gpu.norm import add_and_normalise
 from chatcore_kernels.gpu.rope import rotate_and_store
-from chatcore_kernels.reference import TorchMatrix
+from chatcore_kernels.quantised import rotate
+from chatcore_kernels.reference import TorchMatrix, view_pool
 
 
 @dataclass
@@ -26,28 +30,31 @@ class _Residual:
 
 
 class Step:
-    def __init__(self, shape: ModelShape, kv: Tensor, metadata: Metadata[Tensor]) -> None:
-        """`kv` is [blocks, layers, 2, BLOCK_TOKENS, KV heads, head_dim]."""
+    def __init__(
+        self, shape: ModelShape, kv: Tensor, metadata: Metadata[Tensor], dtype: torch.dtype
+    ) -> None:
+        """Rows pass between the kernels as `dtype`."""
         self._epsilon = shape.norm_epsilon
-        self._kv = kv
+        self._kv, self._kv_scales = view_pool(kv, shape)
+        self._dtype = dtype
         self._metadata = metadata
         angles = metadata.positions[:, None] * shape.rope_frequencies
         self._rotation = angles.cos(), angles.sin()
 
     def embed(self, table: TorchMatrix) -> _Residual:
-        embeddings = table.weight.index_select(0, self._metadata.tokens)
+        embeddings = table.embed(self._metadata.tokens).to(self._dtype)
         return _Residual(torch.zeros_like(embeddings, dtype=torch.float32), embeddings)
 
     def project(self, rows: _Residual, norm: Tensor, matrix: TorchMatrix) -> Tensor:
         assert rows.addend is not None, "norms and products must alternate"
         rows.summed, normalised = add_and_normalise(rows.summed, rows.addend, norm, self._epsilon)
         rows.addend = None
-        product = functional.linear(normalised, matrix.weight, matrix.bias)
+        product = _linear(normalised, matrix)
         return activate(product) if matrix.is_gated else product
 
     def add_projection(self, residual: _Residual, rows: Tensor, matrix: TorchMatrix) -> _Residual:
         assert residual.addend is None, "norms and products must alternate"
-        return _Residual(residual.summed, functional.linear(rows, matrix.weight, matrix.bias))
+        return _Residual(residual.summed, _linear(rows, matrix))
 
     def attend(
         self,
@@ -58,8 +65,21 @@ class Step:
         key_norm: Tensor | None,
     ) -> Tensor:
         kv, slots, norms = self._kv[:, layer], self._metadata.slots, (query_norm, key_norm)
-        queries = rotate_and_store(qkv, kv, slots, self._rotation, rotates, norms, self._epsilon)
-        return attend(queries, kv, self._metadata).flatten(1)
+        if self._kv_scales is None:
+            queries = rotate_and_store(
+                qkv, kv, slots, self._rotation, rotates, norms, self._epsilon
+            )
+            return attend(queries, kv, None, self._metadata).flatten(1)
+        # The keys must be turned before they are rounded, so they pass through blocks of floats.
+        staged, scales = (
+            qkv.new_empty(-(-len(qkv) // BLOCK_TOKENS), *kv.shape[1:]),
+            self._kv_scales[:, layer],
+        )
+        rows = torch.arange(len(qkv), dtype=slots.dtype, device=slots.device)
+        queries = rotate_and_store(qkv, staged, rows, self._rotation, rotates, norms, self._epsilon)
+        keys, values = staged.transpose(0, 1).flatten(1, 2)[:, : len(qkv)].float()
+        store_rounded(torch.stack([rotate(keys), values], 1), kv, scales, slots)
+        return attend(rotate(queries.float()).to(qkv.dtype), kv, scales, self._metadata).flatten(1)
 
     def keep_sampled(self, rows: _Residual | Tensor) -> _Residual | Tensor:
         def kept(tensor: Tensor) -> Tensor:
@@ -68,3 +88,10 @@ class Step:
         if isinstance(rows, Tensor):
             return kept(rows)
         return _Residual(kept(rows.summed), None if rows.addend is None else kept(rows.addend))
+
+
+def _linear(rows: Tensor, matrix: TorchMatrix) -> Tensor:
+    if isinstance(matrix.weight, Tensor):
+        return functional.linear(rows, matrix.weight, matrix.bias)
+    product = multiply(rows, matrix.weight)
+    return product if matrix.bias is None else product + matrix.bias

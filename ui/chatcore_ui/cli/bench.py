@@ -20,6 +20,7 @@ def bench(settings: Settings) -> None:
     from chatcore.llm import speed
     from chatcore.llm.llm import LLM
     from chatcore.llm.loading import hardware
+    from chatcore_kernels.cpu.backend import CpuBackend
 
     sample = (files("chatcore_ui.web") / "sample.md").read_text("utf-8")
     with (
@@ -34,13 +35,13 @@ def bench(settings: Settings) -> None:
             f"{settings.model} in {backend.weights.name}, on "
             f"{instruction_set or backend.name} with {means}"
         )
-        capacity = hardware.measure_capacity(settings) if instruction_set else None
-        if capacity:
+        limits = hardware.probe_limits(backend) if isinstance(backend, CpuBackend) else None
+        if limits:
+            reading, multiplying = (each / 1e9 for each in limits)
             print(
-                f"This machine reads {capacity.read_bytes_per_second / 1e9:.1f} GB/s, "
-                f"and multiplies at {capacity.operations_per_second / 1e9:.0f} GOP/s\n"
+                f"This machine reads {reading:.1f} GB/s, and multiplies at {multiplying:.0f} GOP/s\n"
             )
-        for name, value, unit, limit in speed.measure(llm, capacity, sample):
+        for name, value, unit, limit in speed.measure(llm, limits, sample):
             share = f"{value / limit:5.0%} of the limit, {limit:.0f}" if limit else ""
             print(
                 f"{name:28}{value:8.{2 if unit == 's' else 1}f} {unit:9}{share}".rstrip(),

@@ -13,13 +13,19 @@ from chatcore_ui.cli.options import DEFAULT_DATA_DIR, DataDirOption, size_option
 
 Command = Callable[..., None]
 MACHINE = ("data_dir", "threads", "device")
-MODEL = ("model", "weights", *MACHINE)
+MODEL = ("model", "weights", "kv_bits", *MACHINE)
 ENGINE = (*MODEL, "kv_memory", "host_memory", "disk_cache")
 
 
 def _refuse_nan(value: float) -> float:
     if math.isnan(value):
         raise typer.BadParameter("it is not a number")
+    return value
+
+
+def _require_kv_bits(value: int | None) -> int | None:
+    if value not in (None, 8, 16):
+        raise typer.BadParameter("it must be 8 or 16")
     return value
 
 
@@ -37,8 +43,17 @@ _OPTIONS: dict[str, Any] = {
         Weights | None,
         typer.Option(
             envvar="CHATCORE_WEIGHTS",
-            help="The type of the weights. int8 halves their memory, and writes nearly twice as fast.",
+            help="The weights' format. int4 takes a quarter of the memory of bfloat16, and is fastest.",
             show_default="bfloat16, or chosen with the model",
+        ),
+    ],
+    "kv_bits": Annotated[
+        int | None,
+        typer.Option(
+            envvar="CHATCORE_KV_BITS",
+            callback=_require_kv_bits,
+            help="8 or 16 bits for each number of the KV cache.",
+            show_default="8 beside int8 and int4 weights",
         ),
     ],
     "threads": Annotated[

@@ -1,0 +1,92 @@
+"""Quantises a model, one matrix at a time, while a short text passes through its layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from chatcore.model.checkpoint import Checkpoint
+from chatcore.model.config import ModelConfig
+from chatcore.model.decoder import Decoder, MatrixSpec
+from chatcore_kernels.batch import BLOCK_TOKENS, Segment
+from chatcore_kernels.contract import block_elements
+from chatcore_kernels.formats import FLOAT32, INT8, NumberFormat
+from chatcore_kernels.quantised import QuantisedMatrix
+from chatcore_kernels.reference import TorchBackend, TorchMatrix, TorchStep
+from chatcore_kernels.rounding import quantise
+
+OnMatrix = Callable[[MatrixSpec, QuantisedMatrix], object]
+
+
+def quantise_model(
+    config: ModelConfig,
+    checkpoint: Checkpoint,
+    weights: NumberFormat,
+    texts: list[list[int]],
+    device: torch.device,
+    on_matrix: OnMatrix,
+) -> None:
+    """`texts` are token ids. Each matrix is rounded for the inputs that they give it."""
+
+    def defer(spec: MatrixSpec) -> Any:
+        return _Deferred(spec, checkpoint, weights, on_matrix)
+
+    backend = _DeferringBackend(FLOAT32, device)
+    decoder = Decoder(config, checkpoint, backend, defer)
+    segments, num_blocks = [], 0
+    for tokens in texts:
+        table = range(num_blocks, num_blocks := num_blocks + -(-len(tokens) // BLOCK_TOKENS))
+        segments.append(Segment(tokens, 0, list(table), num_logits=len(tokens)))
+    shape = replace(config.shape, num_layers=1)
+    kv = torch.zeros(num_blocks, block_elements(backend, shape), dtype=torch.float32, device=device)
+    decoder.forward(_SingleStep(shape, kv, segments))
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    """A matrix that is read, quantised and let go at its one use."""
+
+    spec: MatrixSpec
+    checkpoint: Checkpoint
+    weights: NumberFormat
+    on_matrix: OnMatrix
+    bias: Tensor | None = None
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """An embedding's error is averaged with no other, so it always has 8 bits."""
+        return self._quantise(INT8, tokens.device, None)[tokens]
+
+    def multiply(self, rows: Tensor) -> Tensor:
+        weight = self._quantise(self.weights, rows.device, rows)
+        if self.spec.role == "head":  # Nothing follows, and the logits would take much memory.
+            return rows
+        return TorchMatrix(weight.float(), self.bias, self.spec.role == "gated").multiply(rows)
+
+    def _quantise(self, into: NumberFormat, device: torch.device, samples: Tensor | None) -> Tensor:
+        weight = self.spec.read(self.checkpoint).to(device)
+        matrix = quantise(weight, into, self.spec.role == "gated", samples)
+        self.on_matrix(self.spec, matrix.to(torch.device("cpu")))
+        return weight
+
+
+class _DeferringBackend(TorchBackend):
+    def _take_matrix(self, weight: Any, bias: Tensor | None, is_gated: bool) -> Any:
+        return replace(weight, bias=None if bias is None else self.vector(bias))
+
+
+class _SingleStep(TorchStep):
+    """No later step needs the KV, so all layers use the room of one."""
+
+    def attend(
+        self,
+        qkv: Tensor,
+        layer: int,
+        rotates: bool,
+        query_norm: Tensor | None,
+        key_norm: Tensor | None,
+    ) -> Tensor:
+        return super().attend(qkv, 0, rotates, query_norm, key_norm)

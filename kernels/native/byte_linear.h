@@ -1,0 +1,150 @@
+// Products with int8 and int4 matrices, on activations that are scaled, rotated and rounded to int8.
+//
+// In a gated matrix, each panel holds 16 columns of the gate and then the same of the up projection.
+#pragma once
+
+#include "byte_tile.h"
+#if defined(__AMX_INT8__)
+#include "amx.h"
+#endif
+
+namespace chatcore {
+namespace {
+
+// So many rows pass over a group of weights while it is in the L1 cache.
+constexpr int kByteBandRows = 128;
+constexpr int kBandMultiple = 16;
+
+template <int Bits>
+class ByteProjection {
+    using Layout = ByteLayout<Bits>;
+
+public:
+    ByteProjection(const Model& model, const Operation& operation, int num_rows)
+        : operation_(operation),
+          num_rows_(num_rows),
+          row_stride_(round_up(num_rows, kBandMultiple)),
+          depth_(padded(operation.input_width)),
+          width_(padded(operation.output_width)),
+          num_groups_(divide_up(depth_, kGroupInputs)),
+          levels_(static_cast<int8_t*>(model.slabs)),
+          infos_(reinterpret_cast<GroupInfo*>(levels_ + size_t(num_groups_) * row_stride_ * kGroupInputs)),
+          epsilon_(model.norm_epsilon) {}
+
+    void run(ThreadPool& pool) const {
+        pool.for_each(num_rows_, [this](int row) { round_input(row); });
+        const int num_panels = (operation_.kind == kProjectGated ? 2 : 1) * width_ / kByteColumns;
+        const int num_bands = divide_up(num_rows_, kByteBandRows), num_parts = row_stride_ / kBandMultiple;
+        pool.for_each(num_bands * num_panels, [&](int task) {
+            const int band = task / num_panels, first = band * num_parts / num_bands * kBandMultiple;
+            multiply(task % num_panels, first, lesser(num_rows_, (band + 1) * num_parts / num_bands * kBandMultiple) - first);
+        });
+    }
+
+private:
+    GroupRows rows_of(int group) const { return GroupRows{levels_, infos_}.from(group * row_stride_); }
+    int inputs_of(int group) const { return lesser(kGroupInputs, depth_ - group * kGroupInputs); }
+
+    void round_input(int row) const {
+        const float* norm = operation_.norm;
+        const float* input = operation_.input + size_t(row) * depth_;
+        const float scale = norm ? inverse_rms(input, operation_.input_width, epsilon_) : 1.0f;
+        for (int group = 0; group < num_groups_; ++group) {
+            const int count = inputs_of(group), start = group * kGroupInputs;
+            alignas(kCacheLine) float values[kGroupInputs];
+            for (int index = 0; index < count; index += kLanes) {
+                const Floats given = load(input + start + index);
+                store(values + index, (norm ? given * scale * load(norm + start + index) : given) * load(operation_.input_scales + start + index));
+            }
+            hadamard(values, count);
+            const GroupRows rounded = rows_of(group).from(row);
+            const float factor = 1.0f / (rounded.infos->scale = greatest_magnitude(values, count) / 127.0f);
+            for (int index = 0; index < count; index += kLanes) store(rounded.levels + index, load(values + index) * factor);
+            find_starts(rounded.levels, count, *rounded.infos);
+        }
+    }
+
+    void multiply(int panel, int first_row, int num_rows) const {
+        PanelRow totals[kByteBandRows];
+        for (int row = 0; row < num_rows; ++row) totals[row] = {};
+        const char* weights = static_cast<const char*>(operation_.matrix) + panel * Layout::panel_bytes(depth_);
+#if defined(__AMX_INT8__)
+        if (num_rows > kMaxVectorRows) on_matrix_unit(weights, first_row, num_rows, totals);
+        else
+#elif !defined(CHATCORE_NIBBLES)
+        if (num_rows > kByteTileRows) unpack_for_all(weights, first_row, num_rows, totals);
+        else
+#endif
+            stream(weights, first_row, num_rows, totals);
+        for (int row = 0; row < num_rows; ++row) finish(first_row + row, panel * kByteColumns, totals[row].columns);
+    }
+
+    void stream(const char* weights, int first_row, int num_rows, PanelRow* totals) const {
+        const RowTiles tiles(num_rows, kByteTileRows);
+        for (int group = 0; group < num_groups_; ++group, weights += Layout::kGroupBytes)
+            for (int tile = 0; tile < tiles.count; ++tile)
+                with_constant_rows<kByteTileRows>(tiles.height(tile), [&](auto rows) {
+                    const int start = tiles.start(tile);
+                    for (int column = 0; column < kByteColumns; column += 2 * kLanes)
+                        multiply_group<Bits, decltype(rows)::value>(weights, inputs_of(group), column,
+                                                                    rows_of(group).from(first_row + start), totals + start);
+                });
+    }
+
+#if defined(__AMX_INT8__)
+    static constexpr int kMaxVectorRows = 3;
+
+    // A tile cannot be loaded until the stores before it have ended, so unpacking is a group ahead.
+    void on_matrix_unit(const char* weights, int first_row, int num_rows, PanelRow* totals) const {
+        alignas(kCacheLine) char unpacked[2][kGroupInputs * kByteColumns];
+        AmxPanel unit;
+        unpack_group<Bits, 0>(weights, inputs_of(0), unpacked[0]);
+        for (int group = 0; group < num_groups_; ++group, weights += Layout::kGroupBytes) {
+            if (group + 1 < num_groups_) unpack_group<Bits, 0>(weights + Layout::kGroupBytes, inputs_of(group + 1), unpacked[~group & 1]);
+            unit.multiply(weights, unpacked[group & 1], inputs_of(group), rows_of(group).from(first_row), num_rows, totals);
+        }
+    }
+#elif !defined(CHATCORE_NIBBLES)
+    void unpack_for_all(const char* weights, int first_row, int num_rows, PanelRow* totals) const {
+        alignas(kCacheLine) char unpacked[kGroupInputs * kByteColumns];
+        const RowTiles tiles(num_rows);
+        for (int group = 0; group < num_groups_; ++group, weights += Layout::kGroupBytes) {
+            unpack_group<Bits, kWeightOffset>(weights, inputs_of(group), unpacked);
+            for (int tile = 0; tile < tiles.count; ++tile)
+                with_constant_rows(tiles.height(tile), [&](auto rows) {
+                    const int start = tiles.start(tile);
+                    for (int column = 0; column < kByteColumns; column += 2 * kLanes)
+                        multiply_unpacked<decltype(rows)::value>(weights, unpacked, inputs_of(group), column,
+                                                                 rows_of(group).from(first_row + start), totals + start);
+                });
+        }
+    }
+#endif
+
+    void finish(int row, int first_column, float* totals) const {
+        if (operation_.bias)
+            for (int column = 0; column < kByteColumns; ++column) totals[column] += operation_.bias[first_column + column];
+        float* output = operation_.output + size_t(row) * width_;
+        if (operation_.kind == kProjectGated) {
+            for (int column = 0; column < kByteColumns / 2; column += kLanes)
+                store(output + first_column / 2 + column, silu(load(totals + column)) * load(totals + kByteColumns / 2 + column));
+            return;
+        }
+        output += first_column;
+        for (int column = 0; column < kByteColumns; column += kLanes)
+            store(output + column, operation_.kind == kProjectAdd ? load(totals + column) + load(output + column) : load(totals + column));
+    }
+
+    const Operation& operation_;
+    const int num_rows_;
+    const int row_stride_;
+    const int depth_;
+    const int width_;
+    const int num_groups_;
+    int8_t* const levels_;    // [group][row][kGroupInputs]
+    GroupInfo* const infos_;  // [group][row]
+    const float epsilon_;
+};
+
+}  // namespace
+}  // namespace chatcore
