@@ -15,7 +15,7 @@ from chatcore.engine.protocol import Token
 from chatcore.errors import ChatcoreError, EngineError, RequestError
 from chatcore.llm.generation import Generation
 from chatcore_ui.api.errors import error_body
-from chatcore_ui.api.shapes import ChatShape, Json, Texts, TextShape
+from chatcore_ui.api.shapes import ChatShape, Json, TextShape
 
 # The event loop keeps only weak references to its tasks.
 _watchers: set[asyncio.Task[None]] = set()
@@ -47,13 +47,7 @@ class Completion:
         async for _ in self._changes():
             pass
         choices = [
-            self._choice(
-                index,
-                self._shape.whole(self._shape.texts(each)),
-                _scored(each),
-                0,
-                each.finish_reason,
-            )
+            self._choice(index, self._shape.whole(each), each.finish_reason, _scored(each))
             for index, each in enumerate(self._generations)
         ]
         return {
@@ -67,29 +61,25 @@ class Completion:
         self._header |= {"usage": None} if include_usage else {}
         sent = dict.fromkeys(range(len(self._generations)), (0, 0, 0))
         for index in sent:
-            yield self._chunk([self._choice(index, self._shape.piece(Texts(), True), [], 0, None)])
+            yield self._chunk(self._choice(index, self._shape.piece(is_first=True), None, []))
         try:
             async for finished in self._changes():
-                for index, (num_thinking, num_text, count) in list(sent.items()):
+                for index, (num_text, num_thinking, count) in list(sent.items()):
                     generation = self._generations[index]
-                    (thinking, text), scored = self._shape.texts(generation), _scored(generation)
-                    sent[index] = len(thinking), len(text), len(scored)
-                    if sent[index] != (num_thinking, num_text, count):
-                        piece = self._shape.piece(
-                            Texts(thinking[num_thinking:], text[num_text:]), False
-                        )
-                        yield self._chunk([self._choice(index, piece, scored, count, None)])
+                    (text, thinking), scored = self._shape.texts(generation), _scored(generation)
+                    sent[index] = len(text), len(thinking), len(scored)
+                    if sent[index] != (num_text, num_thinking, count):
+                        piece = self._shape.piece(text[num_text:], thinking[num_thinking:])
+                        yield self._chunk(self._choice(index, piece, None, scored, count))
                     if index in finished:
                         del sent[index]
-                        piece = self._shape.piece(Texts(), False)
-                        yield self._chunk(
-                            [self._choice(index, piece, [], 0, generation.finish_reason)]
-                        )
+                        piece = self._shape.piece()
+                        yield self._chunk(self._choice(index, piece, generation.finish_reason, []))
         except ChatcoreError as error:
             yield f"data: {json.dumps(error_body(error))}\n\n"
             return
         if include_usage:
-            yield self._chunk([], usage=self._usage())
+            yield self._chunk(usage=self._usage())
         yield "data: [DONE]\n\n"
 
     async def _changes(self) -> AsyncIterator[set[int]]:
@@ -127,12 +117,12 @@ class Completion:
             generation.cancel()
 
     def _choice(
-        self, index: int, content: Json, scored: list[Token], start: int, reason: str | None
+        self, index: int, content: Json, reason: str | None, scored: list[Token], start: int = 0
     ) -> Json:
         logprobs = self._shape.logprobs(scored, start)
         return {"index": index, **content, "logprobs": logprobs, "finish_reason": reason}
 
-    def _chunk(self, choices: list[Json], **extra: Json) -> str:
+    def _chunk(self, *choices: Json, **extra: Json) -> str:
         chunk = {**self._header, "object": self._shape.chunk_object, "choices": choices, **extra}
         return f"data: {json.dumps(chunk)}\n\n"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -14,12 +14,11 @@ from chatcore.engine.protocol import TIERS, TakeCensus
 
 
 def metrics_routes(engine: EngineClient) -> APIRouter:
-    router, registry = APIRouter(), CollectorRegistry()
-    registry.register(_Figures(engine))
+    router = APIRouter()
 
     @router.get("/metrics")
     def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(_Figures(engine)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 

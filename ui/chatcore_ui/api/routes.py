@@ -26,7 +26,6 @@ from chatcore_ui.gate import OwnChats
 
 def build_routes(llm: LLM) -> APIRouter:
     router = APIRouter()
-    started = int(time.time())
     # So that one user's burst takes one of the threads that all requests need
     starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -39,7 +38,7 @@ def build_routes(llm: LLM) -> APIRouter:
     model = {
         "id": llm.model_name,
         "object": "model",
-        "created": started,
+        "created": int(time.time()),
         "owned_by": "chatcore",
     }
 

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from chatcore.engine.protocol import Token
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM
 
 Json = dict[str, object]
-
-
-class Texts(NamedTuple):
-    thinking: str = ""
-    text: str = ""
 
 
 class _Shape:
@@ -36,14 +29,15 @@ class _Shape:
 class ChatShape(_Shape):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def texts(self, generation: Generation) -> Texts:
-        return Texts(generation.thinking, generation.text)
+    def texts(self, generation: Generation) -> tuple[str, str]:
+        return generation.text, generation.thinking
 
-    def whole(self, texts: Texts) -> Json:
-        return {"message": {"role": "assistant", **_content(texts), "refusal": None}}
+    def whole(self, generation: Generation) -> Json:
+        content = _content(generation.text, generation.thinking)
+        return {"message": {"role": "assistant", **content, "refusal": None}}
 
-    def piece(self, texts: Texts, is_first: bool) -> Json:
-        return {"delta": ({"role": "assistant"} if is_first else {}) | _content(texts)}
+    def piece(self, text: str = "", thinking: str = "", is_first: bool = False) -> Json:
+        return {"delta": ({"role": "assistant"} if is_first else {}) | _content(text, thinking)}
 
     def logprobs(self, tokens: list[Token], start: int) -> Json | None:
         if not self._tokens:
@@ -62,15 +56,15 @@ class ChatShape(_Shape):
 class TextShape(_Shape):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def texts(self, generation: Generation) -> Texts:
+    def texts(self, generation: Generation) -> tuple[str, str]:
         """The caller has written the template, and so gets the output with its tags."""
-        return Texts(text=generation.output)
+        return generation.output, ""
 
-    def whole(self, texts: Texts) -> Json:
-        return {"text": texts.text}
+    def whole(self, generation: Generation) -> Json:
+        return self.piece(generation.output)
 
-    def piece(self, texts: Texts, is_first: bool) -> Json:
-        return {"text": texts.text}
+    def piece(self, text: str = "", thinking: str = "", is_first: bool = False) -> Json:
+        return {"text": text}
 
     def logprobs(self, tokens: list[Token], start: int) -> Json | None:
         if not self._tokens:
@@ -91,11 +85,8 @@ class TextShape(_Shape):
         }
 
 
-def _content(texts: Texts) -> Json:
-    return {
-        "content": texts.text,
-        **({"reasoning_content": texts.thinking} if texts.thinking else {}),
-    }
+def _content(text: str, thinking: str) -> Json:
+    return {"content": text, "reasoning_content": thinking} if thinking else {"content": text}
 
 
 def _score(token: Token) -> float:
