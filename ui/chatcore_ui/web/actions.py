@@ -16,7 +16,7 @@ from chatcore.chat.options import ChatOptions
 from chatcore.errors import ChatcoreError, RequestError
 from chatcore.store.turns import NO_SUCH_ANSWER
 from chatcore_ui.web.elements import notice
-from chatcore_ui.web.following import Tab
+from chatcore_ui.web.following import Parts, Tab
 from chatcore_ui.web.sources import parse_target, render_mentions, render_pane
 
 # An event follows its answer even if no stream is ever opened, and Gradio's places are everybody's.
@@ -26,13 +26,10 @@ _MAX_FOLLOWING_TABS = 32
 class Commands:
     """Each acts on the tab's chat, and then follows it."""
 
-    def __init__(self, parts: dict[str, gr.Component]) -> None:
-        self._parts = parts
+    def __init__(self) -> None:
         self._tabs: WeakValueDictionary[str | None, Tab] = WeakValueDictionary()
 
-    async def run(
-        self, event: gr.EventData, request: gr.Request
-    ) -> AsyncIterator[dict[gr.Component, object]]:
+    async def run(self, event: gr.EventData, request: gr.Request) -> AsyncIterator[Parts]:
         action, chat_id, text, target, first_turn, number = (
             str(getattr(event, name, ""))
             for name in ("action", "chat_id", "text", "id", "first", "number")
@@ -44,25 +41,24 @@ class Commands:
         try:
             await asyncio.to_thread(_act, chats, action, chat_id, text, target)
             if action == "ask":
-                yield {self._parts["saved"]: echo}
+                yield {"saved": echo}
         except ChatcoreError as error:
             first = {"notice": notice(str(error))}
-        yield {self._parts["echo"]: echo}  # So the tab knows that it has a stream
+        yield {"echo": echo}  # So the tab knows that it has a stream
         if self._count_tabs(chats.owner_id) > _MAX_FOLLOWING_TABS:
-            refusal = notice("Too many of your tabs are busy. Close one first.")
-            yield {self._parts["notice"]: refusal}
+            yield {"notice": notice("Too many of your tabs are busy. Close one first.")}
             return
         can_share = _scope(request)["account"] is not None
         try:
             async for parts in tab.follow(chats, chat_id, _number(first_turn), can_share):
-                yield {self._parts[name]: html for name, html in (first | parts).items()}
+                yield first | parts
                 first = {}
         except ChatcoreError as error:
             first = {"notice": notice(str(error)), "history": "", "live": ""}
         if first:
-            yield {self._parts[name]: html for name, html in first.items()}
+            yield first
         # Gradio sends a generator's last update again at its end, when it may be out of date.
-        yield {self._parts["notice"]: gr.skip()}
+        yield {}
 
     def _count_tabs(self, owner_id: str) -> int:
         """Those with a command under way. QueueGuard starts each one's name with its owner."""

@@ -79,9 +79,9 @@ async def _changes(
         if live and live.finish_reason and is_saved:
             last = view.turns[-1]._replace(answer=snapshot(live))
             history += await asyncio.to_thread(render_ended, chats.library, view, last)
-            parts |= {"history": history} | (
-                {"notice": notice(autosaver.error)} if autosaver.error else {}
-            )
+            parts["history"] = history
+            if autosaver.error:
+                parts["notice"] = notice(autosaver.error)
             live = None
         elif live:
             parts["live"] = render_live(view, live)

@@ -74,17 +74,12 @@ def _lay_out(llm: LLM) -> gr.Blocks:
             parts = _lay_out_chat()
             _lay_out_pane(shell)
         _lay_out_options(shell, llm.tokenizer.can_think)
-        _listen(
-            shell.submit,
-            actions.Commands(parts).run,
-            None,
-            list(parts.values()),
-            trigger_mode="multiple",
-        )
+        _listen(shell.submit, actions.Commands().run, None, parts, trigger_mode="multiple")
     return page
 
 
-def _lay_out_chat() -> dict[str, gr.Component]:
+def _lay_out_chat() -> list[gr.HTML]:
+    """Return the parts that a command may update."""
     with gr.Column(elem_id="chat", min_width=0):
         header = _html(elem_id="header")
         with gr.Column(elem_id="messages", min_width=0):
@@ -99,14 +94,7 @@ def _lay_out_chat() -> dict[str, gr.Component]:
             _field("Question", "Ask a question", max_lines=8, elem_id="question")
             gr.Button("Send", variant="primary", size="md", min_width=0, elem_id="send")
             gr.Button("Stop", size="md", min_width=0, elem_id="stop")
-    return {
-        "header": header,
-        "history": history,
-        "live": live,
-        "notice": notice,
-        "echo": echo,
-        "saved": saved,
-    }
+    return [header, history, live, notice, echo, saved]
 
 
 def _lay_out_pane(shell: gr.HTML) -> None:

@@ -14,7 +14,7 @@ from gradio.state_holder import SessionState
 
 
 class PlainBlocks(gr.Blocks):
-    """What a handler returns by component must be text, or `gr.skip()`."""
+    """A handler may return a dict of HTML by `elem_id`, which leaves its other outputs alone."""
 
     async def postprocess_data(
         self,
@@ -23,5 +23,5 @@ class PlainBlocks(gr.Blocks):
         state: SessionState | None,
     ) -> list[Any]:
         if isinstance(predictions, dict):
-            return [predictions.get(output, gr.skip()) for output in block_fn.outputs]
+            return [predictions.get(each.elem_id, gr.skip()) for each in block_fn.outputs]
         return await super().postprocess_data(block_fn, predictions, state)
