@@ -28,6 +28,7 @@ def print_answers(
     def print_first() -> None:
         question, answer = ahead.popleft()
         if isinstance(answer, Answer):
+            _show_progress(answer)
             (_print_json if as_json else _print_text)(library, question, answer)
         elif as_json:
             print(
@@ -56,7 +57,6 @@ def print_answers(
 
 
 def _print_text(library: Library, question: str, answer: Answer) -> None:
-    _show_progress(answer)
     print(f"Q: {question}\nA: ", end="", flush=True)
     shown, is_finished = 0, False
     while not is_finished:
@@ -77,7 +77,6 @@ def _print_text(library: Library, question: str, answer: Answer) -> None:
 
 
 def _print_json(library: Library, question: str, answer: Answer) -> None:
-    _show_progress(answer)
     answer.wait()
     row = {
         "question": question,

@@ -18,15 +18,10 @@ from chatcore_ui.web.templating import show
 def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
     router = APIRouter()
 
-    def page(
-        account: Account,
-        error: ChatcoreError | None = None,
-        key: str = "",
-        done: str = "",
-    ) -> Response:
+    def page(account: Account, error: ChatcoreError | None = None, **news: str) -> Response:
         used, keys = app.store.count_bytes(account.id), accounts.keys(account)
         values = {"account": account, "used": used, "limits": app.quotas.limits, "keys": keys}
-        return show("account", error, new_key=key, done=done, url=url, **values)
+        return show("account", error, url=url, **values, **news)
 
     @router.get("/account")
     def account_page(account: OwnAccount) -> Response:
@@ -48,7 +43,7 @@ def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
     @router.post("/account/keys")
     def make_key(account: OwnAccount, label: Field = "") -> Response:
         try:
-            return page(account, key=accounts.make_key(account, label))
+            return page(account, new_key=accounts.make_key(account, label))
         except ChatcoreError as error:
             return page(account, error)
 
@@ -64,13 +59,13 @@ def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
         response.delete_cookie(COOKIE)
         return response
 
-    def room(request: Request, done: str = "") -> Response:
+    def room(request: Request, **news: str) -> Response:
         # The address that the admin has used works for others too, unless it is this machine's own.
         base = url if is_loopback(request.url.hostname or "") else str(request.base_url).rstrip("/")
         link = f"{base}/join/{accounts.invitation()}"
         code = segno.make_qr(link).svg_inline(omitsize=True, light="#fff", title="QR code")
         people = [(each, app.store.count_bytes(each.id)) for each in accounts.all()]
-        return show("room", link=link, code=code, people=people, done=done)
+        return show("room", error=None, link=link, code=code, people=people, **news)
 
     @router.get("/room")
     def room_page(request: Request, account: OwnAccount) -> Response:
@@ -80,7 +75,7 @@ def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
     @router.post("/room/reset")
     def reset(request: Request, account: OwnAccount, name: Field) -> Response:
         require_admin(account)
-        return room(request, f"{name} can now sign in with {accounts.reset(name)}")
+        return room(request, done=f"{name} can now sign in with {accounts.reset(name)}")
 
     @router.post("/room/invitation")
     def renew_invitation(account: OwnAccount) -> Response:

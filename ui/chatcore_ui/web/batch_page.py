@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -146,17 +146,15 @@ def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
 def _fill_in(queue: JobQueue, chats: Chats, job_id: str, posted: FormData) -> None:
     names = [each.name for each in fields(Form) if each.name not in ("examples", "max_tokens")]
     typed: dict[str, Any] = {name: well_formed(str(posted.get(name, ""))) for name in names}
-    kept = (
-        Form(**queue.get(chats.owner_id, job_id).form).examples if "keep_examples" in posted else []
-    )
-    form = Form(examples=kept, **typed)
+    if "keep_examples" in posted:
+        typed["examples"] = Form(**queue.get(chats.owner_id, job_id).form).examples
     try:
         if "max_tokens" in posted:
-            form = replace(form, max_tokens=_token_limit(str(posted["max_tokens"])))
+            typed["max_tokens"] = _token_limit(str(posted["max_tokens"]))
         if isinstance(upload := posted.get("examples"), UploadFile) and upload.filename:
-            form = replace(form, examples=_examples_in(upload))
-    finally:  # So that a bad limit or file of examples loses nothing else that was typed
-        queue.fill_in(chats.owner_id, job_id, form)
+            typed["examples"] = _examples_in(upload)
+    finally:  # A bad limit or file of examples must not lose the rest of what was typed.
+        queue.fill_in(chats.owner_id, job_id, Form(**typed))
 
 
 def _examples_in(upload: UploadFile) -> list[tuple[str, str]]:

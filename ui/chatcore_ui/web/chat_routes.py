@@ -40,9 +40,8 @@ def lists(
     listing, account = chats.search(words, skipped), request.scope["account"]
     html = render_sidebar(listing, skipped, chat, words, account)
     digest = hashlib.sha256(html.encode()).hexdigest()[:32]
-    return chat_state(chats, chat, shown) | (
-        {} if digest == known else {"html": html, "digest": digest}
-    )
+    state = chat_state(chats, chat, shown)
+    return state if digest == known else state | {"html": html, "digest": digest}
 
 
 @router.get("/state")

@@ -22,8 +22,8 @@ def entry_routes(accounts: Accounts) -> APIRouter:
         try:
             require_link()
         except NotFoundError as error:
-            return show("sign_in", error, name="")
-        return show(template, name="")
+            return show("sign_in", error)
+        return show(template)
 
     def enter(request: Request, template: str, name: str, find: Callable[[], Account]) -> Response:
         try:
@@ -38,7 +38,7 @@ def entry_routes(accounts: Accounts) -> APIRouter:
 
     @router.get("/sign-in")
     def sign_in_page() -> Response:
-        return show("sign_in", name="")
+        return show("sign_in")
 
     @router.post("/sign-in")
     def sign_in(request: Request, name: Field = "", password: Field = "") -> Response:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import html
 import re
 from collections.abc import Sequence
@@ -35,11 +36,9 @@ def render_markdown(text: str, is_final: bool) -> str:
 
 
 def _formula(source: str, is_block: bool) -> str:
-    try:
+    with contextlib.suppress(Exception):  # The converter's errors have no common base.
         if len(source) <= _MAX_FORMULA_CHARACTERS:
             return _mathml(convert_to_element(source, display="block" if is_block else "inline"))
-    except Exception:  # The converter's errors have no common base.
-        pass
     return f"<code>{html.escape(source)}</code>"
 
 
@@ -71,11 +70,9 @@ def _render_code(
     code, language = tokens[index].content, tokens[index].info.strip().partition(" ")[0]
     body = html.escape(code)
     if env["is_final"] and len(code) <= _MAX_COLOURED_CHARACTERS:
-        try:
+        with contextlib.suppress(ClassNotFound):
             lexer = get_lexer_by_name(language, stripnl=False)
             body = highlight(code, lexer, HtmlFormatter(nowrap=True))
-        except ClassNotFound:
-            pass
     bar = f"<span>{html.escape(language)}</span>{icon_button('copy-code', 'copy', 'Copy the code')}"
     return f'<div class="code"><div class="bar">{bar}</div><pre><code>{body}</code></pre></div>'
 

@@ -12,6 +12,7 @@ from chatcore.errors import DocumentError, RequestError
 from chatcore.library.citations import Citation, CitedEvidence
 from chatcore.library.library import Library
 from chatcore.retrieval.passages import Passage, unwrap
+from chatcore.text import counted
 from chatcore_ui.web.elements import icon_button
 
 _AROUND_MENTION = 50  # Characters
@@ -95,7 +96,7 @@ def render_mentions(document_id: str, document: Document, words: str) -> str:
         for start, end in spans
     )
     rest = f", of which these are the first {len(spans):,}" if count > len(spans) else ""
-    return f'<div class="status">{count:,} mention{"s" * (count != 1)}{rest}</div>{rows}'
+    return f'<div class="status">{counted(count, "mention")}{rest}</div>{rows}'
 
 
 def _quote(target: Passage, citation: Citation, text: str, css_class: str) -> str:

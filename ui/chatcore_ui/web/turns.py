@@ -61,13 +61,11 @@ def render_live(view: ChatView, answer: Answer) -> str:
 
 
 def _render_answer(thought: str, said: str, is_final: bool) -> str:
-    summary = "Thinking" if said or is_final else "Thinking…"
-    folded = (
-        f'<details class="thought"><summary>{summary}</summary>{line("text", thought)}</details>'
-    )
-    return (
-        folded if thought else ""
-    ) + f'<div class="answer" dir="auto">{render_markdown(said, is_final)}</div>'
+    html = f'<div class="answer" dir="auto">{render_markdown(said, is_final)}</div>'
+    if not thought:
+        return html
+    summary = f"<summary>{'Thinking' if said or is_final else 'Thinking…'}</summary>"
+    return f'<details class="thought">{summary}{line("text", thought)}</details>{html}'
 
 
 def _stepper(siblings: list[int], answer_id: int) -> str:
