@@ -1,6 +1,6 @@
 // The open chat, whose id is in the address, and the lists beside it.
 import { find } from "./dom.js";
-import { revealTurn, scrollToTurn, stayAtEnd } from "./scrolling.js";
+import { revealTurn, scrollToTurn } from "./scrolling.js";
 import { call, tell } from "./server.js";
 import { closeMenu, listsQuery, searchedWords, showLists, toNewest } from "./sidebar.js";
 
@@ -47,7 +47,7 @@ function catchUp(state) {
 // The turn that the next update is to begin with, or with null the chat's end
 function aimAt(turn) {
     firstTurn = turn ?? "";
-    turn === null ? stayAtEnd() : revealTurn(turn);
+    revealTurn(turn);
 }
 
 export function showTurns(first, revealed) {

@@ -15,7 +15,7 @@ const download = (path) => make("a", { href: `/page/${path}`, download: "" }).cl
 const edits = new Map(); // So that one which is refused is not lost
 let trigger;
 
-// By `data-action`. Each gets the button's data, and the button.
+// What each `data-action` does, given the button's data and the button. Any other goes to the server.
 const actions = {
     new: () => openNew(),
     open: ({ id }) => openListed(id),
@@ -25,13 +25,7 @@ const actions = {
     menu: () => root.classList.toggle("has-menu"),
     attach: () => find("#files").click(),
     sample: () => call("POST", `chats/${chatId()}/sample`).then(refresh),
-    suggest: ({ text }) => command("suggest", { text }),
-    stop: () => command("stop"),
-    read: () => command("read"),
-    regenerate: ({ id }) => command("regenerate", { id }),
-    branch: ({ id }) => command("branch", { id }),
     use: ({ id }) => (command("use", { id }), closeMenu()),
-    detach: ({ id }) => command("detach", { id }),
     passage: ({ passage }) => trigger("select", { passage }),
     zoom: zoomPicture,
     options: () => trigger("edit", { chat_id: chatId() }),
@@ -84,7 +78,8 @@ const setShared = (id, is_shared) => call("PUT", `documents/${id}/shared`, { is_
 async function perform(action, button) {
     try {
         tell("");
-        await actions[action]({ ...button?.dataset }, button);
+        const data = { ...button?.dataset };
+        await (action in actions ? actions[action](data, button) : command(action, data));
     } catch (error) {
         closeMenu();
         tell(error.message);

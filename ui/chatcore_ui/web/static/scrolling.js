@@ -4,13 +4,9 @@ import { find, observe } from "./dom.js";
 let isAtEnd = true;
 let awaitedTurn; // Its number
 
-export function stayAtEnd() {
-    [awaitedTurn, isAtEnd] = [undefined, true];
-}
-
-// Once the page of turns that holds it has come
+// Scrolls to the turn once its page has come. With null, the view keeps to the chat's end.
 export function revealTurn(number) {
-    [awaitedTurn, isAtEnd] = [number, false];
+    [awaitedTurn, isAtEnd] = [number, number === null];
 }
 
 // Tells whether it is on the page.
