@@ -22,7 +22,7 @@ def url_of(scheme: str, host: str, port: int) -> str:
 
 
 def reachable_at(bound: str) -> list[str]:
-    """The likeliest first. It asks the system for its interfaces, and sends nothing."""
+    """List this machine's addresses, the likeliest first. Nothing is sent to find them."""
     if bound not in ("0.0.0.0", "::"):
         return [bound]
     family, loopback = (socket.AF_INET6, "::1") if ":" in bound else (socket.AF_INET, "127.0.0.1")

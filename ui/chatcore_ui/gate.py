@@ -24,7 +24,7 @@ COOKIE = "chatcore_sign_in"
 _OPEN = re.compile(r"GET /health|(?:GET|POST) /(?:sign-in|(?:join|set-up)/[\w-]+)")
 _TAKES_KEY = re.compile(r"/v1/.*|/metrics")
 _NO_KEY = "This needs an API key, which you can make on your account page."
-_CONNECTIONS_FOR_TABS = 32  # Beside one for each request that a user may have under way
+_CONNECTIONS_FOR_TABS = 32  # These come on top of one for each of a user's requests.
 
 
 class Gate:
@@ -32,7 +32,7 @@ class Gate:
         self._inner = inner
         self._app = app
         self._accounts = accounts
-        self._num_open: Counter[str] = Counter()  # By user
+        self._num_open: Counter[str] = Counter()  # The keys are users' ids.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

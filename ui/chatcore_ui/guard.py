@@ -60,7 +60,7 @@ class Guard:
         try:
             with contextlib.suppress(ClientDisconnect):
                 await app(scope, receive_within_limit, send_with_policy)
-        except TooLargeError as error:  # From a reader outside the application's own handlers
+        except TooLargeError as error:  # QueueGuard reads bodies outside FastAPI's handlers.
             response = await error_response(Request(scope), error)
             await response(scope, receive, send)
 

@@ -29,7 +29,7 @@ from chatcore_ui.web.queue_guard import QueueGuard
 
 
 def build_site(app: App, accounts: Accounts | None, loopback_only: bool, url: str) -> Guard:
-    """`url` is where others reach it."""
+    """`url` is the address at which other people reach the site."""
     site = FastAPI(openapi_url=None)
     site.exception_handler(ChatcoreError)(error_response)
     routers = [build_routes(app.llm), metrics_routes(app.llm.engine)]
@@ -53,7 +53,7 @@ class Server(uvicorn.Server):
             site,
             log_level="warning",
             timeout_graceful_shutdown=3,
-            proxy_headers=False,  # Or a guesser on this machine could claim any address.
+            proxy_headers=False,  # A password guesser on this machine could claim any address.
             ssl_certfile=certificate,
             ssl_keyfile=key,
         )
@@ -61,7 +61,7 @@ class Server(uvicorn.Server):
         self._app = app
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Ends the answers first, so that their streams close by themselves and say why."""
+        """End the answers first, so that their streams close by themselves and say why."""
         with contextlib.suppress(OSError):  # The terminal may be what has closed.
             print("\nSaving chats and the cache, then stopping…", file=sys.stderr)
         await asyncio.to_thread(self._app.close)
@@ -69,6 +69,6 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
     def _is_news(self, record: logging.LogRecord) -> bool:
-        """It is no fault that stopping cuts off an upload or an idle stream, or if forced anything."""
+        """Stopping cuts off uploads and idle streams, or all if forced, and that is no fault."""
         is_cut_off = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
         return not (self.force_exit or is_cut_off or "graceful shutdown" in str(record.msg))

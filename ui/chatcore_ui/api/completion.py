@@ -30,7 +30,7 @@ class Completion:
         model: str,
         receive: Receive,
     ) -> None:
-        """Each `n` generations in turn have one prompt."""
+        """The generations come in groups of `n` that share a prompt."""
         self._generations = generations
         self._n = n
         self._shape = shape
@@ -83,7 +83,7 @@ class Completion:
         yield "data: [DONE]\n\n"
 
     async def _changes(self) -> AsyncIterator[set[int]]:
-        """Yield the indexes of those that have ended, each time that any may have changed."""
+        """Yield the indexes of the ended generations, each time that any may have changed."""
         changed, loop = asyncio.Event(), asyncio.get_running_loop()
 
         def wake() -> None:
@@ -110,7 +110,7 @@ class Completion:
             await changed.wait()
 
     async def _cancel_on_hang_up(self, receive: Receive) -> None:
-        """A failed write would tell too late: nothing is written while a prompt is read."""
+        """A failed write would reveal a hang-up too late, as nothing is written during prefill."""
         while (await receive())["type"] != "http.disconnect":
             pass
         for generation in self._generations:

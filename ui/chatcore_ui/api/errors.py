@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from chatcore import errors
 from chatcore.errors import ChatcoreError, LimitError, RequestError, SignInError
 
-# The status, the type and the code
+# Each error has an HTTP status, and OpenAI's type and code.
 _KINDS: dict[type, tuple[int, str, str | None]] = {
     errors.DiskFullError: (507, "server_error", None),
     errors.EngineError: (500, "server_error", None),
@@ -32,7 +32,7 @@ class FieldError(RequestError):
 
 @contextmanager
 def blaming(field: str) -> Iterator[None]:
-    """For checks that are made below the API, where its fields are unknown."""
+    """Name `field` in a RequestError from below the API, where its fields are unknown."""
     try:
         yield
     except RequestError as error:

@@ -26,7 +26,7 @@ from chatcore_ui.gate import OwnChats
 
 def build_routes(llm: LLM) -> APIRouter:
     router = APIRouter()
-    # So that one user's burst takes one of the threads that all requests need
+    # A user's requests start one at a time, so that a burst takes only one shared thread.
     starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @router.get("/health")
@@ -98,6 +98,6 @@ def _parse(body: bytes, is_chat: bool) -> ChatRequest | TextRequest:
 
 
 def _field_at(location: tuple[int | str, ...]) -> str:
-    """As OpenAI writes it, such as `messages[0].role`, without the names of a union's types."""
+    """Name the field as OpenAI does, such as `messages[0].role`, without a union's type names."""
     steps = (step for step in location if step != "str" and "[" not in str(step))
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)[1:]

@@ -34,7 +34,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("audio", "web_search_options", "response_format", "grammar"), ()),
     **dict.fromkeys(("guided_choice", "guided_json", "guided_regex", "json_schema"), ()),
 }
-# Or a long list of wrong entries takes seconds and gigabytes to describe.
+# Describing every wrong entry of a long list would take seconds and gigabytes.
 _FAIL_FAST = Field(fail_fast=True)
 _Tokens = Annotated[list[int], _FAIL_FAST]
 Prompts = list[tuple[list[int], GenerationOptions]]
@@ -113,7 +113,7 @@ class _Common(BaseModel):
                 f"of {_MAX_STOP_CHARACTERS} characters.",
             )
         given = self.model_dump(include=set(Sampling.__dataclass_fields__), exclude_none=True)
-        if self.top_k == -1:  # Other servers' word for "off"
+        if self.top_k == -1:  # Other servers use -1 to turn it off.
             del given["top_k"]
         sampling = Sampling(temperature=1.0)
         for name, value in given.items():
@@ -128,7 +128,7 @@ class _Common(BaseModel):
         )
 
     def _choices(self, prompt: list[int], options: GenerationOptions) -> Prompts:
-        """They share the prompt's KV, and differ in their seeds."""
+        """The `n` choices share the prompt's KV, and differ in their seeds."""
         seeds = range(options.sampling.seed, options.sampling.seed + (self.n or 1))
         return [
             (prompt, replace(options, sampling=replace(options.sampling, seed=seed)))
@@ -144,7 +144,7 @@ class ChatRequest(_Common):
 
     @property
     def num_likeliest(self) -> int | None:
-        """None where no log-probabilities are wanted."""
+        """Count the alternatives to list for a token, or give None if no logprobs are wanted."""
         return self.top_logprobs or 0 if self.logprobs else None
 
     def prompts(self, llm: LLM) -> Prompts:
@@ -184,7 +184,7 @@ class TextRequest(_Common):
             raise FieldError("prompt", f"The prompts times n must be at most {MAX_CHOICES}.")
         prompts: Prompts = []
         for each in given:
-            # Its caller writes the template, so here turn markers are meant.
+            # The client writes the template itself, so turn markers in the text are meant.
             is_text = isinstance(each, str)
             with blaming("prompt"):
                 tokens = llm.tokenizer.encode_text(each, has_markers=True) if is_text else each

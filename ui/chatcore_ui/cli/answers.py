@@ -89,7 +89,7 @@ def _print_json(library: Library, question: str, answer: Answer) -> None:
 
 
 def _show_progress(answer: Answer) -> None:
-    """Until its first word. Away from a terminal, a line for each section of a summary."""
+    """Show the status until the first word. A log gets a line for each section of a summary."""
     told = ""
     with console.status("") as status:
         while not answer.wait(0.05) and not answer.text:

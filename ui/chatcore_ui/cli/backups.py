@@ -21,7 +21,7 @@ from chatcore_ui.cli.startup import exit_on_signals
 if TYPE_CHECKING:
     from chatcore.store.backup import Contents, OnProgress
 
-_LINE_SECONDS = 5  # Away from a terminal
+_LINE_SECONDS = 5  # Away from a terminal, progress is printed this often.
 
 
 def backup(

@@ -14,7 +14,7 @@ from chatcore.jobs.task import Task
 from chatcore.library.library import Library
 from chatcore_ui.cli.console import console, warn
 
-_LINE_SECONDS = 10  # Away from a terminal
+_LINE_SECONDS = 10  # Away from a terminal, progress is printed this often.
 
 
 def plan_batch(task: Task, source: Source, output: Output) -> Batch:

@@ -1,4 +1,4 @@
-"""`chatcore users`. Each is safe while a server runs."""
+"""`chatcore users`. Each subcommand is safe while a server runs."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def by_default(
     if context.invoked_subcommand is None:
         list_users(data_dir)
     elif data_dir != options.DEFAULT_DATA_DIR:
-        # So that the option works on either side of the subcommand
+        # The subcommand reads this variable, so the option works on either side of it.
         os.environ["CHATCORE_DATA_DIR"] = str(data_dir)
 
 
@@ -86,7 +86,7 @@ def _opened(data_dir: Path) -> Iterator[tuple[Accounts, Store]]:
     from chatcore.store.store import Store
 
     try:
-        (data_dir / DATABASE_NAME).stat()  # Opening would make one.
+        (data_dir / DATABASE_NAME).stat()  # Opening the store would create a database.
     except OSError as error:
         raise StoreError(
             f"Cannot read the accounts in {error.filename}: {error.strerror}. See --data-dir."

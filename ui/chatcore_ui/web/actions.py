@@ -24,7 +24,7 @@ _MAX_FOLLOWING_TABS = 32
 
 
 class Commands:
-    """Each acts on the tab's chat, and then follows it."""
+    """Each command acts on the tab's chat, and then streams the chat into the page."""
 
     def __init__(self) -> None:
         self._tabs: WeakValueDictionary[str | None, Tab] = WeakValueDictionary()
@@ -44,7 +44,7 @@ class Commands:
                 yield {"saved": echo}
         except ChatcoreError as error:
             first = {"notice": notice(str(error))}
-        yield {"echo": echo}  # So the tab knows that it has a stream
+        yield {"echo": echo}  # The echo tells the tab that it has a stream.
         if self._count_tabs(chats.owner_id) > _MAX_FOLLOWING_TABS:
             yield {"notice": notice("Too many of your tabs are busy. Close one first.")}
             return
@@ -57,16 +57,16 @@ class Commands:
             first = {"notice": notice(str(error)), "history": "", "live": ""}
         if first:
             yield first
-        # Gradio sends a generator's last update again at its end, when it may be out of date.
+        # Gradio repeats the last update at the end, when it may be stale, so that one is empty.
         yield {}
 
     def _count_tabs(self, owner_id: str) -> int:
-        """Those with a command under way. QueueGuard starts each one's name with its owner."""
+        """Count the user's busy tabs. QueueGuard starts each tab's name with its owner's id."""
         return sum(str(name).startswith(f"{owner_id}-") for name in self._tabs)
 
 
 def show_passage(event: gr.EventData, request: gr.Request) -> tuple[str, str]:
-    """The pane, and the document that is in it."""
+    """Return the pane's HTML, and the id of the document in it."""
     if not (target := str(getattr(event, "passage", ""))):
         return "", ""
     try:
@@ -137,7 +137,7 @@ def _answer_id(target: str) -> int:
 
 
 def _number(text: str) -> int | None:
-    """If it is one that the database can hold."""
+    """Parse a whole number that the database can hold, or return None."""
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
 

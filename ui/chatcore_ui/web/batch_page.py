@@ -171,7 +171,7 @@ def _token_limit(typed: str) -> int:
 
 
 def _table(rows: list[dict[str, Any]]) -> list[list[str]]:
-    """With its header."""
+    """Return the cells to show, with the header as the first row."""
     columns = [name for name in _columns(rows) if name not in _HIDDEN_COLUMNS]
     return [
         list(map(well_formed, columns)),

@@ -35,7 +35,7 @@ def lists(
     known: str = "",
     shown: str = "",
 ) -> dict[str, object]:
-    """With the open chat's state. There is no `html` if the tab has it, as `known` tells."""
+    """Return the open chat's state, and the sidebar's HTML unless `known` is its digest."""
     skipped = Skipped(skip_chats, skip_documents, skip_shared)
     listing, account = chats.search(words, skipped), request.scope["account"]
     html = render_sidebar(listing, skipped, chat, words, account)

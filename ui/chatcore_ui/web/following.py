@@ -22,9 +22,9 @@ _UPDATES_A_SECOND = 16
 _ANSWERING_SECONDS = 0.08
 _PREFILLING_SECONDS = 0.4
 _LONGEST_SECONDS = 5
-_SHARE_FOR_RENDERING = 0.1  # Long Markdown takes longer than sending it.
+_SHARE_FOR_RENDERING = 0.1  # Rendering long Markdown takes longer than sending it.
 _HANDOVER_SECONDS = 2
-_resting: Counter[bool] = Counter()  # The tabs between two updates, by whether an answer is live
+_resting: Counter[bool] = Counter()  # It counts waiting tabs, by whether an answer is live.
 
 Parts = dict[str, str]  # HTML, by the name of its place in the page
 
@@ -36,7 +36,7 @@ class _Follower:
 
 
 class Tab:
-    """Only its newest follower may update it."""
+    """A tab is updated only by the follower of its newest command."""
 
     def __init__(self) -> None:
         self.chat_id = ""
@@ -53,7 +53,7 @@ class Tab:
                 # Its last update must not arrive after ours. One whose client left never ends.
                 previous.is_replaced.set()
                 await _wait(previous.has_ended, _HANDOVER_SECONDS)
-            # First, so that it is never newer than the view
+            # The version is read first, so that it is never newer than the view.
             version = await asyncio.to_thread(chats.version, chat_id)
             view = await asyncio.to_thread(chats.view, chat_id, partial(page_from, first_turn))
             async for parts in _changes(chats, view, version, can_share, this.is_replaced):
@@ -66,7 +66,7 @@ async def _changes(
     chats: Chats, view: ChatView, version: str, can_share: bool, is_replaced: asyncio.Event
 ) -> AsyncIterator[Parts]:
     live, autosaver, shown = view.live, chats.autosaver, Parts()
-    # Off the event loop, since it may load the documents that answers cite.
+    # Rendering may load the documents that answers cite, so it stays off the event loop.
     history = await asyncio.to_thread(render_history, chats, view)
     while not is_replaced.is_set():
         started = time.perf_counter()

@@ -13,7 +13,7 @@ _PAGE = "frontend/index.html"
 
 @cache
 def change_head() -> None:
-    """In the page's template, because Gradio runs its `head` option too late."""
+    """Change the page's template, because Gradio applies its `head` option too late."""
     environment = templates.env
     assert environment.loader
     source = environment.loader.get_source(environment, _PAGE)[0]

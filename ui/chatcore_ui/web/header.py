@@ -66,7 +66,7 @@ def _render_prefill(prefill: Prefill | None) -> str:
         return line("status", f"Ready: {total:,} tokens, {how}.")
     rest = "The rest is read when a question needs it."
     status = f"{state.error} Read so far: {amount}. {rest}"
-    # One that ended by itself has filled its share of the cache, and would go no further.
+    # A prefill that ended by itself has filled its share of the cache, and would go no further.
     was_cut_short = state.num_prefilled_sections < len(prefill.parts)
     return _offer(status, "read", "Go on") if was_cut_short else line("status", status)
 

@@ -12,14 +12,14 @@ PAGE_TURNS = 20
 
 
 def page_from(first: int | None, tree: TurnTree) -> list[int]:
-    """Counting from 0. With None, or near the end, it is the last page."""
+    """Choose a page of turns from index `first`. None, or one near the end, gives the last page."""
     last_page = max(0, len(tree.branch) - PAGE_TURNS)
     start = last_page if first is None else min(first, last_page)
     return tree.branch[start : start + PAGE_TURNS]
 
 
 def render_history(chats: Chats, view: ChatView) -> str:
-    """Without a live answer."""
+    """Render the ended turns. A live answer has its own place in the page."""
     if not view.turns:
         return render_welcome(chats, view)
     start, total = view.tree.branch.index(view.turns[0].answer_id), len(view.tree.branch)

@@ -23,7 +23,7 @@ from chatcore_ui.web.elements import icon_button
 _MAX_FORMULA_CHARACTERS = 3000
 _MAX_COLOURED_CHARACTERS = 20_000
 _BRACKETS = re.compile(r"\\\((.{1,3000}?)\\\)|\\\[(.{1,3000}?)\\\]", re.DOTALL)
-# LaTeX can set links and styles too.
+# Only these attributes pass, since LaTeX can set links and styles too.
 _MATH_ATTRIBUTE = re.compile(
     "display(style)?|mathvariant|stretchy|fence|form|accent(under)?|linethickness|movablelimits"
     "|largeop|columnalign|scriptlevel|m(in|ax)size|[lr]space|width"
@@ -55,7 +55,7 @@ def _mathml(element: Element) -> str:
 
 
 def _parse_brackets(state: StateInline, is_silent: bool) -> bool:
-    """The plugin for these knows a displayed formula only at a paragraph's start."""
+    """Parse LaTeX's brackets, whose plugin finds a displayed formula only at a paragraph's start."""
     found = _BRACKETS.match(state.src, state.pos, state.posMax)
     if found and not is_silent:
         kind = "math_inline" if found[1] else "math_inline_double"
@@ -88,7 +88,7 @@ def _render_link(_: object, tokens: Sequence[Token], index: int, *__: object) ->
 
 # No images: showing one would make a request to an address that the model chose.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["image", "autolink"])
-# So that "$5 and $10" stays text
+# These options keep "$5 and $10" as text.
 _MARKDOWN.use(
     dollarmath_plugin, allow_labels=False, allow_space=False, allow_digits=False, double_inline=True
 )

@@ -37,7 +37,7 @@ def mount_page(app: FastAPI, llm: LLM) -> None:
     page._queue.sleep_when_free = 0.02
     page._queue.progress_update_sleep_when_free = 1  # No handler reports progress through it.
     page._queue.ANAYLTICS_CACHE_FREQUENCY = sys.maxsize
-    page._queue.ANALYTICS_MAX_EVENTS = 1  # Or it keeps a record of the last 10,000.
+    page._queue.ANALYTICS_MAX_EVENTS = 1  # Gradio would keep a record of the last 10,000.
     gr.mount_gradio_app(
         app,
         page,
@@ -86,7 +86,7 @@ def _lay_out_chat() -> list[gr.HTML]:
             history = _html('<div class="status waiting">Loading…</div>', elem_id="history")
             live = _html(elem_id="live")
         notice = _html(elem_id="notice")
-        # Hidden: the numbers of the last command, and of the last that saved a typed question
+        # These hold, unseen, the numbers of the last command and of the last saved question.
         echo, saved = _html(elem_id="echo"), _html(elem_id="saved")
         _html('<div id="alert" aria-live="polite"></div>', elem_id="alerts")
         with gr.Row(elem_id="composer"):

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-# All that the page uses. The others serve uploads to anyone, or fetch any URL.
+# The page uses only these routes. The others serve uploads to anyone, or fetch any URL.
 _PREFIX = "/gradio_api/"
 _ROUTES = ("queue/join", "queue/data", "info", "app_id")
 _FIELDS = ("data", "event_data", "fn_index", "trigger_id")

@@ -7,7 +7,7 @@ PRIVATE = {"Cache-Control": "no-store"}
 
 
 def download_headers(name: str) -> dict[str, str]:
-    """Never shown in place: a shared HTML file would run as its reader."""
+    """Make the browser save the file, since a shared HTML file would run as its reader."""
     name = quote(re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name))
     disposition = f"attachment; filename*=UTF-8''{name}"
     return PRIVATE | {

@@ -14,7 +14,7 @@ from starlette.routing import Mount
 
 
 def keep_no_tab_state(app: FastAPI) -> None:
-    """Once the page is mounted."""
+    """Call this after mounting the page, which creates the state holder."""
     for route in app.routes:
         if isinstance(route, Mount) and isinstance(route.app, App):
             route.app.state_holder = _OneForAll(route.app.get_blocks())

@@ -35,7 +35,7 @@ def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
         + icon_button("edit", "edit", "Edit the question", id=turn.answer_id)
         + icon_button("regenerate", "again", "Answer again", id=turn.answer_id)
     )
-    # Each figure in a box of its own, so that a line breaks between them
+    # Each figure gets a box of its own, so that lines break only between figures.
     figures = [each for note in notes if note for each in str(note).split(" · ")]
     receipt = " · ".join(f"<span>{escape(each)}</span>" for each in figures)
     return (

@@ -33,7 +33,7 @@ async def upload(
     name: str,
     x_password: Annotated[str, Header()] = "",
 ) -> str | None:
-    """Returns what the user should be told, if anything."""
+    """Add the file to the chat, and return what the user should be told, if anything."""
     name = name[-_MAX_NAME_CHARACTERS:]
 
     def add(file: IO[bytes]) -> str | None:

@@ -11,19 +11,19 @@ const MAX_SHOWN_DOCUMENTS = 200;
 const ASKING = ["ask", "suggest", "edit", "regenerate"];
 let trigger, timer;
 let awaitedEcho; // A timer
-let firstTurn = ""; // Of the page of turns that is shown; empty for the last page
+let firstTurn = ""; // The shown page of turns begins here. It is empty for the last page.
 let numCommands = 0;
 let numPolls = 0;
 let isCutOff = false;
 
 export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
 
-// Through Gradio's queue, which then streams the chat into the page. Returns its number.
+// Sends a command through Gradio's queue, which then streams the chat into the page. Returns its number.
 export function command(action, details = {}) {
-    if (action === "branch") firstTurn = find(".turn").dataset.number; // So that its turn stays
+    if (action === "branch") firstTurn = find(".turn").dataset.number; // The switched turn must stay on the page.
     if (ASKING.includes(action)) {
         aimAt(null);
-        toNewest("chats"); // Where this one will be
+        toNewest("chats"); // Asking moves this chat to the top.
     }
     send(action, details);
     clearTimeout(awaitedEcho);
@@ -44,7 +44,7 @@ function catchUp(state) {
     if (lacksEcho || isOtherVersion || missedEnd) send("refresh");
 }
 
-// The turn that the next update is to begin with, or with null the chat's end
+// Makes the next update begin with this turn, or with null show the chat's end.
 function aimAt(turn) {
     firstTurn = turn ?? "";
     revealTurn(turn);
@@ -64,7 +64,7 @@ export async function startChat(gradioTrigger) {
     await show();
 }
 
-// From the sidebar. During a search, at the turn that matches.
+// Opens a chat from the sidebar. During a search, it opens at the turn that matches.
 export async function openListed(id) {
     const words = searchedWords();
     const turn = words ? await call("GET", `chats/${id}/match?${new URLSearchParams({ words })}`) : null;
@@ -85,12 +85,12 @@ async function show(turn = null) {
     if (find(".pane")) trigger("select", {});
     aimAt(turn);
     command("open");
-    sessionStorage.chatcoreChat = chatId(); // For the way back from the other pages
+    sessionStorage.chatcoreChat = chatId(); // The other pages link back to it.
     if (matchMedia("(pointer: fine)").matches) find("#question textarea").focus();
     await list();
 }
 
-// Once the typing pauses, since a search may read every message
+// A search may read every message, so it waits until the typing pauses.
 export function search() {
     toNewest("chats", "documents", "shared");
     clearTimeout(timer);

@@ -30,7 +30,7 @@ export function startComposer() {
             [...document.querySelectorAll('[data-action="edit"]')].at(-1)?.click();
         }
     });
-    // So that the chat's KV is back by the time the question is sent
+    // Typing brings the chat's KV back, so that it is there when the question is sent.
     box().addEventListener("input", () => {
         if (Date.now() - typedAt < TYPING_MILLISECONDS) return;
         typedAt = Date.now();

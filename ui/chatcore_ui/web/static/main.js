@@ -12,7 +12,7 @@ import { upload } from "./uploads.js";
 const root = document.documentElement;
 const refresh = () => void (command("refresh"), list());
 const download = (path) => make("a", { href: `/page/${path}`, download: "" }).click();
-const edits = new Map(); // So that one which is refused is not lost
+const edits = new Map(); // An edited question is kept here, so that a refusal does not lose it.
 let trigger;
 
 // What each `data-action` does, given the button's data and the button. Any other goes to the server.

@@ -9,7 +9,7 @@ export function revealTurn(number) {
     [awaitedTurn, isAtEnd] = [number, number === null];
 }
 
-// Tells whether it is on the page.
+// Returns whether the turn is on the page.
 export function scrollToTurn(number) {
     const turn = find(`.turn[data-number="${number}"]`);
     turn?.scrollIntoView();
@@ -36,7 +36,7 @@ export function startScrolling(onChatChange) {
     observe(find("#passage"), revealPassage);
 }
 
-// Each update would fold it again.
+// Each update would fold the model's thinking again.
 function keepThoughtOpen(live) {
     let isOpen = false;
     live.addEventListener("click", ({ target }) => target.closest(".thought summary") && (isOpen = !target.closest(".thought").open));
@@ -48,7 +48,7 @@ async function revealPassage() {
     const picture = sheet?.querySelector("img");
     await picture?.decode().catch(() => {});
     const top = picture ? picture.dataset.top * picture.height : sheet?.querySelector("mark")?.offsetTop;
-    // Past the page's margin, where it is too wide to fit
+    // A picture that is too wide to fit starts past its page's margin.
     if (picture) picture.parentElement.scrollLeft = picture.width / 20;
     if (sheet) sheet.scrollTop = (top ?? 0) - sheet.clientHeight / 3;
 }

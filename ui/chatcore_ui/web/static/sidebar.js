@@ -7,7 +7,7 @@ let turned; // The list whose new page is awaited
 
 export const searchedWords = () => find("#search").value.trim();
 
-// On a narrow screen, where it lies over the chat
+// On a narrow screen the sidebar is a menu that lies over the chat.
 export const closeMenu = () => document.documentElement.classList.remove("has-menu");
 
 export function listFrom(name, skip) {

@@ -9,7 +9,7 @@ let numRunning = 0;
 
 export const isUploading = () => numRunning > 0;
 
-// Whether all that are now under way arrive
+// Resolves to whether all the uploads now under way have arrived.
 export const uploadsEnd = async () => (await Promise.all(batches)).every(({ errors }) => !errors.length);
 
 export async function upload(files, chatId, onArrival) {
@@ -49,7 +49,7 @@ async function send(file, chatId) {
     }
 }
 
-// Not by fetch, which tells nothing of its progress
+// This uses XMLHttpRequest, because fetch reports no upload progress.
 function post(file, chatId, password) {
     tell(`Opening ${file.name}…`, false);
     return new Promise((resolve, reject) => {
