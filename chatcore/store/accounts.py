@@ -84,8 +84,7 @@ class AccountStore:
             .filter_by(owner_id=owner_id, kind=kind)
             .order_by(CredentialRow.created_at)
         )
-        with self._database.reading() as session:
-            return [Credential(*row) for row in session.execute(query)]
+        return [Credential(*row) for row in self._database.rows(query)]
 
     def add_credential(self, owner_id: str, kind: Kind, digest: str, label: str) -> None:
         """It works on a full disk, since users must sign in before they can delete anything."""
@@ -110,8 +109,7 @@ class AccountStore:
     def _find(self, *conditions: ColumnElement[bool]) -> list[Account]:
         row = AccountRow
         query = select(row.owner_id, row.name, row.password_hash, row.created_at).where(*conditions)
-        with self._database.reading() as session:
-            return [Account(*found) for found in session.execute(query.order_by(row.created_at))]
+        return [Account(*found) for found in self._database.rows(query.order_by(row.created_at))]
 
 
 def fold(name: str) -> str:

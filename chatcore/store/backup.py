@@ -55,12 +55,12 @@ def back_up(data_dir: Path, target: Path, on_progress: OnProgress) -> tuple[Cont
         contextlib.closing(Database(data_dir / files.DATABASE_NAME)) as live,
     ):
         live.open_unchanged()
-        if target.exists() and (warning := find_strays(live, data_dir).warning(data_dir)):
+        if target.exists() and (warning := find_strays(live).warning(data_dir)):
             raise StoreError(f"{target} is not replaced, since it may hold more. {warning}")
         part = Path(scratch, "archive")
         part.touch(mode=0o600)
         while True:
-            accounts = _account_ids(live)
+            accounts = set(live.scalars(select(AccountRow.owner_id)))
             with part.open("wb") as file:
                 with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                     backup = _Backup(live, archive, on_progress)
@@ -68,7 +68,7 @@ def back_up(data_dir: Path, target: Path, on_progress: OnProgress) -> tuple[Cont
                 file.flush()
                 os.fsync(file.fileno())
             # A user who was removed meanwhile would be in the archive with only some of their files.
-            if accounts <= _account_ids(live):
+            if accounts.issubset(live.scalars(select(AccountRow.owner_id))):
                 break
         part.replace(target)
         files.sync_folder(target.parent)
@@ -97,31 +97,26 @@ class _Backup:
     def __init__(self, live: Database, archive: zipfile.ZipFile, on_progress: OnProgress) -> None:
         self.warnings: list[str] = []
         self._live = live
-        self._data_dir = live.path.parent
+        self._data_dir = live.folder
         self._archive = archive
         self._on_progress = on_progress
         self._num_done_bytes = self._num_bytes = 0
 
     def write(self, snapshot_path: Path) -> Contents:
-        strays = find_strays(self._live, self._data_dir)
+        strays = find_strays(self._live)
         self.warnings += filter(None, [strays.warning(self._data_dir)])
         with contextlib.closing(Database(snapshot_path)) as snapshot:
             with snapshot.reporting_errors():
                 copy_database(self._live.path, snapshot_path)
             if not snapshot.is_sound():
                 raise damaged(self._live.path, "it fails SQLite's check, so no backup was made")
-            with snapshot.reading() as session:
-                documents = session.execute(select(DocumentRow.id, DocumentRow.name)).all()
-                jobs = session.execute(select(JobRow.id, JobRow.name)).all()
             folders = (self._data_dir / name for name in (files.DOCUMENTS, files.JOBS))
             paths = (path for folder in folders for path in folder.rglob("*"))
-            self._num_bytes = sum(map(size_of, filter(Path.is_file, paths))) + size_of(
-                snapshot_path
-            )
-            for document_id, name in documents:
+            self._num_bytes = sum(map(size_of, [snapshot_path, *filter(Path.is_file, paths)]))
+            for document_id, name in snapshot.rows(select(DocumentRow.id, DocumentRow.name)):
                 if not self._add(files.document_file(self._data_dir, document_id)):
                     self._account_for_missing(snapshot, "document", document_id, name)
-            for job_id, name in jobs:
+            for job_id, name in snapshot.rows(select(JobRow.id, JobRow.name)):
                 self._add_job(snapshot, job_id, name)
             for path in strays.documents.values():
                 self._add(path)
@@ -137,17 +132,13 @@ class _Backup:
 
     def _add_job(self, snapshot: Database, job_id: str, name: str) -> None:
         folder = files.job_folder(self._data_dir, job_id)
-        paths, is_it = (
-            (files.job_input(folder, name), folder / files.JOURNAL_NAME),
-            JobRow.id == job_id,
-        )
+        paths = files.job_input(folder, name), folder / files.JOURNAL_NAME
+        query = select(JobRow.state, JobRow.form, JobRow.summary).filter_by(id=job_id)
         opened: dict[Path, IO[bytes]] = {}
         with contextlib.ExitStack() as stack:
             # While the write lock is held, the job cannot end, be deleted or be started again.
             with self._live.writing() as session:
-                row = session.execute(
-                    select(JobRow.state, JobRow.form, JobRow.summary).where(is_it)
-                ).first()
+                row = session.execute(query).first()
                 for path in paths:
                     with contextlib.suppress(FileNotFoundError):
                         opened[path] = stack.enter_context(path.open("rb"))
@@ -156,7 +147,7 @@ class _Backup:
             if paths[0] not in opened:
                 self._account_for_missing(snapshot, "job", job_id, name)
             with snapshot.writing() as session:
-                session.execute(update(JobRow).where(is_it).values(row._asdict()))
+                session.execute(update(JobRow).filter_by(id=job_id).values(row._asdict()))
             for path, file in opened.items():
                 self._copy(file, self._name_of(path))
 
@@ -188,11 +179,6 @@ class _Backup:
 
     def _name_of(self, path: Path) -> str:
         return path.relative_to(self._data_dir).as_posix()
-
-
-def _account_ids(database: Database) -> set[str]:
-    with database.reading() as session:
-        return set(session.scalars(select(AccountRow.owner_id)))
 
 
 def _is_deleted(live: Database, kind: str, key: str) -> bool:

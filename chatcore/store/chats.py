@@ -18,7 +18,6 @@ from chatcore.store.tables import (
     ChatRow,
     DocumentRow,
     MessageRow,
-    OwnerRow,
     is_kept,
     readable_by,
 )
@@ -85,9 +84,7 @@ class ChatStore:
             chat = self._find(session, chat_id)
             tree = TurnTree(session, chat)
             turns = read_turns(session, choose(tree), tokenizer)
-            return StoredChat(
-                chat.title, self._attached(session, chat_id), chat.options or {}, tree, turns
-            )
+            return StoredChat(chat.title, _attached(session, chat), chat.options or {}, tree, turns)
 
     def question_of(self, chat_id: str, answer_id: int) -> str:
         answer = select(MessageRow.parent_id).filter_by(id=answer_id, role="assistant")
@@ -101,28 +98,19 @@ class ChatStore:
     def ids(self) -> list[str]:
         """Oldest first."""
         query = select(ChatRow.id).where(self._is_own, ~_IS_EMPTY).order_by(ChatRow.updated_at)
-        with self._database.reading() as session:
-            return list(session.scalars(query))
+        return self._database.scalars(query)
 
     def holds_any(self, chat_id: str, message_ids: list[int]) -> bool:
-        query = select(
-            exists().where(MessageRow.chat_id == chat_id, MessageRow.id.in_(message_ids))
-        )
+        is_held = exists().where(MessageRow.chat_id == chat_id, MessageRow.id.in_(message_ids))
         with self._database.reading() as session:
             self._find(session, chat_id)
-            return bool(session.scalar(query))
+            return bool(session.scalar(select(is_held)))
 
     def titles(self, chat_ids: list[str]) -> dict[str, str]:
         """Of those that are the owner's."""
-        query = select(ChatRow.id, ChatRow.title, self._is_own).where(
-            is_among(ChatRow.id, chat_ids)
-        )
-        with self._database.reading() as session:
-            return {chat_id: title for chat_id, title, is_own in session.execute(query) if is_own}
-
-    def count_bytes(self) -> int:
-        with self._database.reading() as session:
-            return session.scalar(select(OwnerRow.message_bytes).filter_by(id=self._owner_id)) or 0
+        query = select(ChatRow.id, ChatRow.title, self._is_own)
+        rows = self._database.rows(query.where(is_among(ChatRow.id, chat_ids)))
+        return {chat_id: title for chat_id, title, is_own in rows if is_own}
 
     def require(self, chat_id: str) -> None:
         with self._database.reading() as session:
@@ -130,7 +118,7 @@ class ChatStore:
 
     def document_ids(self, chat_id: str) -> list[str]:
         with self._database.reading() as session:
-            return self._attached(session, chat_id)
+            return _attached(session, self._find(session, chat_id))
 
     def version(self, chat_id: str) -> str:
         """Changes with each question, and with the chat's title, branch and documents."""
@@ -142,16 +130,14 @@ class ChatStore:
 
     def find_unused(self, document_id: str) -> str | None:
         query = (
-            select(ChatRow.id)
+            select(ChatRow)
             .where(self._is_own, ChatRow.title == "")
             .join(AttachmentRow)
             .where(AttachmentRow.document_id == document_id)
         )
         with self._database.reading() as session:
-            chat_ids = session.scalars(query).all()
-            return next(
-                (each for each in chat_ids if len(self._attached(session, each)) == 1), None
-            )
+            chats = session.scalars(query).all()
+            return next((chat.id for chat in chats if len(_attached(session, chat)) == 1), None)
 
     def search(self, words: str, limit: int, skip: int = 0) -> list[ListedChat]:
         """The newest first, of those whose title, messages or documents' names hold `words`."""
@@ -193,8 +179,7 @@ class ChatStore:
     def attach(self, chat_id: str, document_id: str) -> list[str]:
         """Put it after the chat's other documents, unless it is one. Returns those it had before."""
         with self._database.writing() as session:
-            self._touch(session, chat_id)
-            if document_id in (attached := self._attached(session, chat_id)):
+            if document_id in (attached := _attached(session, self._touch(session, chat_id))):
                 return attached
             is_readable = exists().where(DocumentRow.id == document_id, readable_by(self._owner_id))
             if not session.scalar(select(is_readable)):
@@ -266,15 +251,15 @@ class ChatStore:
             raise NotFoundError("There is no such chat. It may have been deleted.")
         return chat
 
-    def _attached(self, session: Session, chat_id: str) -> list[str]:
-        self._find(session, chat_id)
-        query = select(AttachmentRow.document_id).filter_by(chat_id=chat_id)
-        return list(session.scalars(query.order_by(AttachmentRow.position)))
-
     def _touch(self, session: Session, chat_id: str) -> ChatRow:
         chat = self._find(session, chat_id)
         chat.updated_at = time.time()
         return chat
+
+
+def _attached(session: Session, chat: ChatRow) -> list[str]:
+    query = select(AttachmentRow.document_id).filter_by(chat_id=chat.id)
+    return list(session.scalars(query.order_by(AttachmentRow.position)))
 
 
 def _title(text: str) -> str:

@@ -6,18 +6,24 @@ import contextlib
 import json
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, ColumnElement, create_engine, event, func, or_, select, text
+from sqlalchemy import ColumnElement, Executable, Select, event, func, or_, select, text
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from chatcore.errors import DiskFullError, StoreError, reporting_os_errors
 from chatcore.store.reserve import Reserve
-from chatcore.store.upgrade import LOCK_SECONDS, explain_error, require_known_format, upgrade
+from chatcore.store.upgrade import (
+    LOCK_SECONDS,
+    engine_for,
+    explain_error,
+    require_known_format,
+    upgrade,
+)
 
 _MAX_SEARCHED_CHARACTERS = 1000  # SQLite refuses a very long pattern.
 _SHRINK_SECONDS = 0.2
@@ -27,13 +33,9 @@ Result = TypeVar("Result")
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.reserve = Reserve(path.parent)
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(path)),
-            # The driver's own transactions would begin only at the first write.
-            connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
-            max_overflow=-1,
-        )
+        self.folder = path.parent
+        self.reserve = Reserve(self.folder)
+        self._engine = engine_for(path, max_overflow=-1)
         event.listen(self._engine, "connect", _configure)
 
     def prepare(self) -> None:
@@ -56,6 +58,14 @@ class Database:
     def writing(self) -> contextlib.AbstractContextManager[Session]:
         """Takes the write lock first, since a reader that asks for it later may be refused."""
         return self._transaction("BEGIN IMMEDIATE")
+
+    def rows(self, query: Executable) -> Sequence[Any]:
+        with self.reading() as session:
+            return session.execute(query).all()
+
+    def scalars(self, query: Select[Result]) -> list[Result]:
+        with self.reading() as session:
+            return list(session.scalars(query))
 
     def insist(self, write: Callable[[Session], Result]) -> Result:
         """Commit a write on a full disk too. It is for deleting, and for what must come first."""
@@ -86,7 +96,7 @@ class Database:
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:
         try:
-            with reporting_os_errors(self.path.parent):
+            with reporting_os_errors(self.folder):
                 yield
         except (DBAPIError, sqlite3.Error) as error:
             raise explain_error(self.path, error) from error

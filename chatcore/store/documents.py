@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, delete, func, select, true
+from sqlalchemy import ColumnElement, bindparam, delete, select, true
 from sqlalchemy.orm import Session
 
 from chatcore.errors import DocumentError, NotFoundError, disk_full
@@ -38,6 +38,9 @@ _LISTING = (
     .where(is_kept(DocumentRow.id))
     .order_by(DocumentRow.added_at.desc())
 )
+_CONTENT = select(
+    DocumentRow.name, DocumentRow.warning, DocumentTextRow.text, DocumentTextRow.places
+).join(DocumentTextRow)
 
 
 class ListedDocument(NamedTuple):
@@ -61,7 +64,7 @@ class DocumentStore:
     def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
         self._database = database
         self._eraser = eraser
-        self._data_dir = database.path.parent
+        self._data_dir = database.folder
         self._owner_id = owner_id
         self._is_own = DocumentRow.owner_id == owner_id
 
@@ -93,9 +96,7 @@ class DocumentStore:
     def fill_reserve(self) -> None:
         """Deleting a document writes as much as its text, and frees only its file first."""
         query = select(DocumentRow.id, DocumentRow.num_bytes).where(DocumentRow.num_bytes > _LARGE)
-        with self._database.reading() as session:
-            large = session.execute(query).all()
-        needs = (size - 2 * size_of(self._path(key)) for key, size in large)
+        needs = (size - 2 * size_of(self._path(key)) for key, size in self._database.rows(query))
         self._database.reserve.fill(max([0, *needs]))
 
     def adopt(self, document_id: str, digest: str, document: StoredDocument) -> None:
@@ -108,17 +109,10 @@ class DocumentStore:
                 self._insert(session, document_id, digest, size, document)
 
     def get(self, document_id: str) -> StoredDocument:
-        query = (
-            select(
-                DocumentRow.name, DocumentRow.warning, DocumentTextRow.text, DocumentTextRow.places
-            )
-            .join(DocumentTextRow)
-            .where(readable_by(self._owner_id), DocumentRow.id == document_id)
-        )
-        with self._database.reading() as session:
-            if found := session.execute(query).first():
-                return StoredDocument(*found)
-        raise NotFoundError(NO_SUCH_DOCUMENT)
+        query = _CONTENT.where(readable_by(self._owner_id), DocumentRow.id == document_id)
+        if not (found := self._database.rows(query)):
+            raise NotFoundError(NO_SUCH_DOCUMENT)
+        return StoredDocument(*found[0])
 
     def describe(self, document_ids: Iterable[str]) -> dict[str, ListedDocument]:
         """Those that may be read, in their order."""
@@ -153,10 +147,6 @@ class DocumentStore:
     def newest_shared(self, limit: int) -> list[ListedDocument]:
         """Whoever owns them."""
         return self._list(DocumentRow.is_shared == true(), limit)
-
-    def count_bytes(self) -> int:
-        with self._database.reading() as session:
-            return session.scalar(select(func.sum(DocumentRow.num_bytes)).where(self._is_own)) or 0
 
     def share(self, document_id: str, is_shared: bool) -> None:
         """Unsharing takes it out of others' chats, with the notes of their summaries."""

@@ -57,15 +57,13 @@ def require_owner(session: Session, owner_id: str) -> None:
 
 
 class Eraser:
-    def __init__(self, database: Database, data_dir: Path) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._data_dir = data_dir
         self._lock = threading.Lock()
 
     def pending(self, *kinds: Kind) -> list[ErasureRow]:
         query = select(ErasureRow).where(ErasureRow.kind.in_(kinds)).order_by(ErasureRow.id)
-        with self._database.reading() as session:
-            return list(session.scalars(query))
+        return self._database.scalars(query)
 
     def mark_done(self, erasures: list[ErasureRow]) -> None:
         done = delete(ErasureRow).where(is_among(ErasureRow.id, (each.id for each in erasures)))
@@ -80,23 +78,19 @@ class Eraser:
         with self._lock:
             if not (erasures := self.pending(*STORED)):
                 return True
-            failures: dict[str, StoreError | None] = {}
-            for step in (
-                self._erase_files,
-                self._erase_rest,
-            ):  # Files first give room for the rest.
+            failures: dict[str, StoreError] = {}
+            # The files go first, which makes room for erasing the rest.
+            for step in (self._erase_files, self._erase_rest):
                 for erasure in (each for each in erasures if each.subject_id not in failures):
                     try:
                         with self._database.reporting_errors():
                             step(erasure)
                     except StoreError as error:
-                        failures[erasure.subject_id] = (
-                            None if isinstance(error, _BusyError) else error
-                        )
+                        failures[erasure.subject_id] = error
             if is_log_empty := self._database.truncate_log(_PATIENCE_SECONDS):
                 self.mark_done([each for each in erasures if each.subject_id not in failures])
                 self._database.reserve.fill()
-            if failure := failures.get(awaited_id):
+            if (failure := failures.get(awaited_id)) and not isinstance(failure, _BusyError):
                 raise type(failure)(f"It is deleted, but not all of it is erased yet. {failure}")
             return is_log_empty and not failures
 
@@ -110,21 +104,21 @@ class Eraser:
 
     def _erase_files(self, erasure: ErasureRow) -> None:
         if erasure.kind == "document":
-            files.document_file(self._data_dir, erasure.subject_id).unlink(missing_ok=True)
+            files.document_file(self._database.folder, erasure.subject_id).unlink(missing_ok=True)
         elif erasure.kind == "job":
             with contextlib.suppress(FileNotFoundError):
-                shutil.rmtree(files.job_folder(self._data_dir, erasure.subject_id))
+                shutil.rmtree(files.job_folder(self._database.folder, erasure.subject_id))
 
     def _erase_rest(self, erasure: ErasureRow) -> None:
-        data_dir, database, key = self._data_dir, self._database, erasure.subject_id
+        database, key = self._database, erasure.subject_id
         is_document = erasure.kind == "document"
         if is_document:  # A recovered job is known by the text, so it comes before the rows.
-            for folder in recovered_jobs_quoting(database, data_dir, key):
+            for folder in recovered_jobs_quoting(database, key):
                 self._erase_quotes(folder)
         delete_rows(database, erasure.kind, key)
         for path in copies_of(database.path):
             _erase_in_copy(path, erasure)
-        for folder in jobs_about(database, data_dir, key) if is_document else ():
+        for folder in jobs_about(database, key) if is_document else ():
             self._erase_quotes(folder)
 
     def _erase_quotes(self, job_folder: Path) -> None:
@@ -161,15 +155,13 @@ def delete_rows(database: Database, kind: str, subject_id: str) -> None:
 def _delete_messages(database: Database, of_chats: ColumnElement[bool]) -> None:
     """The newest go first, since each refers to the one before."""
     query = select(MessageRow.id).join(ChatRow).where(of_chats).order_by(MessageRow.id.desc())
-    with database.reading() as session:
-        ids = list(session.scalars(query))
+    ids = database.scalars(query)
 
     def delete_some(session: Session) -> None:
         is_due = is_among(MessageRow.id, ids[:_MESSAGES_AT_ONCE])
         sizes = select(MessageRow.chat_id, func.sum(func.length(MessageRow.text.cast(LargeBinary))))
-        for chat_id, size in session.execute(
-            sizes.where(is_due).group_by(MessageRow.chat_id)
-        ).all():
+        sizes = sizes.where(is_due).group_by(MessageRow.chat_id)
+        for chat_id, size in session.execute(sizes).all():
             add_message_bytes(session, chat_id, -size)
         session.connection().execute(delete(MessageRow).where(is_due))
 

@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError
@@ -44,7 +44,7 @@ class JobStore:
         self._database = database
         self._eraser = eraser
         self._owner_id = owner_id
-        self._is_own = (JobRow.owner_id == owner_id) & is_kept(JobRow.id)
+        self._own = select(JobRow).where(JobRow.owner_id == owner_id, is_kept(JobRow.id))
 
     def add(self, name: str, data: bytes) -> Job:
         job = self._job(row := self._draft(uuid.uuid4().hex, name, len(data)))
@@ -69,17 +69,13 @@ class JobStore:
                 session.add(self._draft(job_id, name, path.stat().st_size))
 
     def get(self, job_id: str) -> Job:
-        query = select(JobRow).where(self._is_own, JobRow.id == job_id)
-        with self._database.reading() as session:
-            if row := session.scalar(query):
-                return self._job(row)
+        if found := self._database.scalars(self._own.filter_by(id=job_id)):
+            return self._job(found[0])
         raise NotFoundError("There is no such job. It may have been deleted.")
 
     def all(self) -> list[Job]:
         """Oldest first."""
-        query = select(JobRow).where(self._is_own).order_by(JobRow.created_at)
-        with self._database.reading() as session:
-            return list(map(self._job, session.scalars(query)))
+        return list(map(self._job, self._database.scalars(self._own.order_by(JobRow.created_at))))
 
     def change(self, job: Job, **values: object) -> None:
         """It works on a full disk, where a job must still be paused, and say why it has stopped."""
@@ -89,11 +85,6 @@ class JobStore:
             session.execute(update(JobRow).filter_by(id=job.id).values(num_bytes=size, **values))
 
         self._database.insist(change)
-
-    def count_bytes(self) -> int:
-        query = select(func.sum(JobRow.num_bytes)).where(JobRow.owner_id == self._owner_id)
-        with self._database.reading() as session:
-            return session.scalar(query) or 0
 
     def delete(self, job: Job) -> None:
         self._database.insist(lambda session: record(session, "job", [job.id]))
@@ -105,5 +96,5 @@ class JobStore:
         return row
 
     def _job(self, row: JobRow) -> Job:
-        state, folder = cast(State, row.state), files.job_folder(self._database.path.parent, row.id)
+        state, folder = cast(State, row.state), files.job_folder(self._database.folder, row.id)
         return Job(row.id, row.name, row.created_at, state, row.form, row.summary, folder)

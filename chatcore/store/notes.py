@@ -30,7 +30,5 @@ def erase_notes(session: Session, document_id: str, *on_chats: ColumnElement[boo
     is_on_it = MessageRow.evidence.cast(Text).contains(document_id)
     for message_id, old in session.execute(summaries.where(IS_SUMMARY, is_on_it, *on_chats)).all():
         assert old
-        change = update(MessageRow).where(MessageRow.id == message_id)
-        session.connection().execute(
-            change.values({MessageRow.evidence: without_notes_on([document_id], old)})
-        )
+        erased = {MessageRow.evidence: without_notes_on([document_id], old)}
+        session.connection().execute(update(MessageRow).filter_by(id=message_id).values(erased))

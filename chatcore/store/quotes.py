@@ -14,21 +14,17 @@ from chatcore.store.database import Database
 from chatcore.store.tables import DocumentTextRow, JobRow
 
 
-def jobs_about(database: Database, data_dir: Path, document_id: str) -> list[Path]:
-    form = JobRow.form
-    is_about_it = form["document_id"].as_string() == document_id
-    with database.reading() as session:
-        ids = session.scalars(
-            select(JobRow.id).where(form["kind"].as_string() == "ask", is_about_it)
-        )
-        return [folder for each in ids if (folder := files.job_folder(data_dir, each)).exists()]
+def jobs_about(database: Database, document_id: str) -> list[Path]:
+    kind, subject = (JobRow.form[key].as_string() for key in ("kind", "document_id"))
+    ids = database.scalars(select(JobRow.id).where(kind == "ask", subject == document_id))
+    return [folder for each in ids if (folder := files.job_folder(database.folder, each)).exists()]
 
 
-def recovered_jobs_quoting(database: Database, data_dir: Path, document_id: str) -> list[Path]:
+def recovered_jobs_quoting(database: Database, document_id: str) -> list[Path]:
     """A recovered job has results but is a draft, whose form does not name their document."""
     with database.reading() as session:
         drafts = session.scalars(select(JobRow.id).filter_by(state="draft"))
-        journals = [files.job_folder(data_dir, each) / files.JOURNAL_NAME for each in drafts]
+        journals = [files.job_folder(database.folder, each) / files.JOURNAL_NAME for each in drafts]
         if not (journals := [each for each in journals if each.exists()]):
             return []
         text = session.scalar(select(DocumentTextRow.text).filter_by(document_id=document_id)) or ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-from sqlalchemy import delete, select, true, union_all
+from sqlalchemy import delete, func, select, true, union_all
 from sqlalchemy.orm import Session
 
 from chatcore.errors import StoreError
@@ -40,7 +40,7 @@ class Store:
         self.database = Database(folder / DATABASE_NAME)
         self.database.prepare()
         self.accounts = AccountStore(self.database)
-        self.eraser = Eraser(self.database, folder)
+        self.eraser = Eraser(self.database)
         with self.database.writing() as session:
             session.merge(OwnerRow(id=LOCAL_OWNER))
             (folder / DOCUMENTS).mkdir(mode=0o700, exist_ok=True)
@@ -57,15 +57,18 @@ class Store:
         return JobStore(self.database, self.eraser, owner_id)
 
     def strays(self) -> Strays:
-        return find_strays(self.database, self.folder)
+        return find_strays(self.database)
 
     def owners_of_running_jobs(self) -> set[str]:
-        with self.database.reading() as session:
-            return set(session.scalars(select(JobRow.owner_id).filter_by(state="running")))
+        return set(self.database.scalars(select(JobRow.owner_id).filter_by(state="running")))
 
     def count_bytes(self, owner_id: str) -> int:
-        kinds = self.documents(owner_id), self.chats(owner_id), self.jobs(owner_id)
-        return sum(kind.count_bytes() for kind in kinds)
+        sizes = union_all(
+            select(OwnerRow.message_bytes).filter_by(id=owner_id),
+            select(func.sum(DocumentRow.num_bytes)).where(DocumentRow.owner_id == owner_id),
+            select(func.sum(JobRow.num_bytes)).where(JobRow.owner_id == owner_id),
+        )
+        return sum(size or 0 for (size,) in self.database.rows(sizes))
 
     def remove_owner(self, owner_id: str) -> None:
         """Delete their account and all that they stored."""
@@ -73,11 +76,8 @@ class Store:
         def withdraw(session: Session) -> None:
             session.execute(delete(AccountRow).filter_by(owner_id=owner_id))
             self.documents(owner_id).withdraw_all(session)
-            record(
-                session,
-                "job",
-                session.scalars(select(JobRow.id).filter_by(owner_id=owner_id)).all(),
-            )
+            jobs = select(JobRow.id).filter_by(owner_id=owner_id)
+            record(session, "job", session.scalars(jobs).all())
             record(session, "owner", [owner_id])
 
         self.database.insist(withdraw)
@@ -98,8 +98,7 @@ class Store:
                 (JobRow, JobRow.owner_id),
             )
         ]
-        with self.database.reading() as session:
-            return set(session.scalars(union_all(*queries)))
+        return {key for (key,) in self.database.rows(union_all(*queries))}
 
     def close(self) -> None:
         self.eraser.try_to_finish()

@@ -31,11 +31,11 @@ class Strays(NamedTuple):
         )
 
 
-def find_strays(database: Database, data_dir: Path) -> Strays:
+def find_strays(database: Database) -> Strays:
     # Files are added under the write lock, so holding it hides those whose rows are on their way.
     with database.writing() as session:
-        documents = {path.stem: path for path in files.document_files(data_dir)}
-        strays = Strays(documents, files.job_inputs(data_dir))
+        documents = {path.stem: path for path in files.document_files(database.folder)}
+        strays = Strays(documents, files.job_inputs(database.folder))
         for paths, column in zip(strays, (DocumentRow.id, JobRow.id), strict=True):
             for listed in session.scalars(select(column)):
                 paths.pop(listed, None)

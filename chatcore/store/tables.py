@@ -19,7 +19,13 @@ from sqlalchemy import (
     select,
     text,
 )
-from sqlalchemy.orm import DeclarativeBase, InstrumentedAttribute, Mapped, mapped_column
+from sqlalchemy.orm import (
+    DeclarativeBase,
+    InstrumentedAttribute,
+    Mapped,
+    MappedColumn,
+    mapped_column,
+)
 
 # The one user where there is no sign-in, and the admin where there is.
 LOCAL_OWNER = "local"
@@ -41,6 +47,11 @@ class Base(DeclarativeBase):
     )
 
 
+def _part_of(key: str, *, primary_key: bool = False, index: bool = False) -> MappedColumn[Any]:
+    """Refer to another row, whose deletion deletes this one too."""
+    return mapped_column(ForeignKey(key, ondelete="CASCADE"), primary_key=primary_key, index=index)
+
+
 class OwnerRow(Base):
     __tablename__ = "owners"
 
@@ -52,9 +63,7 @@ class OwnerRow(Base):
 class AccountRow(Base):
     __tablename__ = "accounts"
 
-    owner_id: Mapped[str] = mapped_column(
-        ForeignKey("owners.id", ondelete="CASCADE"), primary_key=True
-    )
+    owner_id: Mapped[str] = _part_of("owners.id", primary_key=True)
     name: Mapped[str] = mapped_column(Text)
     folded_name: Mapped[str] = mapped_column(Text, unique=True)
     password_hash: Mapped[str | None] = mapped_column(Text)  # A guest may have none.
@@ -67,7 +76,7 @@ class CredentialRow(Base):
     __tablename__ = "credentials"
 
     digest: Mapped[str] = mapped_column(String(64), primary_key=True)  # SHA-256 of its secret
-    owner_id: Mapped[str] = mapped_column(ForeignKey("owners.id", ondelete="CASCADE"), index=True)
+    owner_id: Mapped[str] = _part_of("owners.id", index=True)
     kind: Mapped[str] = mapped_column(String(16))
     label: Mapped[str] = mapped_column(Text)
     created_at: Mapped[float] = mapped_column(Double)
@@ -108,9 +117,7 @@ class DocumentTextRow(Base):
 
     __tablename__ = "document_texts"
 
-    document_id: Mapped[str] = mapped_column(
-        ForeignKey("documents.id", ondelete="CASCADE"), primary_key=True
-    )
+    document_id: Mapped[str] = _part_of("documents.id", primary_key=True)
     text: Mapped[str] = mapped_column(Text)
     places: Mapped[list[Any]] = mapped_column(JSON)  # [start, label, page]
 
@@ -133,12 +140,8 @@ class ChatRow(Base):
 class AttachmentRow(Base):
     __tablename__ = "attachments"
 
-    chat_id: Mapped[str] = mapped_column(
-        ForeignKey("chats.id", ondelete="CASCADE"), primary_key=True
-    )
-    document_id: Mapped[str] = mapped_column(
-        ForeignKey("documents.id", ondelete="CASCADE"), primary_key=True, index=True
-    )
+    chat_id: Mapped[str] = _part_of("chats.id", primary_key=True)
+    document_id: Mapped[str] = _part_of("documents.id", primary_key=True, index=True)
     position: Mapped[int]
 
 
@@ -153,7 +156,7 @@ class MessageRow(Base):
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    chat_id: Mapped[str] = mapped_column(ForeignKey("chats.id", ondelete="CASCADE"), index=True)
+    chat_id: Mapped[str] = _part_of("chats.id", index=True)
     # No cascade: SQLite gives up on one that is 1,000 deep.
     parent_id: Mapped[int | None] = mapped_column(ForeignKey("messages.id"), index=True)
     role: Mapped[str] = mapped_column(String(16))
@@ -174,7 +177,7 @@ class JobRow(Base):
     __tablename__ = "jobs"
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
-    owner_id: Mapped[str] = mapped_column(ForeignKey("owners.id", ondelete="CASCADE"), index=True)
+    owner_id: Mapped[str] = _part_of("owners.id", index=True)
     name: Mapped[str] = mapped_column(Text)
     created_at: Mapped[float] = mapped_column(Double)
     state: Mapped[str] = mapped_column(String(16))
@@ -188,9 +191,7 @@ class AnswerTokensRow(Base):
 
     __tablename__ = "answer_tokens"
 
-    message_id: Mapped[int] = mapped_column(
-        ForeignKey("messages.id", ondelete="CASCADE"), primary_key=True
-    )
+    message_id: Mapped[int] = _part_of("messages.id", primary_key=True)
     tokenizer: Mapped[str] = mapped_column(String(64))
     tokens: Mapped[bytes] = mapped_column(LargeBinary)  # Little-endian, four bytes each
 

@@ -33,7 +33,7 @@ def upgrade(path: Path) -> None:
         path.touch(mode=0o600)  # SQLite gives its other files the same mode.
     config = _config()
     # Foreign keys stay off here: SQLite alters a table by dropping it, which would cascade.
-    with _engine(path).begin() as connection:
+    with engine_for(path, poolclass=NullPool).begin() as connection:
         # Of two processes that start together, one migrates and the other finds it done.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         revision = _known_revision(connection, path)
@@ -50,7 +50,7 @@ def require_known_format(path: Path) -> None:
     if not size_of(path):
         raise StoreError(f"There is no database at {path}. See --data-dir.")
     try:
-        with _engine(path).connect() as connection:
+        with engine_for(path, poolclass=NullPool).connect() as connection:
             if not _known_revision(connection, path):
                 raise StoreError(f"{path} is empty.")
     except DBAPIError as error:
@@ -81,9 +81,9 @@ def damaged(path: Path, cause: str) -> StoreError:
 
 def explain_error(path: Path, error: Exception) -> StoreError:
     cause = getattr(error, "orig", error)
-    if getattr(cause, "sqlite_errorname", "") in _DISK_FULL:
+    if (code := getattr(cause, "sqlite_errorname", "")) in _DISK_FULL:
         return disk_full(path.parent)
-    if getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+    if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return damaged(path, str(cause))
     return StoreError(f"Cannot use {path} and its folder: {cause}.")
 
@@ -129,9 +129,7 @@ def _config() -> Config:
     return config
 
 
-def _engine(path: Path) -> Engine:
-    return create_engine(
-        URL.create("sqlite", database=str(path)),
-        poolclass=NullPool,
-        connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
-    )
+def engine_for(path: Path, **pooling: object) -> Engine:
+    # The driver's own transactions would begin only at the first write.
+    options = {"isolation_level": None, "timeout": LOCK_SECONDS}
+    return create_engine(URL.create("sqlite", database=str(path)), connect_args=options, **pooling)
