@@ -157,13 +157,9 @@ class Library:
         place = place_at(document, passage.start)
         if not place.page:
             return None
-        end = min(
-            [passage.end, *(each.start for each in document.places if each.page > place.page)]
-        )
-        before, quote = (
-            document.text[place.start : passage.start],
-            document.text[passage.start : end],
-        )
+        later_pages = (each.start for each in document.places if each.page > place.page)
+        before = document.text[place.start : passage.start]
+        quote = document.text[passage.start : min([passage.end, *later_pages])]
         return render_page(self._rows.read_file(passage.document_id), place.page, before, quote)
 
     def share(self, document_id: str, is_shared: bool) -> None:

@@ -88,16 +88,11 @@ class Answer:
         check = self._check
         if self._evidence and check and self.finish_reason and (said := self.text.strip()):
             try:
-                sources, is_supported, false_quotes = check(said)
+                support = check(said)
             except Exception:  # The answer must still be saved and shown.
                 logging.getLogger(__name__).exception("An answer could not be checked")
-                sources, is_supported, false_quotes = [], False, []
-            self._evidence = replace(
-                self._evidence,
-                sources=tuple(sources),
-                is_supported=is_supported,
-                false_quotes=tuple(false_quotes),
-            )
+                support = Support((), False, ())
+            self._evidence = replace(self._evidence, **support._asdict())
             self._check = None
         return self._evidence
 

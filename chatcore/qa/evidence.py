@@ -9,6 +9,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from pydantic import TypeAdapter
+
 from chatcore.retrieval.passages import Passage
 
 Mode = Literal["whole", "section", "excerpts", "summary"]
@@ -30,16 +32,7 @@ class Evidence:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Evidence:
-        def passages(spans: list[Any]) -> tuple[Passage, ...]:
-            return tuple(Passage(*span) for span in spans)
+        return _ADAPTER.validate_python(stored)
 
-        return Evidence(
-            stored["mode"],
-            given=passages(stored["given"]),
-            excerpts=passages(stored["excerpts"]),
-            sources=passages(stored["sources"]),
-            is_supported=stored["is_supported"],
-            false_quotes=tuple(stored["false_quotes"]),
-            notes=tuple(stored["notes"]),
-            sections=tuple(map(passages, stored["sections"])),
-        )
+
+_ADAPTER = TypeAdapter(Evidence)

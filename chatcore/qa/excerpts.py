@@ -20,8 +20,8 @@ def choose_excerpts(
     prompter: Prompter, corpus: Corpus, query: Query, place: list[Passage]
 ) -> list[Passage]:
     """Take the place that the question names, or else what search finds, the best first."""
-    hits = [] if place else corpus.index.search(query.weights, _NUM_EXCERPTS, query.answer_form)
-    return _within_limit(prompter, corpus, place or [hit.passage for hit in hits])
+    found = place or corpus.index.search(query.weights, _NUM_EXCERPTS, query.answer_form)
+    return _within_limit(prompter, corpus, found)
 
 
 def opening_excerpts(prompter: Prompter, corpus: Corpus) -> list[Passage]:

@@ -23,5 +23,5 @@ def start_answer(
     if plan.prompt:
         answer.begin(llm.generate(list(plan.prompt.tokens), options, plan.prompt.spans, tag))
     elif corpus:
-        Summary(llm, corpus, answer, tag).start(plan, options)
+        Summary(llm, corpus, answer, options, tag).start(plan)
     return answer

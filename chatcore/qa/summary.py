@@ -5,9 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
 
 from chatcore.engine.protocol import Finished
 from chatcore.errors import ChatcoreError
@@ -30,39 +28,37 @@ class _EndedError(Exception):
 
 
 class Summary:
-    def __init__(self, llm: LLM, corpus: Corpus, answer: Answer, tag: str) -> None:
+    def __init__(
+        self, llm: LLM, corpus: Corpus, answer: Answer, options: GenerationOptions, tag: str
+    ) -> None:
         self._llm = llm
         self._corpus = corpus
         self._answer = answer
         self._tag = tag
         section = llm.section_sizes.section
-        self._note_options = GenerationOptions(min(_NOTE_TOKENS, section // 8))
+        note_tokens = min(_NOTE_TOKENS, section // 8)
+        self._options = options
+        self._note_options = GenerationOptions(note_tokens, is_background=options.is_background)
         # More than fit would only push each other, and other people's chats, out of the pool.
         self._batch = max(1, min(_MAX_NOTES_AT_ONCE, llm.engine.info.pool_tokens // (3 * section)))
 
-    def start(self, plan: Plan, options: GenerationOptions) -> None:
-        self._note_options = replace(self._note_options, is_background=options.is_background)
+    def start(self, plan: Plan) -> None:
         self._show_progress(0)
-        threading.Thread(
-            target=self._run, args=[plan, options], name="summary", daemon=True
-        ).start()
+        threading.Thread(target=self._run, args=[plan], name="summary", daemon=True).start()
 
-    def _run(self, plan: Plan, options: GenerationOptions) -> None:
+    def _run(self, plan: Plan) -> None:
         try:
             notes = []
-            for note in self._in_order(partial(self._note, each) for each in self._corpus.contexts):
+            for note in self._in_order(map(self._note, self._corpus.contexts)):
                 notes.append(note)
                 self._answer.add_note(note)
                 self._show_progress(len(notes))
             self._answer.stage = "Joining the sections' notes…"
             while len(groups := self._groups(notes)) > 1:
-                merges = (
-                    partial(self._ask, group, _MERGE_REQUEST, self._note_options)
-                    for group in groups
-                )
+                merges = (self._ask(each, _MERGE_REQUEST, self._note_options) for each in groups)
                 notes = list(self._in_order(merges))
             request = f"{plan.question}\n\n{plan.options.instructions}".strip()
-            self._answer.begin(self._ask(notes, request, options, plan.options.thinks))
+            self._answer.begin(self._ask(notes, request, self._options, plan.options.thinks))
         except _EndedError as ended:
             self._answer.cancel()
             self._answer.fail(ended.finished)
@@ -72,10 +68,11 @@ class Summary:
             self._answer.cancel()
             self._answer.fail(Finished("error", str(error)))
 
-    def _in_order(self, starts: Iterable[Callable[[], Generation]]) -> Iterator[str]:
+    def _in_order(self, generations: Iterator[Generation]) -> Iterator[str]:
+        """Yield their texts. A generation starts when it is drawn, so only a batch runs at once."""
         running: deque[Generation] = deque()
-        for start in starts:
-            running.append(self._answer.prepare(start()))
+        for generation in generations:
+            running.append(self._answer.prepare(generation))
             if len(running) == self._batch:
                 yield _text_of(running.popleft())
         yield from map(_text_of, running)

@@ -24,16 +24,18 @@ _NO_CLAIM = frozenset(terms_of("yes answer document text passage according state
 
 
 class Support(NamedTuple):
-    sources: list[Passage]
+    """These become the fields of the same names in the answer's Evidence."""
+
+    sources: tuple[Passage, ...]
     is_supported: bool  # If not, the sources are only the closest passages.
-    false_quotes: list[str]
+    false_quotes: tuple[str, ...]
 
 
 def check_answer(index: Index, query: Query, excerpts: list[Passage], answer: str) -> Support:
     quoted = {quote: _find_quote(index, quote) for quote in _quotes(answer)}
-    false_quotes = [quote for quote, found in quoted.items() if not found]
+    false_quotes = tuple(quote for quote, found in quoted.items() if not found)
     if index.coverage(query.terms) < _LEAST_COVERAGE and not (query.follows_up or query.place):
-        return Support(excerpts, False, false_quotes)
+        return Support(tuple(excerpts), False, false_quotes)
 
     claims = [answer[start:end] for start, end in split_passages(answer)][:_MAX_CLAIMS]
     found = [_best_passage(index, query, excerpts, claim) for claim in claims]
@@ -42,16 +44,11 @@ def check_answer(index: Index, query: Query, excerpts: list[Passage], answer: st
     for passage in filter(None, quoted.values()):
         if not any(_overlap(passage, source) for source in sources[:_MAX_SOURCES]):
             sources.insert(0, passage)
-    is_supported = bool(backing) and _numbers(answer) <= _numbers_known(index, query, answer)
-    return Support(
-        _best_first(index, query, answer, sources[:_MAX_SOURCES]), is_supported, false_quotes
-    )
-
-
-def _best_first(index: Index, query: Query, answer: str, sources: list[Passage]) -> list[Passage]:
-    """The question's words count too, or one that the answer adds in passing would decide."""
+    is_supported = bool(backing) and _has_only_known_numbers(index, query, answer)
+    # The question's words count too, or one that the answer adds in passing would decide the order.
     rarities = index.rarities([*query.terms, *terms_of(answer)])
-    return sorted(sources, key=lambda passage: -_rarity_held(index, passage, rarities))
+    ranked = sorted(sources[:_MAX_SOURCES], key=lambda each: -_rarity_held(index, each, rarities))
+    return Support(tuple(ranked), is_supported, false_quotes)
 
 
 def _rarity_held(index: Index, passage: Passage, rarities: dict[str, float]) -> float:
@@ -71,28 +68,23 @@ def _best_passage(
         return _rarity_held(index, passage, rarities) / math.fsum(rarities.values())
 
     hits = index.search(dict.fromkeys(query.terms, 0.5) | dict.fromkeys(rarities, 1.0), 3)
-    for candidates in (excerpts, [hit.passage for hit in hits]):
+    for candidates in (excerpts, hits):
         best = max(candidates, key=share, default=None)
         if best and share(best) >= _LEAST_OVERLAP:
             return best
     return None
 
 
-def _numbers(text: str) -> set[str]:
-    """Find numbers of three digits or more. Smaller ones may have been counted, or spelt out."""
-    return set(re.findall(r"\d{3,}", text)) - {"000"}
-
-
-def _numbers_known(index: Index, query: Query, answer: str) -> set[str]:
-    texts = index.texts.values()
-    return {n for n in _numbers(answer) if n in query.terms or any(n in text for text in texts)}
+def _has_only_known_numbers(index: Index, query: Query, answer: str) -> bool:
+    """Numbers of under three digits are exempt, since they may have been counted, or spelt out."""
+    added = set(re.findall(r"\d{3,}", answer)) - {"000", *query.terms}
+    return all(any(number in text for text in index.texts.values()) for number in added)
 
 
 def _quotes(answer: str) -> list[str]:
     quotes = ("".join(groups).strip() for groups in _QUOTE.findall(answer))
-    return [q for q in quotes if len(q.encode()) >= _MIN_QUOTE_BYTES and re.search(r"\w", q)][
-        :_MAX_CLAIMS
-    ]
+    long = [q for q in quotes if len(q.encode()) >= _MIN_QUOTE_BYTES and re.search(r"\w", q)]
+    return long[:_MAX_CLAIMS]
 
 
 def _find_quote(index: Index, quote: str) -> Passage | None:

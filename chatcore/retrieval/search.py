@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,11 +21,6 @@ _K1, _B = 0.6, 0.4
 # A sentence says "he" for a name that stood just before, so a word counts a little from nearby.
 _NEARBY = {-3: 0.35, -2: 0.45, -1: 0.55, 1: 0.4, 2: 0.3}
 _FORM_BONUS = 1.2  # This is about half of what a rare word scores.
-
-
-class Hit(NamedTuple):
-    passage: Passage
-    score: float
 
 
 class DocumentIndex:
@@ -71,7 +65,7 @@ class Index:
 
     def search(
         self, weights: Mapping[str, float], limit: int, form: re.Pattern[str] | None = None
-    ) -> list[Hit]:
+    ) -> list[Passage]:
         """Return the best passages that hold one of the terms. A repeated sentence counts once.
 
         Those that hold something of the answer's `form` are preferred.
@@ -83,13 +77,13 @@ class Index:
                 total += weight * _with_nearby(scores)
                 holds_term |= scores > 0
         total *= holds_term
-        hits: dict[str, Hit] = {}
+        hits: dict[str, tuple[Passage, float]] = {}
         for index in np.argsort(-total, kind="stable")[: 20 * limit]:
             if total[index] > 0:
                 text = self.text(passage := self.passages[index])
                 bonus = _FORM_BONUS if form and form.search(text) else 0
-                hits.setdefault(text, Hit(passage, float(total[index]) + bonus))
-        return sorted(hits.values(), key=lambda hit: -hit.score)[:limit]
+                hits.setdefault(text, (passage, float(total[index]) + bonus))
+        return [passage for passage, _ in sorted(hits.values(), key=lambda hit: -hit[1])[:limit]]
 
     def coverage(self, terms: Iterable[str]) -> float:
         """The greatest share of these terms, by rarity, that stand at or near one passage."""

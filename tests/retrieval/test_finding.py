@@ -95,9 +95,7 @@ def test_documents_that_were_indexed_apart_score_as_one_index_of_all_would():
 
 def best(text, question, previous=""):
     index = index_of(text)
-    return [
-        index.text(hit.passage) for hit in index.search(make_query(question, previous).weights, 2)
-    ]
+    return [index.text(hit) for hit in index.search(make_query(question, previous).weights, 2)]
 
 
 @pytest.mark.parametrize(
@@ -167,10 +165,8 @@ def test_an_answer_is_checked_against_the_text(
     question, answer, is_supported, first_source, false_quotes
 ):
     index, query = index_of(TEXT), make_query(question)
-    support = check_answer(
-        index, query, [hit.passage for hit in index.search(query.weights, 3)], answer
-    )
-    assert (support.is_supported, support.false_quotes) == (is_supported, false_quotes)
+    support = check_answer(index, query, index.search(query.weights, 3), answer)
+    assert (support.is_supported, support.false_quotes) == (is_supported, tuple(false_quotes))
     assert first_source in index.text(support.sources[0]) if first_source else not support.sources
 
 
@@ -203,12 +199,12 @@ def test_a_passage_with_the_kind_of_thing_asked_for_is_preferred(question, word)
         "The ferry leaves. The ferry leaves Port Marrow at 07:40. Only two of the ferries leave."
     )
     query = make_query(question)
-    assert word in index.text(index.search(query.weights, 3, query.answer_form)[0].passage)
+    assert word in index.text(index.search(query.weights, 3, query.answer_form)[0])
 
 
 def test_the_first_source_is_about_the_question_not_a_word_said_in_passing():
     index, query = index_of(tiny.SAMPLE.read_text()), make_query("Are dogs allowed?")
-    excerpts = [hit.passage for hit in index.search(query.weights, 3)]
+    excerpts = index.search(query.weights, 3)
     support = check_answer(index, query, excerpts, "No, dogs are not allowed on the island.")
     assert len(support.sources) > 1 and index.text(support.sources[0]).startswith("Dogs and drones")
 
