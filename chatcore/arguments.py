@@ -60,24 +60,18 @@ def entries(name: str, values: object) -> list[str]:
 def pairs(name: str, values: object) -> list[tuple[str, str]]:
     found = []
     for each in rows(name, values):
-        match (
-            list(each) if isinstance(each, Iterable) and not isinstance(each, str | dict) else None
-        ):
-            case [str(first), str(second)]:
-                found.append((first, second))
-            case _:
-                raise RequestError(
-                    f"Each of {name} must be a pair of a text and its label, both str."
-                )
+        pair = (
+            tuple(each) if isinstance(each, Iterable) and not isinstance(each, str | dict) else ()
+        )
+        if len(pair) != 2 or not all(isinstance(part, str) for part in pair):
+            raise RequestError(f"Each of {name} must be a pair of a text and its label, both str.")
+        found.append(pair)
     return found
 
 
 def schema(name: str, value: dict[str, Any]) -> dict[str, Any]:
-    if (
-        value
-        and all(isinstance(each, str) for each in value.values())
-        and not value.keys() & _KEYWORDS
-    ):
+    has_only_texts = all(isinstance(each, str) for each in value.values())
+    if value and has_only_texts and not value.keys() & _KEYWORDS:
         raise RequestError(
             f'{name} is not a JSON schema. Name fields in a list, as in ["price:integer"].'
         )

@@ -7,7 +7,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from chatcore.engine.protocol import Scoring
 from chatcore.errors import JobError
@@ -42,9 +42,8 @@ class Classify:
                 f"Give 2 to {MAX_LABELS:,} labels, not {len(self._labels):,}. "
                 "Name them, or give examples that have them."
             )
-        spellings = {label.casefold(): label for label in self._labels} | {
-            e: e for e in self._labels
-        }
+        spellings = {label.casefold(): label for label in self._labels}
+        spellings |= {label: label for label in self._labels}
         self._examples = []
         for text, label in ((one_line(text), one_line(label)) for text, label in examples):
             if not (known := spellings.get(label) or spellings.get(label.casefold())):
@@ -61,7 +60,7 @@ class Classify:
         self._spellings: dict[str, list[int]] = {}
         self._after_text: Callable[[str], list[int]]
         self.columns = ["label", "confidence"]
-        self.settings = ["classify", self._labels, self._examples, self._instructions]
+        self.settings: object = ["classify", self._labels, self._examples, self._instructions]
 
     def prepare(self, calls: Calls) -> None:
         heading = f"{self._instructions or 'Give each text its label.'}\nLabels: {', '.join(self._labels)}"
@@ -85,10 +84,8 @@ class Classify:
                 groups.sort(key=lambda group: group[1] + max(map(fits.__getitem__, group[0])))
                 labels, score = groups.pop()
                 bound = score + max(map(fits.__getitem__, labels))
-                if (
-                    len(labels) == 1
-                    or bound < max(scores.values(), default=-math.inf) + _NEGLIGIBLE
-                ):
+                least = max(scores.values(), default=-math.inf) + _NEGLIGIBLE
+                if len(labels) == 1 or bound < least:
                     scores |= {each: score - math.log(len(labels)) + fits[each] for each in labels}
                 else:
                     groups += self._split(calls, prompt, tag, labels, score)
@@ -118,9 +115,8 @@ class Classify:
         for text, label in self._examples:
             by_label[label].append(f"Text: {text}\nLabel: {label}")
         room = min(_MAX_EXAMPLE_TOKENS, calls.llm.engine.info.max_tokens // 2)
-        blocks = [block for each in zip_longest(*by_label.values()) for block in each if block][
-            :room
-        ]
+        in_turn = chain.from_iterable(zip_longest(*by_label.values()))
+        blocks = list(filter(None, in_turn))[:room]
         shown = []
         for block, count in zip(blocks, calls.llm.tokenizer.count(blocks), strict=True):
             if count + 2 <= room:

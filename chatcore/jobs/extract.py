@@ -60,36 +60,32 @@ class Extract:
         self, schema: dict[str, Any], instructions: str, max_tokens: int = DEFAULT_MAX_TOKENS
     ) -> None:
         properties = schema.get("properties")
-        # Any other result, such as a list, goes into one column.
-        self._is_spread = isinstance(properties, dict) and bool(properties)
-        self.schema = _closed({"type": "object"} | schema if self._is_spread else schema)
-        if self._is_spread and ERROR in schema["properties"]:
+        # Each field gets a column. A result with no fields, such as a list, goes into one.
+        self._fields = fields = properties if isinstance(properties, dict) else {}
+        self.schema = self._grammar = _closed({"type": "object"} | schema if fields else schema)
+        if ERROR in fields:
             raise JobError(
                 f"The column {ERROR!r} says why a row failed. Give that field another name."
             )
-        self._dates = [
-            name
-            for name, each in (schema["properties"] if self._is_spread else {}).items()
-            if isinstance(each, dict)
-            and each.get("format") == "date"
-            and each.keys() <= _PLAIN_KEYS
-        ]
+        self._dates = [name for name, each in fields.items() if _is_plain_date(each)]
+        # A model starts to copy "3 March", and held to YYYY-MM-DD would make the 3 a year.
+        if free := {name: {"type": fields[name].get("type", "string")} for name in self._dates}:
+            self._grammar = self.schema | {"properties": self.schema["properties"] | free}
         self._instructions = instructions.strip()
         self._max_tokens = max_tokens
-        self.columns = list(schema["properties"]) if self._is_spread else ["value"]
-        self.settings = ["extract", schema, self._instructions, max_tokens]
+        self.columns = list(fields) or ["value"]
+        self.settings: object = ["extract", schema, self._instructions, max_tokens]
 
     def prepare(self, calls: Calls) -> None:
-        calls.llm.require_schema(self._with_free_dates())
+        calls.llm.require_schema(self._grammar)
         first, second = (calls.llm.prompter.encode(self.messages(text)) for text in ("A", "1"))
         calls.prefill_prefix(first[: common_length(first, second)])
 
     def run(self, calls: Calls, text: str) -> Result:
-        options = GenerationOptions(self._max_tokens, schema=self._with_free_dates())
+        options = GenerationOptions(self._max_tokens, schema=self._grammar)
+        prompt = calls.llm.prompter.encode(self.messages(text))
         with calls.row() as tag:
-            generation = calls.generate(
-                calls.llm.prompter.encode(self.messages(text)), options, tag
-            )
+            generation = calls.generate(prompt, options, tag)
         if generation.finish_reason != "stop":
             cut_off = f"The result was cut off after {len(generation.tokens)} tokens: {generation.text[:200]}…"
             raise RequestError(generation.error or cut_off)
@@ -98,7 +94,7 @@ class Extract:
             json.dumps(value, allow_nan=False)
         except ValueError as error:  # Such as 1e999
             raise RequestError(f"The result cannot be used: {error}.") from error
-        if self._is_spread:
+        if self._fields:
             return self._with_iso_dates(value) if isinstance(value, dict) else {}
         return {"value": value}
 
@@ -117,25 +113,20 @@ class Extract:
             Message("user", f"{text}\n\n{self._instructions if is_short else ''}".strip()),
         ]
 
-    def _with_free_dates(self) -> dict[str, Any]:
-        """A model starts to copy "3 March", and held to YYYY-MM-DD would make the 3 a year."""
-        if not self._dates:
-            return self.schema
-        properties = dict(self.schema["properties"])
-        for name in self._dates:
-            properties[name] = {"type": properties[name].get("type", "string")}
-        return self.schema | {"properties": properties}
-
     def _with_iso_dates(self, values: Result) -> Result:
         for name in (name for name in self._dates if isinstance(values.get(name), str)):
             try:
                 values[name] = iso_date(written := values[name])
             except ValueError as error:
                 values[name] = None
-                may_be_null = "null" in self.schema["properties"][name].get("type", ())
+                may_be_null = "null" in self._fields[name].get("type", ())
                 if any(map(str.isdigit, written)) or not may_be_null:  # Not "unknown" or "n/a"
                     values[ERROR] = f"In {name}, {written!r} {error}."
         return values
+
+
+def _is_plain_date(field: object) -> bool:
+    return isinstance(field, dict) and field.get("format") == "date" and field.keys() <= _PLAIN_KEYS
 
 
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:

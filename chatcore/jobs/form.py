@@ -26,11 +26,11 @@ TRIAL_ROWS = 5
 
 @dataclass(frozen=True)
 class Form:
-    kind: str = "classify"  # Or "extract" or "ask"
-    column: str = ""  # Empty for the whole row
+    kind: str = "classify"  # The others are "extract" and "ask".
+    column: str = ""  # With none, the whole row is the text.
     labels: str = ""
     examples: list[tuple[str, str]] = field(default_factory=list)
-    fields: str = ""  # Or a JSON schema
+    fields: str = ""  # This may be a JSON schema too.
     instructions: str = ""
     document_id: str = ""
     max_tokens: int = DEFAULT_MAX_TOKENS
@@ -39,12 +39,10 @@ class Form:
         if self.kind == "classify":
             return Classify(split_list(self.labels), self.examples, self.instructions)
         if self.kind == "extract":
-            is_schema = self.fields.lstrip().startswith("{")
-            schema = (
-                parse_schema(self.fields)
-                if is_schema
-                else schema_of_fields(split_list(self.fields))
-            )
+            if self.fields.lstrip().startswith("{"):
+                schema = parse_schema(self.fields)
+            else:
+                schema = schema_of_fields(split_list(self.fields))
             return Extract(schema, self.instructions, self.max_tokens)
         if self.kind != "ask" or not self.document_id:
             raise JobError("Choose the document that the questions are about.")
@@ -69,11 +67,11 @@ def first_rows(job: Job) -> list[dict[str, Any]]:
 
 @lru_cache(maxsize=32)  # A job's input never changes, and a large one takes seconds to check.
 def _source(path: Path, column: str | None) -> Source:
-    return lines_source(path, "text") if _is_lines(path) else table_source(path, column)
+    return lines_source(path) if _is_lines(path) else table_source(path, column)
 
 
 def _is_lines(path: Path) -> bool:
-    """Unless it is a spreadsheet's "Unicode text"."""
+    """A .txt file has a text on each line, unless it is a spreadsheet's "Unicode text"."""
     if path.suffix.lower() != ".txt":
         return False
     with path.open("rb") as file:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
@@ -55,10 +54,13 @@ class Output:
     def write(self, batch: Batch, calls: Calls) -> None:
         """The file is written afresh from the journal, so no row can be lost or doubled in it."""
         try:
-            with self._locked():
+            self._lock_path.parent.mkdir(mode=0o700, exist_ok=True)
+            with FileLock(self._lock_path, timeout=0, mode=0o600):
                 self._require_free()  # Again, since a model may take minutes to load
                 self.check(batch, batch.stamp_with(calls))
                 self._write(batch, calls)
+        except Timeout as error:
+            raise JobError(f"Another run is writing {self.path}.") from error
         except OSError as error:
             if is_disk_full(error):
                 raise JobError(
@@ -72,9 +74,8 @@ class Output:
             journal.unlink(missing_ok=True)
         try:
             with closing(batch.run(calls)) as rows:
-                first = next(
-                    rows
-                )  # A run that fails at once, as with a bad schema, leaves the file.
+                # A run that fails at once, as with a bad schema, leaves the file as it was.
+                first = next(rows)
                 with self.path.open("wb") as file:
                     write_table(file, self.path.suffix, batch.columns, chain([first], rows))
                     file.flush()
@@ -93,12 +94,3 @@ class Output:
             raise JobError(f"{self.path} exists. Choose another --out, or add --overwrite.")
         if self.path.stat().st_mtime > self.journal.path.stat().st_mtime + _SLACK_SECONDS:
             raise JobError(f"{self.path} was changed after its run stopped. Move it away to go on.")
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        self._lock_path.parent.mkdir(mode=0o700, exist_ok=True)
-        try:
-            with FileLock(self._lock_path, timeout=0, mode=0o600):
-                yield
-        except Timeout as error:
-            raise JobError(f"Another run is writing {self.path}.") from error

@@ -9,15 +9,14 @@ from chatcore.library.citations import Citation
 from chatcore.library.library import Library
 from chatcore.llm.llm import GenerationOptions
 from chatcore.qa.answer import Answer
-from chatcore.settings import DEFAULT_MAX_TOKENS
 
 
 class Questions:
-    def __init__(self, document_ids: list[str], max_tokens: int = DEFAULT_MAX_TOKENS) -> None:
+    def __init__(self, document_ids: list[str], max_tokens: int) -> None:
         self._document_ids = document_ids
         self._max_tokens = max_tokens
         self.columns = ["answer", "finish_reason", "supported", "sources", "false_quotes", "given"]
-        self.settings = ["ask", document_ids, max_tokens]
+        self.settings: object = ["ask", document_ids, max_tokens]
 
     def prepare(self, calls: Calls) -> None:
         calls.library.corpus(self._document_ids)

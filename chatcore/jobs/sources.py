@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -85,26 +85,16 @@ def folder_source(folder: Path, leave_out: Callable[[Path], bool]) -> Source:
     return Source(["file"], len(names), digest.hexdigest(), items)
 
 
-def lines_source(path: Path, column: str) -> Source:
+def lines_source(path: Path) -> Source:
     """A row for each line that is not empty."""
     if not (encoding := encoding_of(path)):
         raise JobError(f"{path.name} is not text.")
 
     def items() -> Iterator[Item]:
         with path.open(encoding=encoding, errors="replace") as file:
-            for text in filter(None, map(str.strip, file)):
-                yield Item({column: text}, partial(str, text))
+            yield from _items("text", filter(None, map(str.strip, file)))
 
-    return Source([column], sum(1 for _ in items()), hash_files([path]).hex(), items)
-
-
-def _list_source(texts: list[str], column: str) -> Source:
-    def items() -> Iterator[Item]:
-        return (Item({column: text}, partial(str, text)) for text in texts)
-
-    return Source(
-        [column], len(texts), hashlib.sha256(json.dumps(texts).encode()).hexdigest(), items
-    )
+    return Source(["text"], sum(1 for _ in items()), hash_files([path]).hex(), items)
 
 
 def question_source(given: list[str], path: Path | None, column: str) -> Source:
@@ -120,7 +110,8 @@ def question_source(given: list[str], path: Path | None, column: str) -> Source:
         raise RequestError(
             "There is no question. Give one with -q, or a file of them with --questions."
         )
-    return _list_source(texts, "question")
+    digest = hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+    return Source(["question"], len(texts), digest, partial(_items, "question", texts))
 
 
 def read_examples(path: Path) -> list[tuple[str, str]]:
@@ -139,6 +130,10 @@ def read_examples(path: Path) -> list[tuple[str, str]]:
     if not examples:
         raise JobError(f"{path.name} has no examples.")
     return examples
+
+
+def _items(column: str, texts: Iterable[str]) -> Iterator[Item]:
+    return (Item({column: text}, partial(str, text)) for text in texts)
 
 
 def _version(path: Path) -> tuple[int, int] | None:

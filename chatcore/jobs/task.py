@@ -18,15 +18,10 @@ _ROWS_AHEAD = 128  # So that one slow row does not leave the engine without work
 
 
 class Task(Protocol):
-    """Making one checks its settings, and needs no model."""
+    """A task checks its settings when it is made, which needs no model."""
 
-    @property
-    def columns(self) -> list[str]:
-        """Those that it adds to a row."""
-
-    @property
-    def settings(self) -> object:
-        """All that its results depend on, as JSON."""
+    columns: list[str]  # The task adds these to each row.
+    settings: object  # This is all that its results depend on, as JSON.
 
     def prepare(self, calls: Calls) -> None: ...
 

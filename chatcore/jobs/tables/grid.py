@@ -16,10 +16,6 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
 Cells = Sequence[Any]
 
 
-def _take_sample(lines: Iterator[Cells]) -> list[Cells]:
-    return list(islice(dropwhile(lambda cells: not _count_filled(cells), lines), SAMPLE_ROWS))
-
-
 def find_header(sample: list[Cells], wanted: str | None) -> int:
     """The first row that is no title, or a later one if only that names the wanted column."""
     widths = [_count_filled(cells) for cells in sample]
@@ -49,7 +45,7 @@ def has_column(cells: Cells, wanted: str | None) -> bool:
 
 
 def read_grid(lines: Iterator[Cells], wanted: str | None, file_name: str) -> Iterator[Row]:
-    sample = _take_sample(lines)
+    sample = list(islice(dropwhile(lambda cells: not _count_filled(cells), lines), SAMPLE_ROWS))
     start = find_header(sample, wanted)
     if not sample[start + 1 :]:
         return
@@ -57,34 +53,19 @@ def read_grid(lines: Iterator[Cells], wanted: str | None, file_name: str) -> Ite
     if sum(str(cell).strip() == wanted for cell in header) > 1:
         raise JobError(f"{file_name} has more than one column named {wanted!r}. Rename one.")
     # A column with no name is kept if the first rows hold anything in it.
-    kept = [
-        index
-        for index, cell in enumerate(header)
-        if _is_filled(cell)
-        or any(_count_filled(cells[index : index + 1]) for cells in sample[start:])
-    ]
-    columns = _unique({index: header[index] for index in kept})
+    columns: dict[int, str] = {}
+    for index, cell in enumerate(header):
+        if any(_count_filled(cells[index : index + 1]) for cells in sample[start:]):
+            name = str(cell).strip() if _is_filled(cell) else f"column {index + 1}"
+            columns[index] = f"{name} ({index + 1})" if name in columns.values() else name
     for cells in chain(sample[start + 1 :], lines):
         if _count_filled(cells) or (cells == [""] and len(columns) == 1):
-            values = {
-                name: cells[index] if index < len(cells) else "" for index, name in columns.items()
-            }
-            stray = [
-                cell
-                for index, cell in enumerate(cells)
-                if index not in columns and _is_filled(cell)
-            ]
+            rest = dict(enumerate(cells))
+            values = {name: rest.pop(index, "") for index, name in columns.items()}
+            stray = list(filter(_is_filled, rest.values()))
             yield Row(
                 values, f"It has cells outside the header's columns: {stray!r}" if stray else ""
             )
-
-
-def _unique(header: dict[int, Any]) -> dict[int, str]:
-    columns: dict[int, str] = {}
-    for index, cell in header.items():
-        name = str(cell).strip() if _is_filled(cell) else f"column {index + 1}"
-        columns[index] = f"{name} ({index + 1})" if name in columns.values() else name
-    return columns
 
 
 def _is_filled(cell: object) -> bool:

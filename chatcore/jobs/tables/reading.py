@@ -24,7 +24,6 @@ from chatcore.jobs.tables.rows import Row
 from chatcore.sizes import format_size
 
 _SAMPLE_BYTES = 1 << 20
-_JSON_ERRORS = (ijson.JSONError, RecursionError, UnicodeError)
 _KINDS = "Give CSV, TSV, XLSX, JSON or JSON Lines."
 
 
@@ -66,8 +65,7 @@ def _read_text(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
         if (is_named_lines and not is_list) or ((is_list or is_object) and _has_json_lines(file)):
             yield from (_parse_line(line, wanted) for line in file if line.strip())
         elif is_list or is_object:
-            place = "item" if is_list else _place_of_rows(path.name, file)
-            yield from _read_json(path.name, file, place, wanted)
+            yield from _read_json(path.name, file, is_list, wanted)
         elif suffix == ".json" and start.startswith(("```", "//", "/*")):
             raise JobError(f"{path.name} begins with a comment or a code fence. Remove that.")
         else:
@@ -91,15 +89,8 @@ def _parse_line(line: str, wanted: str | None) -> Row:
 
 def _place_of_rows(name: str, file: TextIO) -> str:
     """The one list of objects, as in {"rows": [...]}. With none, the object is the only row."""
-    try:
-        events = ijson.parse(_Utf8(file))
-        lists = {
-            at
-            for at, event, _ in events
-            if event == "start_map" and re.fullmatch(r"[^.]*\.item", at)
-        }
-    except _JSON_ERRORS as error:
-        raise _not_json(name, error) from error
+    starts = (at for at, event, _ in ijson.parse(_Utf8(file)) if event == "start_map")
+    lists = {at for at in starts if re.fullmatch(r"[^.]*\.item", at)}
     if len(lists) > 1:
         keys = " or ".join(sorted(repr(each.removesuffix(".item")) for each in lists))
         raise JobError(f"In {name}, the rows could be {keys}. Keep one.")
@@ -107,17 +98,13 @@ def _place_of_rows(name: str, file: TextIO) -> str:
     return next(iter(lists), "")
 
 
-def _read_json(name: str, file: TextIO, prefix: str, wanted: str | None) -> Iterator[Row]:
+def _read_json(name: str, file: TextIO, is_list: bool, wanted: str | None) -> Iterator[Row]:
     try:
-        for item in ijson.items(_Utf8(file), prefix):
-            # Its own floats refuse integers of over 64 bits, such as some ids.
+        for item in ijson.items(_Utf8(file), "item" if is_list else _place_of_rows(name, file)):
+            # ijson's own floats refuse integers of over 64 bits, such as some ids.
             yield _record(json.loads(json.dumps(item, default=Decimal.__float__)), wanted)
-    except _JSON_ERRORS as error:
-        raise _not_json(name, error) from error
-
-
-def _not_json(name: str, error: Exception) -> JobError:
-    return JobError(f"{name} is not valid JSON: {str(error).splitlines()[0]}")
+    except (ijson.JSONError, RecursionError, UnicodeError) as error:
+        raise JobError(f"{name} is not valid JSON: {str(error).splitlines()[0]}") from error
 
 
 class _Utf8:
@@ -141,24 +128,20 @@ def _read_workbook(path: Path, wanted: str | None) -> Iterator[Row]:
     warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it cannot keep
     with path.open("rb") as file:
         try:
-            if (
-                sum(each.file_size for each in zipfile.ZipFile(file).infolist())
-                > MAX_UNPACKED_BYTES
-            ):
+            entries = zipfile.ZipFile(file).infolist()
+            if sum(each.file_size for each in entries) > MAX_UNPACKED_BYTES:
                 raise JobError(
                     f"Unpacked, {path.name} is larger than {format_size(MAX_UNPACKED_BYTES)}."
                 )
             sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-            starts = {}
+            filled, found = [], []
             for sheet in sheets:
                 sheet.reset_dimensions()  # Some programs state them wrongly.
-                starts[sheet] = list(islice(filter(any, sheet.values), SAMPLE_ROWS))
-            filled = [
-                sheet for sheet in sheets if starts[sheet][1:] and sheet.sheet_state == "visible"
-            ]
-            found = [
-                sheet for sheet in filled if any(has_column(row, wanted) for row in starts[sheet])
-            ]
+                start = list(islice(filter(any, sheet.values), SAMPLE_ROWS))
+                if start[1:] and sheet.sheet_state == "visible":
+                    filled.append(sheet)
+                    if any(has_column(row, wanted) for row in start):
+                        found.append(sheet)
             if len(found := found or filled) > 1:
                 titles = " and ".join(repr(sheet.title) for sheet in found)
                 raise JobError(

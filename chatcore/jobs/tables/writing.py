@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import IO, Any
 
 from chatcore.errors import JobError
@@ -48,20 +49,15 @@ def _json(row: dict[str, Any]) -> bytes:
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _delimited(delimiter: str) -> Callable[[IO[bytes], list[str], Rows], None]:
-    def write(file: IO[bytes], columns: list[str], rows: Rows) -> None:
-        # Excel reads UTF-8 only by its mark.
-        text = io.TextIOWrapper(file, "utf-8-sig", newline="", write_through=True)
-        try:
-            writer = csv.writer(text, delimiter=delimiter)
-            writer.writerow(map(_no_formula, columns))
-            writer.writerows(
-                [_no_formula(_flat(row.get(name))) for name in columns] for row in rows
-            )
-        finally:
-            text.detach()
-
-    return write
+def _write_delimited(delimiter: str, file: IO[bytes], columns: list[str], rows: Rows) -> None:
+    # Excel reads UTF-8 only by its mark.
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="", write_through=True)
+    try:
+        writer = csv.writer(text, delimiter=delimiter)
+        writer.writerow(map(_no_formula, columns))
+        writer.writerows([_no_formula(_flat(row.get(name))) for name in columns] for row in rows)
+    finally:
+        text.detach()
 
 
 def _no_formula(value: object) -> object:
@@ -101,9 +97,9 @@ def _flat(value: object) -> object:
     return well_formed(value) if isinstance(value, str) else value
 
 
-_WRITERS = {
-    ".csv": _delimited(","),
-    ".tsv": _delimited("\t"),
+_WRITERS: dict[str, Callable[[IO[bytes], list[str], Rows], None]] = {
+    ".csv": partial(_write_delimited, ","),
+    ".tsv": partial(_write_delimited, "\t"),
     ".xlsx": _write_workbook,
     ".json": _write_json,
     ".jsonl": _write_json_lines,
