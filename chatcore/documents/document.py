@@ -50,9 +50,14 @@ class Document:
 
 def read_document(path: Path, password: str = "") -> Document:
     try:
-        data = _read_bytes(path)
-    except DocumentError as error:
-        raise DocumentError(f"{path.name or path.absolute()} cannot be read: {error}") from error
+        with path.open("rb") as file:
+            data = file.read(limits.MAX_FILE_BYTES + 1)
+    except OSError as error:
+        name = path.name or path.absolute()
+        raise DocumentError(f"{name} cannot be read: {error.strerror}.") from error
+    if len(data) > limits.MAX_FILE_BYTES:
+        limit = format_size(limits.MAX_FILE_BYTES)
+        raise DocumentError(f"{path.name} cannot be read: it is larger than the limit of {limit}.")
     return parse_document(path.name, data, password)
 
 
@@ -71,14 +76,3 @@ def render_page(pdf: bytes, page: int, before: str, quote: str) -> Picture:
     """With `quote` highlighted. `before` is the page's text up to it."""
     found, jpeg = worker.run({"job": "render", "page": page, "before": before, "quote": quote}, pdf)
     return Picture(jpeg, found["top"])
-
-
-def _read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(limits.MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise DocumentError(f"{error.strerror}.") from error
-    if len(data) > limits.MAX_FILE_BYTES:
-        raise DocumentError(f"it is larger than the limit of {format_size(limits.MAX_FILE_BYTES)}.")
-    return data

@@ -39,11 +39,8 @@ def part_around(document: Document, start: int, end: int) -> tuple[int, int]:
 
     def boundary(number: int) -> int:
         at = number * _PART_CHARACTERS
-        return (
-            min(len(text), text.find("\n", at, at + _PART_CHARACTERS // 2) + 1 or at)
-            if number
-            else 0
-        )
+        line_end = text.find("\n", at, at + _PART_CHARACTERS // 2) + 1
+        return min(len(text), line_end or at) if number else 0
 
     first = start // _PART_CHARACTERS
     first -= boundary(first) > start

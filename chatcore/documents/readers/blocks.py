@@ -50,11 +50,8 @@ def list_item(bullet: str, blocks: list[Block]) -> list[Block]:
 
 def raised(before: str, superscript: str) -> str:
     """Ten cubed must not read as 103."""
-    return (
-        f"^{superscript}"
-        if before[-1:].isdigit() and re.match(r"[-+\u2212]?\d", superscript)
-        else superscript
-    )
+    is_power = before[-1:].isdigit() and re.match(r"[-+\u2212]?\d", superscript)
+    return f"^{superscript}" if is_power else superscript
 
 
 def without_repeats(blocks: Iterable[Block]) -> list[Block]:

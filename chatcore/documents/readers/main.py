@@ -42,10 +42,8 @@ def main() -> None:
         except Exception as error:  # Each parser has its own kinds.
             detail = one_line(str(error))[:200] or type(error).__name__
             cause = str(error) if isinstance(error, DocumentError) else f"it is damaged ({detail})."
-            result, attachment = (
-                {"error": cause, "needs_password": isinstance(error, PasswordError)},
-                b"",
-            )
+            result = {"error": cause, "needs_password": isinstance(error, PasswordError)}
+            attachment = b""
         output.writelines([json.dumps(result).encode(), b"\n", attachment])
 
 

@@ -87,10 +87,8 @@ def _may_be_scanned(page: pypdfium2.PdfPage, text: str) -> bool:
         return not text
     width, height = page.get_size()
     images = (image.get_bounds() for image in page.get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]))
-    return (
-        sum((right - left) * (top - bottom) for left, bottom, right, top in images)
-        > width * height / 2
-    )
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in images)
+    return covered > width * height / 2
 
 
 def _named(numbers: list[int]) -> str:

@@ -32,10 +32,8 @@ def take_fields(pdf: pypdfium2.PdfDocument, index: int) -> list[str]:
             value = "ticked" if pdfium.FPDFAnnot_IsChecked(pdf.formenv, field) else "not ticked"
             label = after or described or before
         else:
-            value, label = (
-                _string(pdfium.FPDFAnnot_GetFormFieldValue, pdf, field),
-                described or before,
-            )
+            value = _string(pdfium.FPDFAnnot_GetFormFieldValue, pdf, field)
+            label = described or before
         if value:
             label = label or _string(pdfium.FPDFAnnot_GetFormFieldName, pdf, field)
             lines.append(f"{label.rstrip(': ')}: {value}".removeprefix(": "))

@@ -128,12 +128,9 @@ def _children(parent: Element) -> Iterator[Element]:
     return (child for child in children if tag(child) not in _LEFT_OUT)
 
 
-def _cells(parent: Element) -> list[Element]:
-    return [
-        cell
-        for each in _children(parent)
-        for cell in ([each] if tag(each) == "tc" else _cells(each))
-    ]
+def _cells(parent: Element) -> Iterator[Element]:
+    for child in _children(parent):
+        yield from [child] if tag(child) == "tc" else _cells(child)
 
 
 def _is_raised(run: Element) -> bool:
