@@ -25,7 +25,7 @@ class Accounts:
         self._store = store
         self._rows = store.accounts
         self._guesses = Guesses()
-        # In memory alone: it is for whoever can see this start's terminal.
+        # This secret is never stored: it is for whoever can see this start's terminal.
         self._set_up_secret = secrets.token_urlsafe(16)
 
     def all(self) -> list[Account]:
@@ -37,7 +37,7 @@ class Accounts:
         raise NotFoundError(f"There is no account named “{name}”.")
 
     def set_up_secret(self) -> str | None:
-        """None once there is an admin."""
+        """There is no secret once there is an admin."""
         return None if any(each.is_admin for each in self.all()) else self._set_up_secret
 
     def require_set_up_secret(self, secret: str) -> None:
@@ -45,7 +45,7 @@ class Accounts:
             raise NotFoundError("This link has been used, or is from an earlier start of Chatcore.")
 
     def set_up(self, secret: str, name: str, password: str) -> Account:
-        """The admin, who owns what was stored before there were accounts."""
+        """Make the admin, who owns what was stored before there were accounts."""
         self.require_set_up_secret(secret)
         return self._rows.add(LOCAL_OWNER, _checked_name(name), passwords.hash_password(password))
 
@@ -75,13 +75,13 @@ class Accounts:
             return account
 
     def change_password(self, account: Account, old: str, new: str, address: str) -> None:
-        """It ends all of the account's sign-ins."""
+        """A new password ends all of the account's sign-ins."""
         if account.password_hash:
             self.check_password(account.name, old, address)
         self._rows.set_password(account.id, passwords.hash_password(new), ["sign-in"])
 
     def reset(self, name: str) -> str:
-        """Ends its sign-ins and keys, and returns its new password."""
+        """End the account's sign-ins and keys, and return its new password."""
         account = self.named(name)
         password = "-".join(secrets.token_hex(2) for _ in range(4))
         self._rows.set_password(account.id, passwords.hash_password(password), ["sign-in", "key"])
@@ -97,7 +97,7 @@ class Accounts:
         self._store.remove_owner(self.removable(name).id)
 
     def sign_in(self, account: Account) -> str:
-        """Returns the secret for a cookie. Past the limit, the oldest sign-in ends."""
+        """Return the secret for a cookie. Past the limit, the oldest sign-in ends."""
         for oldest in self._rows.credentials(account.id, "sign-in")[: 1 - MAX_CREDENTIALS]:
             self._rows.revoke(account.id, oldest.digest)
         return self._issue(account, "sign-in", "", secrets.token_urlsafe(32))

@@ -13,7 +13,7 @@ from chatcore.errors import LimitError
 
 WINDOW_SECONDS = 600
 MAX_FROM_ADDRESS = 10
-# More, so that one person cannot lock another out from a single address.
+# A name allows more, so that one person cannot lock another out from a single address.
 MAX_AT_NAME = 30
 
 
@@ -30,7 +30,7 @@ class Guesses:
 
     @contextmanager
     def attempt(self, address: str, name: str) -> Iterator[None]:
-        """It counts as wrong until it ends without an error, so guessing in parallel gains nothing."""
+        """A guess counts as wrong until it succeeds, so guessing in parallel gains nothing."""
         guess = _Guess(address, name, time.monotonic())
         with self._lock:
             self._wrong = [each for each in self._wrong if each.time > guess.time - WINDOW_SECONDS]

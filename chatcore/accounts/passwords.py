@@ -15,7 +15,7 @@ from chatcore.text import well_formed
 MIN_CHARACTERS = 8
 MAX_CHARACTERS = 1000
 _hasher = PasswordHasher(parallelism=1)
-_turn = threading.Lock()  # Each takes 64 MiB, and a core from the engine.
+_turn = threading.Lock()  # Each hash takes 64 MiB, and a core from the engine.
 
 
 def hash_password(password: str) -> str:
@@ -26,7 +26,7 @@ def hash_password(password: str) -> str:
 
 
 def is_right(password: str, password_hash: str | None) -> bool:
-    """Without a hash it takes as long, so that the time does not tell which names exist."""
+    """The check takes as long without a hash, so that its time does not tell which names exist."""
     stored = password_hash or _stand_in()
     with _turn:
         try:

@@ -70,7 +70,7 @@ class Listing(NamedTuple):
 
 
 class Chats:
-    """It keeps no state of its own, so one is made for each request."""
+    """This view keeps no state of its own, so one is made for each request."""
 
     def __init__(
         self, library: Library, store: Store, autosaver: Autosaver, cleaner: Cleaner

@@ -16,35 +16,35 @@ from chatcore.text import well_formed
 
 
 class Place(NamedTuple):
-    """It lasts until the next."""
+    """A place lasts until the next one starts."""
 
     start: int
-    label: str  # A page, slide, sheet or heading
-    page: int = 0  # From 1, in a PDF
+    label: str  # It names a page, slide, sheet or heading.
+    page: int = 0  # It counts from 1 in a PDF, and is 0 elsewhere.
 
 
 class Picture(NamedTuple):
     jpeg: bytes
-    highlight_top: float  # As a share of its height
+    highlight_top: float  # It is a share of the picture's height.
 
 
 @dataclass(frozen=True)
 class Document:
     name: str
     text: str
-    data: bytes = b""  # The file; for a PDF with a password, a copy that needs none
-    warning: str = ""  # What the text leaves out, or may have got wrong
+    data: bytes = b""  # This is the file, or for a PDF with a password a copy that needs none.
+    warning: str = ""  # It says what the text leaves out, or may have got wrong.
     places: tuple[Place, ...] = ()
-    file_digest: str = ""  # Of the file as it was given
+    file_digest: str = ""  # It is taken from the file as it was given.
 
     @cached_property
     def line_starts(self) -> list[int]:
-        """But for the first."""
+        """The offset of each line after the first."""
         return [found.end() for found in re.finditer("\n", self.text)]
 
     @property
     def digest(self) -> str:
-        """With the text, so that spans into a stored document stay right when OCR finds more."""
+        """The digest covers the text too, so that stored spans stay right when OCR finds more."""
         return hashlib.sha256(f"{self.file_digest}{self.text}".encode()).hexdigest()
 
 
@@ -73,6 +73,6 @@ def parse_document(name: str, data: bytes, password: str = "") -> Document:
 
 
 def render_page(pdf: bytes, page: int, before: str, quote: str) -> Picture:
-    """With `quote` highlighted. `before` is the page's text up to it."""
+    """Draw the page with `quote` highlighted. `before` is the page's text up to it."""
     found, jpeg = worker.run({"job": "render", "page": page, "before": before, "quote": quote}, pdf)
     return Picture(jpeg, found["top"])

@@ -30,7 +30,7 @@ def describe(document: Document, start: int, end: int) -> str:
 
 
 def part_around(document: Document, start: int, end: int) -> tuple[int, int]:
-    """Its page in a PDF, or else a few screens. The parts of a document join without a gap."""
+    """Return the span's page in a PDF, or else a few screens. Such parts join without a gap."""
     text, places = document.text, document.places
     if places and places[0].page:
         following = _num_places_up_to(document, max(start, end - 1))
@@ -66,7 +66,7 @@ def table_header(document: Document, offset: int) -> str:
 
 
 def find_mentions(text: str, words: str) -> tuple[list[tuple[int, int]], int]:
-    """The first of them, and how many there are. Case and line breaks do not matter."""
+    """Return the first mentions, and how many there are. Case and line breaks do not matter."""
     found = re.finditer(r"\s+".join(map(re.escape, words.split())), text, re.IGNORECASE)
     spans = [each.span() for each in islice(found, MAX_MENTIONS)]
     return spans, len(spans) + sum(1 for _ in found)

@@ -25,7 +25,7 @@ from chatcore.sizes import format_size
 _COMMAND = [sys.executable, "-P", "-m", "chatcore.documents.readers.main"]
 _POLL_SECONDS = 0.05
 _LEAST_SHARE_OF_A_CORE = 0.1
-# By job, so that slow files do not hold up the picture of a page
+# Each job has its own slots, so that slow files do not hold up the picture of a page.
 _slots = {"read": threading.Semaphore(4), "render": threading.Semaphore(2)}
 
 

@@ -52,7 +52,7 @@ class Batch:
         return (self.join(item.values, result) for result, item in pairs)
 
     def run(self, calls: Calls) -> Generator[dict[str, Any], None, None]:
-        """Every row, from the first: those in the journal, and then the rest as they are done."""
+        """Yield every row: first those in the journal, and then the rest as they are done."""
         items = self.source.items()
         with self.journal.adding(self.stamp_with(calls)) as add:
             for result, item in zip(self.journal.results(), items, strict=False):

@@ -77,7 +77,7 @@ class Classify:
     def run(self, calls: Calls, text: str) -> Result:
         prompt = self._prefix + self._after_text(f" {one_line(text)}\nLabel:")
         fits, scores = self._words.log_likelihoods(text), dict[str, float]()
-        # Each holds labels that agree on their first tokens, and how likely those are.
+        # Each group holds labels that agree on their first tokens, and how likely those are.
         groups = [(self._labels, 0.0)]
         with calls.row() as tag:
             while groups:
@@ -96,7 +96,7 @@ class Classify:
     def _split(
         self, calls: Calls, prompt: list[int], tag: str, labels: list[str], score: float
     ) -> list[tuple[list[str], float]]:
-        """At the first token in which they differ. The model chooses only among those tokens."""
+        """Split the labels at the first token in which they differ. The model scores only those."""
         spellings = [self._spellings[label] for label in labels]
         depth = common_length(min(spellings), max(spellings))
         by_token = defaultdict(list)
@@ -110,7 +110,7 @@ class Classify:
         return [(group, score + found[token] - total) for token, group in by_token.items()]
 
     def _shown_examples(self, calls: Calls) -> list[str]:
-        """As many as fit, from each label in turn. Shuffled, since a model leans to the last labels."""
+        """Take what fits from each label in turn, and shuffle it: a model leans to the last."""
         by_label = defaultdict(list)
         for text, label in self._examples:
             by_label[label].append(f"Text: {text}\nLabel: {label}")
@@ -126,7 +126,7 @@ class Classify:
 
 
 def _continuing(calls: Calls, start: str) -> Callable[[str], list[int]]:
-    """Encodes a text as it follows `start`. Alone it might gain a mark of its own."""
+    """Make an encoder for text that follows `start`. Alone, it might gain a mark of its own."""
     encode = calls.llm.tokenizer.encode_text
     before = encode(start)
 

@@ -10,7 +10,7 @@ from dateutil import parser
 _YEAR_FIRST = re.compile(r"(\d{4})\W?[-/.年년] ?(\d\d?) ?[-/.月월] ?(\d\d?)(?!\d)")
 _UP_TO_YEAR = re.compile(r"(?!\d{4}).+?\b\d{4}\b")
 _DOTTED = re.compile(r"\d\d?\. ?\d\d?\. ?\d\d")  # The day is first wherever this form is usual.
-# They stand in for what the text leaves out, which then shows as a difference.
+# These dates stand in for what the text leaves out, which then shows as a difference.
 _DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 3, 3))
 
 

@@ -21,7 +21,7 @@ _TYPES: dict[str, dict[str, Any]] = {
 }
 _PLAIN_KEYS = {"type", "format", "title", "description"}
 _MAX_REPEATED_CHARACTERS = 200
-# It shows null, and the layout that the grammar requires.
+# The example shows null, and the layout that the grammar requires.
 _EXAMPLE = (
     Message(
         "user", "Give the bird, its length_cm and its count as JSON: We saw 4 herons at gate 12."
@@ -31,7 +31,7 @@ _EXAMPLE = (
 
 
 def schema_of_fields(fields: list[str]) -> dict[str, Any]:
-    """From entries such as `carrier` and `weight:number`. Each may be null."""
+    """Build a schema from entries such as `carrier` and `weight:number`. Each may be null."""
     properties = {}
     for field in filter(None, map(str.strip, fields)):
         name, _, kind = (part.strip() for part in field.partition(":"))

@@ -16,7 +16,7 @@ from chatcore.jobs.calls import Calls
 from chatcore.jobs.journal import Journal
 from chatcore.jobs.tables.writing import require_form, write_table
 
-_SLACK_SECONDS = 2  # Between the last writes to the two files, in a crash
+_SLACK_SECONDS = 2  # In a crash, the last writes to the two files may lie this far apart.
 
 
 class Output:
@@ -56,7 +56,7 @@ class Output:
         try:
             self._lock_path.parent.mkdir(mode=0o700, exist_ok=True)
             with FileLock(self._lock_path, timeout=0, mode=0o600):
-                self._require_free()  # Again, since a model may take minutes to load
+                self._require_free()  # Check again, since a model may take minutes to load.
                 self.check(batch, batch.stamp_with(calls))
                 self._write(batch, calls)
         except Timeout as error:

@@ -26,7 +26,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson")
 
 
 class Item(NamedTuple):
-    values: dict[str, Any]  # They pass through.
+    values: dict[str, Any]  # These pass through to the output.
     text: Callable[[], str]  # It may be slow, and raises where the row is bad.
 
 
@@ -98,7 +98,7 @@ def lines_source(path: Path) -> Source:
 
 
 def question_source(given: list[str], path: Path | None, column: str) -> Source:
-    """Those given, then a file's lines; or else a table's column."""
+    """Take the given questions and then a file's lines, or else a table's column."""
     if path and path.suffix.lower() in _TABLE_SUFFIXES:
         if given:
             raise JobError("Questions come from -q or from a table, not from both.")
@@ -115,7 +115,7 @@ def question_source(given: list[str], path: Path | None, column: str) -> Source:
 
 
 def read_examples(path: Path) -> list[tuple[str, str]]:
-    """Each one's text and label."""
+    """Return each example's text and label."""
     examples = []
     for number, row in enumerate(read_table(path, "text"), 1):
         text, label = (

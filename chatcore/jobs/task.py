@@ -14,7 +14,7 @@ from chatcore.jobs.sources import Item
 Result = dict[str, Any]
 ERROR = "error"
 _ROWS_AT_ONCE = 32
-_ROWS_AHEAD = 128  # So that one slow row does not leave the engine without work
+_ROWS_AHEAD = 128  # One slow row must not leave the engine without work.
 
 
 class Task(Protocol):
@@ -26,13 +26,13 @@ class Task(Protocol):
     def prepare(self, calls: Calls) -> None: ...
 
     def run(self, calls: Calls, text: str) -> Result:
-        """On any thread. A RequestError is this row's alone."""
+        """Any thread may call this. A RequestError fails this row alone."""
 
 
 def results_of(
     task: Task, calls: Calls, items: Iterable[Item]
 ) -> Generator[tuple[Item, Result], None, None]:
-    """In the items' order. Closing it stops what is under way."""
+    """Yield the results in the items' order. Closing the generator stops what is under way."""
     ahead: deque[tuple[Item, Future[Result]]] = deque()
     threads = ThreadPoolExecutor(_ROWS_AT_ONCE, "row")
     try:

@@ -9,7 +9,7 @@ from chatcore.retrieval.terms import terms_of
 
 
 class WordCounts:
-    """It takes all labels to be equally likely, and knows nothing of the rows."""
+    """All labels are taken to be equally likely, and nothing is learnt from the rows."""
 
     def __init__(self, labels: list[str], examples: list[tuple[str, str]]) -> None:
         self._counts: dict[str, Counter[str]] = {label: Counter() for label in labels}

@@ -15,7 +15,7 @@ from chatcore.qa.support import Support
 
 
 class Answer:
-    """Any thread may read it."""
+    """Any thread may read an answer while it is being written."""
 
     def __init__(
         self, evidence: Evidence | None = None, check: Callable[[str], Support] | None = None

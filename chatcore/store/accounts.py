@@ -13,7 +13,7 @@ from chatcore.store.database import Database
 from chatcore.store.tables import LOCAL_OWNER, AccountRow, CredentialRow, InvitationRow, OwnerRow
 
 MAX_ACCOUNTS = 1000
-MAX_CREDENTIALS = 50  # Of each kind, for one account
+MAX_CREDENTIALS = 50  # An account may have this many of each kind.
 Kind = Literal["sign-in", "key"]
 
 
@@ -78,7 +78,7 @@ class AccountStore:
             session.execute(delete(CredentialRow).filter_by(owner_id=owner_id).where(is_revoked))
 
     def credentials(self, owner_id: str, kind: Kind) -> list[Credential]:
-        """Oldest first."""
+        """The oldest comes first."""
         query = (
             select(CredentialRow.digest, CredentialRow.label, CredentialRow.created_at)
             .filter_by(owner_id=owner_id, kind=kind)
@@ -87,7 +87,7 @@ class AccountStore:
         return [Credential(*row) for row in self._database.rows(query)]
 
     def add_credential(self, owner_id: str, kind: Kind, digest: str, label: str) -> None:
-        """It works on a full disk, since users must sign in before they can delete anything."""
+        """This works on a full disk, since users must sign in before they can delete anything."""
         row = insert(CredentialRow).values(
             digest=digest, owner_id=owner_id, kind=kind, label=label, created_at=time.time()
         )

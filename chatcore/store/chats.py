@@ -32,12 +32,12 @@ from chatcore.store.turns import (
 from chatcore.text import one_line
 
 MAX_TITLE_CHARACTERS = 200
-MAX_DOCUMENTS = 1000  # In one chat
-# Each new tab makes one, which is not listed until it holds something.
+MAX_DOCUMENTS = 1000  # One chat may hold this many.
+# Each new tab makes an empty chat, which is not listed until it holds something.
 _MAX_EMPTY_CHATS = 200
 _IS_EMPTY = (ChatRow.title == "") & ~exists().where(AttachmentRow.chat_id == ChatRow.id)
 
-# Gives the ids of the turns to read, so that a long chat need not be read whole.
+# A choice gives the ids of the turns to read, so that a long chat need not be read whole.
 Choice = Callable[[TurnTree], list[int]]
 
 
@@ -52,7 +52,7 @@ class StoredChat(NamedTuple):
     document_ids: list[str]
     options: dict[str, Any]
     tree: TurnTree
-    turns: list[Turn]  # Those that were chosen
+    turns: list[Turn]  # Only the chosen turns are read.
 
 
 def whole_branch(tree: TurnTree) -> list[int]:
@@ -67,7 +67,7 @@ class ChatStore:
         self._is_own = (ChatRow.owner_id == owner_id) & is_kept(ChatRow.id)
 
     def create(self, chat_id: str) -> None:
-        """It works on a full disk, since a tab needs a chat before it shows anything to delete."""
+        """This works on a full disk, since a tab needs a chat before it shows anything to delete."""
         unused = select(ChatRow.id).where(self._is_own, _IS_EMPTY, ChatRow.options.is_(None))
         oldest = unused.order_by(ChatRow.updated_at.desc()).offset(_MAX_EMPTY_CHATS)
 
@@ -96,7 +96,7 @@ class ChatStore:
         raise NotFoundError(NO_SUCH_ANSWER)
 
     def ids(self) -> list[str]:
-        """Oldest first."""
+        """The oldest chat comes first, and empty ones are left out."""
         query = select(ChatRow.id).where(self._is_own, ~_IS_EMPTY).order_by(ChatRow.updated_at)
         return self._database.scalars(query)
 
@@ -107,7 +107,7 @@ class ChatStore:
             return bool(session.scalar(select(is_held)))
 
     def titles(self, chat_ids: list[str]) -> dict[str, str]:
-        """Of those that are the owner's."""
+        """Chats of other owners are left out."""
         query = select(ChatRow.id, ChatRow.title, self._is_own)
         rows = self._database.rows(query.where(is_among(ChatRow.id, chat_ids)))
         return {chat_id: title for chat_id, title, is_own in rows if is_own}
@@ -121,7 +121,7 @@ class ChatStore:
             return _attached(session, self._find(session, chat_id))
 
     def version(self, chat_id: str) -> str:
-        """Changes with each question, and with the chat's title, branch and documents."""
+        """The version changes with each question, and with the chat's title, branch and documents."""
         attached = select(DocumentRow.id, DocumentRow.is_shared).join(AttachmentRow)
         with self._database.reading() as session:
             chat = self._find(session, chat_id)
@@ -140,7 +140,7 @@ class ChatStore:
             return next((chat.id for chat in chats if len(_attached(session, chat)) == 1), None)
 
     def search(self, words: str, limit: int, skip: int = 0) -> list[ListedChat]:
-        """The newest first, of those whose title, messages or documents' names hold `words`."""
+        """List the chats whose title, messages or documents' names hold `words`, newest first."""
         query = (
             select(ChatRow.id, ChatRow.title)
             .where(self._is_own, ~_IS_EMPTY)
@@ -177,7 +177,7 @@ class ChatStore:
         return None if found is None else branch.index(found)
 
     def attach(self, chat_id: str, document_id: str) -> list[str]:
-        """Put it after the chat's other documents, unless it is one. Returns those it had before."""
+        """Add the document last, unless the chat has it. Return the ids that it had before."""
         with self._database.writing() as session:
             if document_id in (attached := _attached(session, self._touch(session, chat_id))):
                 return attached
@@ -207,7 +207,7 @@ class ChatStore:
     def add_turn(
         self, chat_id: str, parent_id: int | None, question: str, num_dropped: int, title: str
     ) -> int:
-        """Saves a question, and returns the id of its answer, which is still empty.
+        """Save a question, and return the id of its answer, which is still empty.
 
         The title is taken only by a chat that has none.
         """

@@ -56,7 +56,7 @@ class Database:
         return self._transaction("BEGIN")
 
     def writing(self) -> contextlib.AbstractContextManager[Session]:
-        """Takes the write lock first, since a reader that asks for it later may be refused."""
+        """Take the write lock first, since a reader that asks for it later may be refused."""
         return self._transaction("BEGIN IMMEDIATE")
 
     def rows(self, query: Executable) -> Sequence[Any]:
@@ -151,7 +151,7 @@ class Database:
 
 
 def holds_words(column: InstrumentedAttribute[str], words: str) -> ColumnElement[bool]:
-    """In either case. All in SQLite, since a Python function would take the GIL for each row."""
+    """Match in either case within SQLite, since a Python function takes the GIL for each row."""
     words = words[:_MAX_SEARCHED_CHARACTERS]
     if all(each.isascii() or each.lower() == each.upper() for each in words):
         return column.contains(words, autoescape=True)  # LIKE is quicker, but folds ASCII alone.
@@ -164,7 +164,7 @@ def holds_words(column: InstrumentedAttribute[str], words: str) -> ColumnElement
 def is_among(
     column: InstrumentedAttribute[Any] | ColumnElement[Any], values: Iterable[int | str]
 ) -> ColumnElement[bool]:
-    """For any number of values, as one parameter: a statement can have only so many."""
+    """Pass all the values as one parameter, since a statement can have only so many."""
     listed = func.json_each(json.dumps(list(values))).table_valued("value")
     return column.in_(select(listed.c.value))
 

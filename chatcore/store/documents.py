@@ -30,7 +30,7 @@ from chatcore.store.tables import (
 
 NO_SUCH_DOCUMENT = "There is no such document. It may have been deleted, or be shared no longer."
 _LARGE = 1 << 20  # The usual reserve covers a document of fewer bytes.
-# Built once, since each tab's poll runs it three times.
+# The query is built once, since each tab's poll runs it three times.
 _LISTING = (
     select(DocumentRow.id, DocumentRow.name, DocumentRow.warning, DocumentRow.num_bytes)
     .add_columns(DocumentRow.is_shared, DocumentRow.owner_id == bindparam("asker"), AccountRow.name)
@@ -115,7 +115,7 @@ class DocumentStore:
         return StoredDocument(*found[0])
 
     def describe(self, document_ids: Iterable[str]) -> dict[str, ListedDocument]:
-        """Those that may be read, in their order."""
+        """Documents that the owner may not read are left out. The rest keep their order."""
         if not (wanted := list(document_ids)):
             return {}
         listed = self._list(is_among(DocumentRow.id, wanted))
@@ -134,18 +134,18 @@ class DocumentStore:
                 ) from error
 
     def search(self, words: str, limit: int | None = None, skip: int = 0) -> list[ListedDocument]:
-        """Of the owner's, by name. The newest first."""
+        """List the owner's documents whose names hold `words`, newest first."""
         return self._list(self._is_own & holds_words(DocumentRow.name, words), limit, skip)
 
     def search_others(
         self, words: str, limit: int | None = None, skip: int = 0
     ) -> list[ListedDocument]:
-        """The same, of those that others have shared."""
+        """List the documents that others have shared and whose names hold `words`, newest first."""
         matches = holds_words(DocumentRow.name, words)
         return self._list(DocumentRow.is_shared & ~self._is_own & matches, limit, skip)
 
     def newest_shared(self, limit: int) -> list[ListedDocument]:
-        """Whoever owns them."""
+        """The owner's own shared documents are listed too."""
         return self._list(DocumentRow.is_shared == true(), limit)
 
     def share(self, document_id: str, is_shared: bool) -> None:

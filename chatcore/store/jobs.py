@@ -74,11 +74,11 @@ class JobStore:
         raise NotFoundError("There is no such job. It may have been deleted.")
 
     def all(self) -> list[Job]:
-        """Oldest first."""
+        """The oldest job comes first."""
         return list(map(self._job, self._database.scalars(self._own.order_by(JobRow.created_at))))
 
     def change(self, job: Job, **values: object) -> None:
-        """It works on a full disk, where a job must still be paused, and say why it has stopped."""
+        """This works on a full disk, where a job must still be paused, and say why it has stopped."""
 
         def change(session: Session) -> None:
             size = sum(path.stat().st_size for path in (job.input, job.journal) if path.exists())

@@ -56,7 +56,7 @@ class OwnerRow(Base):
     __tablename__ = "owners"
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
-    # Of all their messages' text, which is too much to add up before each question
+    # The size of their messages is kept, since they are too many to add up before each question.
     message_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
 
 
@@ -75,7 +75,7 @@ class CredentialRow(Base):
 
     __tablename__ = "credentials"
 
-    digest: Mapped[str] = mapped_column(String(64), primary_key=True)  # SHA-256 of its secret
+    digest: Mapped[str] = mapped_column(String(64), primary_key=True)  # It is the secret's SHA-256.
     owner_id: Mapped[str] = _part_of("owners.id", index=True)
     kind: Mapped[str] = mapped_column(String(16))
     label: Mapped[str] = mapped_column(Text)
@@ -104,7 +104,7 @@ class DocumentRow(Base):
     name: Mapped[str] = mapped_column(Text)
     warning: Mapped[str] = mapped_column(Text)
     added_at: Mapped[float] = mapped_column(Double)
-    num_bytes: Mapped[int] = mapped_column(BigInteger)  # The file and the text
+    num_bytes: Mapped[int] = mapped_column(BigInteger)  # This counts the file and the text.
     is_shared: Mapped[bool] = mapped_column(default=False)
 
 
@@ -113,7 +113,7 @@ def readable_by(owner_id: str) -> ColumnElement[bool]:
 
 
 class DocumentTextRow(Base):
-    """Apart, or listing documents would read through all their text."""
+    """The text has its own table, or listing documents would read through all of it."""
 
     __tablename__ = "document_texts"
 
@@ -126,14 +126,14 @@ class ChatRow(Base):
     __tablename__ = "chats"
     __table_args__ = (
         Index("ix_chats_newest", "owner_id", "updated_at"),
-        Index("ix_chats_titles", "owner_id", "title", "updated_at"),  # To find the untitled
+        Index("ix_chats_titles", "owner_id", "title", "updated_at"),  # It finds untitled chats.
     )
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
     owner_id: Mapped[str] = mapped_column(ForeignKey("owners.id"))
-    title: Mapped[str] = mapped_column(Text)  # Empty until its first question
+    title: Mapped[str] = mapped_column(Text)  # It is empty until the first question.
     updated_at: Mapped[float] = mapped_column(Double)
-    last_answer_id: Mapped[int | None]  # Of the branch that goes on; None for the newest
+    last_answer_id: Mapped[int | None]  # It ends the branch that goes on. None means the newest.
     options: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
 
@@ -168,7 +168,7 @@ class MessageRow(Base):
     error: Mapped[str | None] = mapped_column(Text)
     receipt: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     evidence: Mapped[dict[str, Any] | None] = mapped_column("grounding", JSON(none_as_null=True))
-    num_dropped_turns: Mapped[int | None]  # The oldest, which its prompt left out
+    num_dropped_turns: Mapped[int | None]  # The prompt left out this many of the oldest turns.
 
 
 class JobRow(Base):
@@ -182,12 +182,12 @@ class JobRow(Base):
     created_at: Mapped[float] = mapped_column(Double)
     state: Mapped[str] = mapped_column(String(16))
     form: Mapped[dict[str, Any]] = mapped_column(JSON)
-    summary: Mapped[str] = mapped_column(Text)  # How its last run ended
+    summary: Mapped[str] = mapped_column(Text)  # It says how the last run ended.
     num_bytes: Mapped[int] = mapped_column(BigInteger)
 
 
 class AnswerTokensRow(Base):
-    """A disposable copy: the text is the truth."""
+    """An answer's tokens are a disposable copy: its text is the truth."""
 
     __tablename__ = "answer_tokens"
 
@@ -208,5 +208,5 @@ class ErasureRow(Base):
 
 
 def is_kept(key: InstrumentedAttribute[str]) -> ColumnElement[bool]:
-    """False for what has been deleted, though its row may not be erased yet."""
+    """The condition fails for what has been deleted, though its row may not be erased yet."""
     return key.not_in(select(ErasureRow.subject_id).where(ErasureRow.kind != "kv"))

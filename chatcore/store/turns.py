@@ -31,12 +31,12 @@ class SavedAnswer:
     finish_reason: str = "interrupted"
     error: str = ""
     receipt: dict[str, Any] | None = None
-    tokens: tuple[int, ...] = ()  # Empty where they are another tokenizer's
+    tokens: tuple[int, ...] = ()  # Another tokenizer's tokens are left out.
     evidence: dict[str, Any] | None = None
 
 
 class Turn(NamedTuple):
-    """It is known by its answer's id."""
+    """A turn is known by its answer's id."""
 
     question: str
     answer_id: int
@@ -46,7 +46,7 @@ class Turn(NamedTuple):
 
 
 class TurnTree:
-    """Of ids alone. An edit, or the same question again, is a further turn with the same parent."""
+    """The tree holds only ids. An edited or repeated question is a new turn with the same parent."""
 
     def __init__(self, session: Session, chat: ChatRow) -> None:
         query = (
@@ -55,13 +55,13 @@ class TurnTree:
             .where(MessageRow.chat_id == chat.id, MessageRow.role == "assistant")
             .order_by(MessageRow.id)
         )
-        self.parents: dict[int, int | None] = {}  # Oldest first
+        self.parents: dict[int, int | None] = {}  # The oldest turn comes first.
         self.children: dict[int | None, list[int]] = {}
         self._num_dropped: dict[int, int] = {}
         for answer_id, parent_id, num_dropped in session.execute(query):
             self.parents[answer_id], self._num_dropped[answer_id] = parent_id, num_dropped or 0
             self.children.setdefault(parent_id, []).append(answer_id)
-        # The one that goes on
+        # The next question continues this branch.
         self.branch = self._path_to(chat.last_answer_id or max(self.parents, default=None))
 
     def before(self, answer_id: int | None) -> list[int]:
@@ -73,7 +73,7 @@ class TurnTree:
         return self._num_dropped[path[-1]] if path else 0
 
     def newest_after(self, answer_id: int) -> int:
-        """Of this turn and all that follow from it."""
+        """Return the newest among this turn and all that follow from it."""
         below = self._path_to(answer_id)[-1:]
         for each in below:
             below += self.children.get(each, [])
@@ -90,7 +90,7 @@ class TurnTree:
 
 
 def read_turns(session: Session, answer_ids: list[int], tokenizer: str) -> list[Turn]:
-    """Oldest first."""
+    """The oldest turn comes first."""
     is_usable = (AnswerTokensRow.message_id == MessageRow.id) & (
         AnswerTokensRow.tokenizer == tokenizer
     )
@@ -116,7 +116,7 @@ def first_holding(session: Session, answer_ids: list[int], words: str) -> int | 
 
 
 def save_answers(database: Database, answers: dict[int, SavedAnswer], tokenizer: str) -> None:
-    """Of any owner. One whose chat has been deleted is passed over."""
+    """Save the answers of any owners. One whose chat has been deleted is passed over."""
     if not answers:  # A write would wait for other writers, and hold them up.
         return
     with database.writing() as session:
@@ -126,7 +126,7 @@ def save_answers(database: Database, answers: dict[int, SavedAnswer], tokenizer:
 
 
 def add_message_bytes(session: Session, chat_id: str, num_bytes: int) -> None:
-    """To the count of the chat's owner."""
+    """Add to the stored bytes of the chat's owner."""
     owner_id = select(ChatRow.owner_id).where(ChatRow.id == chat_id).scalar_subquery()
     change = update(OwnerRow).where(OwnerRow.id == owner_id)
     if num_bytes:

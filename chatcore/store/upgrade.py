@@ -89,7 +89,7 @@ def explain_error(path: Path, error: Exception) -> StoreError:
 
 
 def _known_revision(connection: Connection, path: Path) -> str | None:
-    """None for an empty database."""
+    """Return the database's format, or None if it is empty. Raises StoreError if it is unknown."""
     revision = MigrationContext.configure(connection).get_current_revision()
     known = (script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions())
     if revision is None and inspect(connection).get_table_names():

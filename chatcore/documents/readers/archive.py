@@ -74,7 +74,7 @@ def parse_xml(data: bytes) -> Element:
 
 
 def tag(element: Element) -> str:
-    """Without its namespace, which differs between versions of a format."""
+    """Drop the tag's namespace, which differs between versions of a format."""
     return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
 
 
@@ -88,5 +88,5 @@ def find(element: Element | None, *path: str) -> Element | None:
 
 
 def find_all(element: Element | None, name: str) -> Iterator[Element]:
-    """At any depth."""
+    """Find the elements of that name at any depth."""
     return iter(()) if element is None else element.iter(f"{{*}}{name}")

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from chatcore.text import one_line, well_formed
 
-MAX_SPAN = 1000  # Of one cell, in rows or columns
+MAX_SPAN = 1000  # One cell may span this many rows or columns.
 _MAX_LABEL_CHARACTERS = 80
 # Past this, a table only lays a page out.
 _MAX_CELL_CHARACTERS = 1000
@@ -18,18 +18,18 @@ _MAX_CELL_CHARACTERS = 1000
 class Block(NamedTuple):
     text: str
     kind: Literal["paragraph", "heading", "line"] = "paragraph"  # Lines: list items and rows
-    place: str = ""  # One that begins here. A heading is one too.
+    place: str = ""  # It names a place that begins here, as a heading does too.
     page: int = 0
 
 
 class Extraction(NamedTuple):
     blocks: list[Block]
     warning: str = ""
-    copy: bytes = b""  # To keep in place of the file
+    copy: bytes = b""  # It is stored in place of the file.
 
 
 def row(cells: list[list[Block]]) -> list[Block]:
-    """One line, so that a row is found and quoted whole."""
+    """Make a row one line, so that it is found and quoted whole."""
     texts = [one_line(" ".join(block.text for block in cell)) for cell in cells]
     if any(len(text) > _MAX_CELL_CHARACTERS for text in texts):
         return [block for cell in cells for block in cell]

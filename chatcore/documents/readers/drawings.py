@@ -15,7 +15,7 @@ def paragraphs(element: Element | None) -> list[Block]:
 
 
 def chart_blocks(chart: Element) -> list[Block]:
-    """Its titles, then a line for each series."""
+    """Return the chart's titles, then a line for each series."""
 
     def points(series: Element, *names: str) -> dict[str, str]:
         found = (point for name in names for point in find_all(find(series, name), "pt"))

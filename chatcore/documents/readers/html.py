@@ -41,7 +41,7 @@ _WIDER_ENCODINGS = {
 
 
 def declared_text(data: bytes) -> str | None:
-    """In the encoding that the page names, as a browser takes that name."""
+    """Decode the page in the encoding that it names, as a browser takes that name."""
     found = re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", data[:4096], re.IGNORECASE)
     name = found[1].decode().lower() if found else ""
     try:
@@ -111,7 +111,7 @@ def _preformatted(parent: LexborNode, depth: int) -> str:
 
 
 def _cells(table_row: LexborNode, depth: int, covered: dict[int, int]) -> list[list[Block]]:
-    """With empty ones where a cell spans, so that each value stays in its column."""
+    """Add empty cells where one spans, so that each value stays in its column."""
     cells: list[list[Block]] = []
     for cell in table_row.iter():
         if cell.tag not in ("td", "th") or _is_unseen(cell):

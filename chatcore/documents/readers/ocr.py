@@ -75,7 +75,7 @@ def recognise(image: Image) -> str:
 
 
 def _columns(pieces: list[_Piece]) -> list[list[_Piece]]:
-    """Two, between pieces that span the page, if most are long lines that keep to one half."""
+    """Make two columns between page-wide pieces, if most are long lines that keep to one half."""
     left, right = min(piece.left for piece in pieces), max(piece.right for piece in pieces)
     middle, width = (left + right) / 2, right - left
     halves = [p for p in pieces if not p.left < middle < p.right and p.right - p.left > width / 3]

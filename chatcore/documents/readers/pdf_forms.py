@@ -11,11 +11,11 @@ import pypdfium2.raw as pdfium
 from chatcore.text import one_line
 
 _TICKED_KINDS = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
-_LABEL_POINTS = 200  # How far from its field a label may begin
+_LABEL_POINTS = 200  # A label may begin this far from its field.
 
 
 def take_fields(pdf: pypdfium2.PdfDocument, index: int) -> list[str]:
-    """It hides each field that it has read, so that the page's own text does not repeat it."""
+    """Read a page's fields and hide them, so that the page's own text does not repeat them."""
     if not pdf.formenv:
         return []
     page, lines = pdf[index], []
@@ -57,7 +57,7 @@ def _box(field: pdfium.FPDF_ANNOTATION) -> pdfium.FS_RECTF:
 def _words_beside(
     text: pypdfium2.PdfTextPage, box: pdfium.FS_RECTF, boxes: list[pdfium.FS_RECTF]
 ) -> tuple[str, str]:
-    """On its left and its right, up to the next field on its line."""
+    """Return the words on a field's left and right, up to the next field on its line."""
     on_line = [each for each in boxes if each.bottom < (box.bottom + box.top) / 2 < each.top]
     left = max([box.left - _LABEL_POINTS, *(e.right for e in on_line if e.right <= box.left)])
     right = min([box.right + _LABEL_POINTS, *(e.left for e in on_line if e.left >= box.right)])

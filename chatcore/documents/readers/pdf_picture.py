@@ -35,7 +35,7 @@ def render(data: bytes, number: int, before: str, quote: str) -> tuple[bytes, fl
 
 
 def _rectangles(text: pypdfium2.PdfTextPage, before: str, quote: str) -> list[tuple[float, ...]]:
-    """By letters alone, since spaces, hyphens and ligatures were mended. A scan has none."""
+    """Find the quote by its letters alone, since spaces, hyphens and ligatures were mended."""
     letters = [
         _letters(chr(pdfium.FPDFText_GetUnicode(text, i))) for i in range(text.count_chars())
     ]

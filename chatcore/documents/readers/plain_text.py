@@ -58,6 +58,6 @@ def text_blocks(text: str, may_be_markdown: bool) -> list[Block]:
 
 
 def _label(heading: str) -> str:
-    """Without emphasis, or closing hashes. Those follow a space, unlike the one in C#."""
+    """Drop emphasis and closing hashes. Those follow a space, unlike the one in C#."""
     words = heading.split()
     return " ".join(words if words[-1].strip("#") else words[:-1]).strip(" *_")

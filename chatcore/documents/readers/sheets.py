@@ -42,7 +42,7 @@ def read_sheets(data: bytes) -> Extraction:
 
 
 def _rows(workbook: calamine.CalamineWorkbook, name: str) -> Iterator[Sequence[object]]:
-    """Those that hold something. One stray cell can put a million empty ones before it."""
+    """Skip empty rows, since one stray cell can put a million of them before it."""
     try:
         sheet = workbook.get_sheet_by_name(name)
     except calamine.CalamineError as error:

@@ -11,7 +11,7 @@ from chatcore.documents.readers import drawings
 from chatcore.documents.readers.archive import Element, attribute, find, find_all, parse_xml, tag
 from chatcore.documents.readers.blocks import Block, Extraction, row
 
-# They repeat on every slide.
+# These placeholders repeat on every slide.
 _MARGINS = ("sldNum", "dt", "ftr", "hdr")
 
 

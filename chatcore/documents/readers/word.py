@@ -70,7 +70,7 @@ class _Reader:
         return [self.blocks(cell), *([] for _ in range(1, min(span, MAX_SPAN)))]
 
     def _paragraph(self, paragraph: Element) -> list[Block]:
-        """Its notes and text boxes follow it, and leave no mark that would break a sentence."""
+        """Notes and text boxes follow their paragraph, and leave no mark to break a sentence."""
         following: list[Block] = []
         text = self._text(paragraph, following).strip()
         if not text:

@@ -30,7 +30,7 @@ class Styles:
         )
 
     def next_label(self, properties: Element | None) -> str:
-        """Counts the paragraph, and gives its "-" or "4.2", if any."""
+        """Count the paragraph, and return its "-" or "4.2", if any."""
         instance = self._lists.get(self._inherited(properties, "numPr", "numId"))
         scheme = _value(instance, "abstractNumId")
         level = int(self._inherited(properties, "numPr", "ilvl") or 0)

@@ -34,7 +34,7 @@ def _is_wide_enough(cells: Cells, usual: int) -> bool:
 
 
 def _starts_with_title(first: Cells, widths: list[int]) -> bool:
-    """In a narrow table: a name with a date, or a phrase that stands apart from the lines below."""
+    """A narrow table's title is a name with a date, or a phrase set apart from the lines below."""
     text = " ".join(map(str, first)).strip()
     stands_apart = widths[:4] == [1, 0, 1, 1] and " " in text
     return stands_apart or (widths[0] <= 2 and _DATE.search(text) is not None)

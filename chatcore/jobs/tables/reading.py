@@ -108,7 +108,7 @@ def _read_json(name: str, file: TextIO, is_list: bool, wanted: str | None) -> It
 
 
 class _Utf8:
-    """ijson reads nothing else."""
+    """Gives a text file as UTF-8, which is all that ijson reads."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -122,7 +122,7 @@ def _record(item: object, wanted: str | None) -> Row:
 
 
 def _read_workbook(path: Path, wanted: str | None) -> Iterator[Row]:
-    """The one sheet that has the column."""
+    """Read the one sheet that has the column."""
     import openpyxl  # Slow to import
 
     warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it cannot keep

@@ -11,7 +11,7 @@ from chatcore.errors import JobError
 
 class Row(NamedTuple):
     values: dict[str, Any]
-    error: str = ""  # Why it could not be read whole
+    error: str = ""  # It says why the row could not be read whole.
 
 
 def fold(name: object) -> str:
