@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM
 
 from chatcore.engine.protocol import Event, Finished, Request, Token
 from chatcore.engine.sampling.drafts import Drafter
-from chatcore.engine.scheduler import Plan
+from chatcore.engine.scheduler import StepPlan
 from chatcore.engine.sequence import Sequence
 from chatcore.llm.llm import LLM
 from chatcore.llm.tokenizer import Message
@@ -115,7 +115,7 @@ def _on_engine(llm: LLM, stage: Stage, prompts: list[list[int]]) -> Result:
         engine.submit(Request(prompts[index], MAX_ANSWER_TOKENS, scope, end_tokens=ends), receive)
         done.wait()
 
-    def run_and_count(plan: Plan) -> dict[Sequence, list[int]]:
+    def run_and_count(plan: StepPlan) -> dict[Sequence, list[int]]:
         started, result = time.perf_counter(), run(plan)
         seconds = time.perf_counter() - started
         filled = {

@@ -155,8 +155,11 @@ class Chats:
 
     def detach(self, chat_id: str, document_id: str) -> None:
         """The chat keeps its turns. Their KV goes, since it was computed from the document."""
-        previous = self._rows.document_ids(chat_id)
-        self._rows.detach(chat_id, document_id)
+        with (
+            self._asking
+        ):  # A question either starts first, and is ended below, or sees the change.
+            previous = self._rows.document_ids(chat_id)
+            self._rows.detach(chat_id, document_id)
         self._cleaner.forget_withdrawn("A document was taken out of the chat.")
         self.library.prefill_instead(previous, [each for each in previous if each != document_id])
 
@@ -172,10 +175,14 @@ class Chats:
         text = well_formed(text)
         if not text.strip():
             raise RequestError("The question is empty.")
+        # Opening a corpus can take seconds, so it is done before the user's lock is taken.
         document_ids = self._rows.document_ids(chat_id)
         corpus = self.library.corpus(document_ids) if document_ids else None
         with self._asking:
             chat = self._load_at_rest(chat_id, partial(_still_seen, instead_of))
+            if chat.document_ids != document_ids:
+                document_ids = chat.document_ids
+                corpus = self.library.corpus(document_ids) if document_ids else None
             self._quotas.require_free_requests(self.owner_id)
             self._quotas.require_storage(self.owner_id, len(text.encode()))
             num_dropped = chat.tree.count_dropped(chat.tree.before(instead_of))

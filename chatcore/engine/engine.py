@@ -51,7 +51,7 @@ from chatcore.engine.protocol import (
 )
 from chatcore.engine.runner import Runner
 from chatcore.engine.sampling.grammar import Grammars
-from chatcore.engine.scheduler import Plan, Scheduler
+from chatcore.engine.scheduler import Scheduler, StepPlan
 from chatcore.engine.sequence import Sequence
 from chatcore.engine.step_budget import StepTimes
 from chatcore.errors import EngineError, RequestError
@@ -223,7 +223,8 @@ class Engine:
         except Exception:
             _log.exception("The engine has stopped")
             self._refuse_more()
-            # The accounts may be broken, so requests are only told. Some are still in the queue.
+            # The cache's state may be corrupt, so requests are told and nothing is freed. Queued
+            # commands run first, since some of them start requests.
             while not self._commands.empty():
                 with contextlib.suppress(Exception):
                     self._commands.get()()
@@ -253,7 +254,7 @@ class Engine:
             self.runner.pool.prepare(block)
         return self.tiers.seconds_until_due()
 
-    def _run(self, plan: Plan) -> None:
+    def _run(self, plan: StepPlan) -> None:
         started = time.perf_counter()
         try:
             new_tokens = self.runner.run(plan)
@@ -335,7 +336,7 @@ class Engine:
         if sequence.constraint and (failure := sequence.constraint.error):
             message = f"The answer could not keep to the schema: {failure}"
             finished = Finished("error", message, has_left_grammar=True)
-        self._tell(request_id, finished)
+        self._tell(request_id, sequence.failure or finished)
         del self._active[request_id]
 
     def _tell(self, request_id: int, event: Event) -> None:
@@ -343,4 +344,5 @@ class Engine:
             self.emit(request_id, event)
         except Exception as error:
             _log.exception("A listener failed")
-            self._commands.put(partial(self._finish, request_id, Finished("error", str(error))))
+            failure = self._active[request_id].failure = Finished("error", str(error))
+            self._commands.put(partial(self._finish, request_id, failure))

@@ -9,7 +9,7 @@ import torch
 
 from chatcore.engine.protocol import Request, Sampling
 from chatcore.engine.runner import Runner
-from chatcore.engine.scheduler import Plan
+from chatcore.engine.scheduler import StepPlan
 from chatcore.engine.sequence import Sequence
 from chatcore.model.decoder import Decoder
 from chatcore_kernels.batch import BLOCK_TOKENS, MAX_STEP_LOGITS, MAX_STEP_TOKENS
@@ -35,10 +35,10 @@ def bytes_left_for_pool(decoder: Decoder) -> int:
     return left
 
 
-def _largest_plan() -> Plan:
+def _largest_plan() -> StepPlan:
     context, draft = _CONTEXT_BLOCKS * BLOCK_TOKENS, [0] * (MAX_STEP_LOGITS - 1)
     count = MAX_STEP_TOKENS - len(draft)
     sequence = Sequence(Request([0] * (context + count), 1, "", sampling=_DEAREST_SAMPLING))
     sequence.num_computed_tokens = context
     sequence.block_table = [0] * _CONTEXT_BLOCKS + [*range(1, MAX_STEP_TOKENS // BLOCK_TOKENS + 1)]
-    return Plan(chunks={sequence: count}, drafts={sequence: draft})
+    return StepPlan(chunks={sequence: count}, drafts={sequence: draft})

@@ -8,7 +8,7 @@ from chatcore.engine.cache.gpu_pool import GpuPool
 from chatcore.engine.cache.pool import Pool
 from chatcore.engine.sampling import gpu_sampler, sampler
 from chatcore.engine.sampling.guided import sample_guided
-from chatcore.engine.scheduler import Plan
+from chatcore.engine.scheduler import StepPlan
 from chatcore.engine.sequence import Sequence
 from chatcore.model.decoder import Decoder
 from chatcore_kernels.batch import Segment
@@ -34,7 +34,7 @@ class Runner:
         self._sample = gpu_sampler.sample_step if backend.is_gpu else sampler.sample_step
         self._program = backend.compile(decoder.forward, shape, self.pool.kv)
 
-    def run(self, plan: Plan) -> dict[Sequence, list[int]]:
+    def run(self, plan: StepPlan) -> dict[Sequence, list[int]]:
         """The new tokens of each sequence that has caught up with its length and wants some.
 
         After a MemoryError, a step with fewer sequences may succeed.
@@ -53,7 +53,7 @@ class Runner:
             if self.pool.kv.is_cuda:
                 torch.cuda.current_stream().synchronize()
 
-    def _run(self, plan: Plan) -> dict[Sequence, list[int]]:
+    def _run(self, plan: StepPlan) -> dict[Sequence, list[int]]:
         for source, target in plan.copies:
             self.pool.kv[target] = self.pool.kv[source]
         # The plain ones first, so that their logits lie together

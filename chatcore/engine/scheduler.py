@@ -19,7 +19,7 @@ _LEAST_CHANCE = 0.1
 
 
 @dataclass
-class Plan:
+class StepPlan:
     copies: list[tuple[int, int]] = field(default_factory=list)  # (source, target) blocks
     chunks: dict[Sequence, int] = field(default_factory=dict)  # Tokens to compute for each
     drafts: dict[Sequence, list[int]] = field(default_factory=dict)  # Guesses to compute after them
@@ -52,7 +52,7 @@ class Scheduler:
         line = [each for each in line if not each.request.is_background]
         return line.index(sequence) if sequence in line else 0
 
-    def plan(self, budget: Budget) -> Plan:
+    def plan(self, budget: Budget) -> StepPlan:
         """The plan is empty while everyone waits for a swap."""
         for sequence in [each for each in self.running if each.awaited]:
             self._check_loads(sequence)
@@ -71,7 +71,7 @@ class Scheduler:
             self._bring_back_wanted()
         self.tiers.advance()
 
-        plan = Plan()
+        plan = StepPlan()
         ready = [each for each in self.running if not each.awaited and not self._lacks_block(each)]
         for sequence in ready:
             self._start(sequence, plan)
@@ -82,7 +82,7 @@ class Scheduler:
             self._add_drafts(plan, budget)
         return plan
 
-    def commit(self, plan: Plan) -> None:
+    def commit(self, plan: StepPlan) -> None:
         """Records that the plan's KV is written, and publishes the blocks now full."""
         self.tiers.release(plan.sources)
         for sequence, num_tokens in plan.chunks.items():
@@ -94,7 +94,7 @@ class Scheduler:
         while len(sequence.path) < sequence.num_computed_tokens // self._block_tokens:
             self._publish_next_block(sequence)
 
-    def abandon(self, plan: Plan) -> None:
+    def abandon(self, plan: StepPlan) -> None:
         """After a failed step. Those that only had a copy in it start over."""
         self.tiers.release(plan.sources)
         targets = {target for _, target in plan.copies}
@@ -192,7 +192,7 @@ class Scheduler:
     def _num_private(self, sequence: Sequence, path: list[Node]) -> int:
         return -(-len(sequence.tokens) // self._block_tokens) - len(path)
 
-    def _add_drafts(self, plan: Plan, budget: Budget) -> None:
+    def _add_drafts(self, plan: StepPlan, budget: Budget) -> None:
         decoding = [sequence for sequence in plan.chunks if sequence.is_decoding]
         num_prompt_tokens = plan.num_tokens - len(decoding)
         room = min(
@@ -278,7 +278,7 @@ class Scheduler:
         insort(self.running, sequence, key=fairness.by_priority)
         return True
 
-    def _start(self, sequence: Sequence, plan: Plan) -> None:
+    def _start(self, sequence: Sequence, plan: StepPlan) -> None:
         """What is left to do once all that it matched is in the pool."""
         if sequence.cached_tokens is None:
             sequence.cached_tokens = self._count_cached(sequence)

@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from typing import TYPE_CHECKING
 
 from chatcore.engine.cache.prefix_tree import BlockKey, Node
-from chatcore.engine.protocol import Request, Tier
+from chatcore.engine.protocol import Finished, Request, Tier
 from chatcore.engine.sampling.drafts import Drafter
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ class Sequence:
         self.tokens = list(request.prompt)
         self.num_computed_tokens = 0
         self.scores: dict[int, float] | None = None  # At its newest token
+        self.failure: Finished | None = None  # It overrides however the request then ends.
         self._drafter = Drafter()
         self.cached_tokens: dict[Tier, int] | None = None  # As found when it first ran
         self.path: list[Node] = []  # The published start of the block table; the rest is private.

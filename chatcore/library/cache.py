@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache, cachedmethod
 
 from chatcore.documents.document import Document, Place
+from chatcore.errors import NotFoundError
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.corpus import Corpus, IndexedDocument
 from chatcore.qa.prefill import Prefill
-from chatcore.store.documents import DocumentStore
+from chatcore.store.documents import NO_SUCH_DOCUMENT, DocumentStore
 
 Ids = tuple[str, ...]
 _MAX_ITEMS = 500
@@ -40,25 +43,19 @@ class DocumentCache:
         self._documents: LRUCache[Ids, Document] = LRUCache(_MAX_CHARACTERS, _size)
         self._corpora = _Corpora(_MAX_CHARACTERS, lambda it: _size(*it.corpus.documents.values()))
         self._indexed: WeakValueDictionary[str, IndexedDocument] = WeakValueDictionary()
+        self._num_sweeps = 0
 
-    @cachedmethod(
-        lambda it: it._documents, lambda _, key, __: (key,), condition=lambda it: it._lock
-    )
     def document(self, document_id: str, rows: DocumentStore) -> Document:
-        row = rows.get(document_id)
-        places = tuple(Place(*place) for place in row.places or ())
-        return Document(row.name, row.text, warning=row.warning, places=places)
+        with self._unless_deleted((document_id,), rows):
+            return self._document(document_id, rows)
 
+    @cachedmethod(lambda it: it._indexed, lambda _, key, __: key, condition=lambda it: it._lock)
     def indexed(self, document_id: str, rows: DocumentStore) -> IndexedDocument:
-        if not (indexed := self._indexed.get(document_id)):
-            indexed = IndexedDocument(self._prompter, document_id, self.document(document_id, rows))
-            self._indexed[document_id] = indexed
-        return indexed
+        return IndexedDocument(self._prompter, document_id, self.document(document_id, rows))
 
-    @cachedmethod(lambda it: it._corpora, lambda _, ids, __: ids, condition=lambda it: it._lock)
     def open(self, ids: Ids, rows: DocumentStore) -> OpenCorpus:
-        indexed = {each: self.indexed(each, rows) for each in ids}
-        return OpenCorpus(Corpus(self._prompter, indexed), {})
+        with self._unless_deleted(ids, rows):
+            return self._open(ids, rows)
 
     def peek(self, ids: Ids) -> OpenCorpus | None:
         with self._lock:
@@ -68,15 +65,40 @@ class DocumentCache:
         with self._lock:
             self._corpora.pop(ids, None)
 
-    def document_ids(self) -> set[str]:
+    def sweep(self, find_stored: Callable[[set[str]], set[str]]) -> None:
+        """Let go of every document that is no longer stored."""
         with self._lock:
-            return {each for ids in (*self._documents, *self._corpora) for each in ids}
+            self._num_sweeps += 1
+            open_ids = {each for ids in (*self._documents, *self._corpora) for each in ids}
+        self._forget(open_ids - find_stored(open_ids))
 
-    def forget(self, document_ids: set[str]) -> None:
+    def _forget(self, document_ids: set[str]) -> None:
         with self._lock:
             for kept in (self._documents, self._corpora):
                 for ids in [ids for ids in kept if not document_ids.isdisjoint(ids)]:
                     del kept[ids]
+
+    @contextmanager
+    def _unless_deleted(self, ids: Ids, rows: DocumentStore) -> Iterator[None]:
+        """A sweep cannot see what is still being opened, so the opener checks after one."""
+        num_sweeps = self._num_sweeps
+        yield
+        if num_sweeps != self._num_sweeps and (gone := set(ids) - rows.describe(ids).keys()):
+            self._forget(gone)
+            raise NotFoundError(NO_SUCH_DOCUMENT)
+
+    @cachedmethod(
+        lambda it: it._documents, lambda _, key, __: (key,), condition=lambda it: it._lock
+    )
+    def _document(self, document_id: str, rows: DocumentStore) -> Document:
+        row = rows.get(document_id)
+        places = tuple(Place(*place) for place in row.places or ())
+        return Document(row.name, row.text, warning=row.warning, places=places)
+
+    @cachedmethod(lambda it: it._corpora, lambda _, ids, __: ids, condition=lambda it: it._lock)
+    def _open(self, ids: Ids, rows: DocumentStore) -> OpenCorpus:
+        indexed = {each: self.indexed(each, rows) for each in ids}
+        return OpenCorpus(Corpus(self._prompter, indexed), {})
 
 
 def _size(*documents: Document) -> int:

@@ -30,9 +30,11 @@ class Cleaner:
     def forget_deleted(self, reason: str) -> None:
         """Clear memory and the cache of all that is no longer stored, and end its requests."""
         self._llm.tokenizer.forget()
-        self.forget_withdrawn(reason, *_stale_tags(self._llm.engine.call(ListTags()), self._store))
-        open_ids = self._documents.document_ids()
-        self._documents.forget(open_ids - self._store.all_ids(among=open_ids))
+        try:
+            tags = self._llm.engine.call(ListTags())
+            self.forget_withdrawn(reason, *_stale_tags(tags, self._store))
+        finally:  # The text must leave memory even if the engine has stopped.
+            self._documents.sweep(lambda ids: self._store.all_ids(among=ids))
         self._store.eraser.try_to_finish()  # A job that has now stopped may have held up erasing.
 
     @contextmanager
@@ -61,6 +63,9 @@ def forget_deleted_on_disk(store: Store, cache_folder: Path) -> None:
 
 
 def _stale_tags(tags: Collection[str], store: Store) -> list[str]:
-    """Pick the tags that name anything deleted. They must have been listed before this call."""
+    """Pick the tags that name anything deleted.
+
+    List `tags` before the store is asked, or one that was made in between would seem deleted.
+    """
     ids = store.all_ids(among={each for tag in tags for each in ids_in(tag)})
     return [tag for tag in tags if not ids.issuperset(ids_in(tag))]

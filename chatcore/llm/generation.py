@@ -55,7 +55,10 @@ class Receipt:
 
 
 class Generation:
-    """The engine's thread writes it, and any thread may read it. Its texts only ever grow."""
+    """Making one submits its request. Its texts only ever grow.
+
+    The engine's thread writes it, and any thread may read it: the page polls it.
+    """
 
     def __init__(
         self, engine: EngineClient, request: Request, stream: TextStream, parser: OutputParser

@@ -20,7 +20,7 @@ from chatcore.llm.tokenizer import Tokenizer
 from chatcore.model.config import read_config
 from chatcore.settings import Settings
 
-_TAG_TOKENS = 10  # The tag that opens a thought, and its line breaks, take at most this many.
+_THINK_TAG_TOKENS = 10  # The tag that opens a thought, and its line breaks, take at most this many.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class LLM:
 
     def __init__(self, settings: Settings, model: ModelFiles | None = None) -> None:
         model = model or ModelFiles(settings)
-        self.scope = "host"
+        self.scope = "default"
         self.model_name = model.name
         self.config = config = read_config(model.folder)
         self.backend = backend = choose_backend(settings, config)
@@ -70,7 +70,7 @@ class LLM:
         tag: str | None = None,
     ) -> Generation:
         """Return at once. The generation fills in as the engine works."""
-        limit, is_free = self.engine.info.max_tokens, options.schema is None
+        limit, is_unconstrained = self.engine.info.max_tokens, options.schema is None
         request = Request(
             prompt,
             max_new_tokens=limit if options.max_tokens is None else options.max_tokens,
@@ -80,12 +80,14 @@ class LLM:
             is_bulk=options.is_bulk,
             shared_spans=shared_spans,
             sampling=options.sampling,
-            end_tokens=frozenset() if options.ignore_eos and is_free else self.tokenizer.end_tokens,
+            end_tokens=frozenset()
+            if options.ignore_eos and is_unconstrained
+            else self.tokenizer.end_tokens,
             scoring=options.scoring,
             schema=options.schema,
         )
-        ending = self.tokenizer.decode(prompt[-_TAG_TOKENS:]).rstrip()
-        parser = OutputParser(is_thinking=is_free and ending.endswith(OPEN_THOUGHT))
+        ending = self.tokenizer.decode(prompt[-_THINK_TAG_TOKENS:]).rstrip()
+        parser = OutputParser(is_thinking=is_unconstrained and ending.endswith(OPEN_THOUGHT))
         stream = TextStream(self.tokenizer.decode, options.stop)
         return Generation(self.engine, request, stream, parser)
 

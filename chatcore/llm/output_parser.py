@@ -48,7 +48,10 @@ class OutputParser:
 
 
 def format_stored(thinking: str, text: str) -> str:
-    return f"{OPEN_THOUGHT}\n{thinking}\n{_CLOSE_THOUGHT}\n\n{text}" if thinking else text
+    """An empty thought goes before a text that would itself be taken for the end of one."""
+    if thinking or f"\n{_CLOSE_THOUGHT}" in text:
+        return f"{OPEN_THOUGHT}\n{thinking}\n{_CLOSE_THOUGHT}\n\n{text}"
+    return text
 
 
 def parse_stored(stored: str) -> OutputParser:

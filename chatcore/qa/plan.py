@@ -39,7 +39,7 @@ class Plan:
     prompt: Prompt | None  # A summary of several sections has one for each, and builds them later.
     evidence: Evidence | None = None  # It is None in a chat with no document.
     query: Query | None = None  # Its `kind` says what was asked for.
-    to_prefill: Context = ()  # The answer does without this context, which later ones will need.
+    to_prefill: Context = ()  # This context is not cached yet, so the caller starts prefilling it.
 
     @property
     def num_dropped_turns(self) -> int:
@@ -75,7 +75,9 @@ def plan_answer(
         return Plan(question, options, None, evidence, query)
 
     excerpts = tuple(choose_excerpts(prompter, corpus, query, place))
-    context = corpus.context_of(excerpts[0]) if excerpts else _last_context(corpus, last)
+    last_context = _context_of_turn(corpus, last) if last else ()
+    context = corpus.context_of(excerpts[0]) if excerpts else last_context
+    context = context or next(iter(corpus.contexts))
     prefix = corpus.prefix(context)
     if query.kind != "summary" and not is_prefilled(prefix):
         excerpts = excerpts or tuple(opening_excerpts(prompter, corpus))
@@ -84,7 +86,7 @@ def plan_answer(
         prompt = build_prompt(prompter, None, asked, recalled, 0, options)
         return Plan(question, options, prompt, Evidence("excerpts", (), excerpts), query, context)
 
-    changes_section = not is_whole and last and last.evidence.given != context
+    changes_section = not is_whole and last and last_context != context
     num_dropped = max(0, len(history) - _TURNS_BETWEEN_SECTIONS) if changes_section else 0
     asked = with_excerpts(question, quote(corpus, excerpts))
     turns = [_as_it_was_sent(corpus, context, turn) for turn in history]
@@ -93,9 +95,12 @@ def plan_answer(
     return Plan(question, options, prompt, evidence, query)
 
 
-def _last_context(corpus: Corpus, last: PastTurn | None) -> Context:
-    given = last.evidence.given if last else ()
-    return given if given in corpus.contexts else next(iter(corpus.contexts))
+def _context_of_turn(corpus: Corpus, turn: PastTurn) -> Context:
+    """Find what an earlier turn was about. It is empty if that has left the chat."""
+    if turn.evidence.given in corpus.contexts:
+        return turn.evidence.given
+    kept = [each for each in turn.evidence.excerpts if each.document_id in corpus.documents]
+    return corpus.context_of(kept[0]) if kept else ()
 
 
 def _shortened(turn: PastTurn) -> Exchange:

@@ -1,5 +1,7 @@
 """Several users: what they share, and what they must not learn. A token is a byte here."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from chatcore.accounts.accounts import Accounts
@@ -8,8 +10,10 @@ from chatcore.chat import export
 from chatcore.chat.options import ChatOptions
 from chatcore.chat.overview import list_cache
 from chatcore.engine.protocol import ListTags, TakeCensus
-from chatcore.errors import LimitError, NotFoundError
+from chatcore.errors import EngineError, LimitError, NotFoundError
+from chatcore.library import cache
 from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.text_stream import TextStream
 from chatcore.llm.tokenizer import Message
 from chatcore.retrieval.passages import Passage
 from chatcore.store.store import Store
@@ -238,3 +242,50 @@ def test_questions_outside_a_chat_go_with_any_of_their_documents(open_chats):
     assert any(tag.startswith("questions:") for tag in ada.llm.engine.call(ListTags()))
     ada.library.delete(ids[1])
     assert ada.llm.engine.call(ListTags()) <= {f"document:{ids[0]}"}
+
+
+def test_a_document_deleted_while_it_is_being_opened_stays_out_of_memory(open_chats, monkeypatch):
+    chats = open_chats()
+    document_id, index = add(chats), cache.IndexedDocument
+
+    def delete_then_index(*arguments):
+        chats.library.delete(document_id)
+        return index(*arguments)
+
+    monkeypatch.setattr(cache, "IndexedDocument", delete_then_index)
+    with pytest.raises(NotFoundError):
+        chats.library.corpus([document_id])
+    assert chats.library._cache.peek((document_id,)) is None
+
+
+def test_deleting_clears_memory_after_the_engine_has_stopped(open_chats):
+    chats = open_chats()
+    chats.library.corpus([document_id := add(chats)])
+    chats.llm.engine.close()
+    with pytest.raises(EngineError):
+        chats.library.delete(document_id)
+    assert chats.library._cache.peek((document_id,)) is None
+
+
+def test_those_who_ask_for_an_index_together_share_one(open_chats):
+    chats = open_chats()
+    document_id = add(chats, text=TEXT * 200)
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(chats.library.index, [document_id] * 4))) == 1
+
+
+def test_a_document_taken_out_as_a_question_is_asked_is_not_in_its_prompt(open_chats, monkeypatch):
+    chats = open_chats()
+    chat_id, _ = open_chat(chats, document_id := add(chats))
+    corpus = chats.library.corpus([document_id])
+    monkeypatch.setattr(
+        chats.library, "corpus", lambda _: (chats.detach(chat_id, document_id), corpus)[1]
+    )
+    assert answered(chats, chat_id, "Code word?").evidence is None
+
+
+def test_a_listener_that_fails_on_the_last_token_ends_the_answer_in_error(open_chats, monkeypatch):
+    llm = open_chats().llm
+    monkeypatch.setattr(TextStream, "push", lambda *_: 1 / 0)
+    generation = llm.generate([5, 6], GenerationOptions(1, ignore_eos=True))
+    assert generation.wait(60) and generation.finish_reason == "error"

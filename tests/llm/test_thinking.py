@@ -99,3 +99,8 @@ def test_a_summary_of_sections_thinks_at_its_end_if_asked_to(tmp_path, open_chat
         for each in (answer.generation, *answer.preparations)
     )
     assert last != thinks and len(notes) > 1 and all(notes)
+
+
+def test_a_text_that_quotes_a_closing_tag_is_stored_whole():
+    parsed = parse_stored(format_stored("", text := "It ends so:\n</think>\nSee?"))
+    assert (parsed.thinking, parsed.text) == ("", text)

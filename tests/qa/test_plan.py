@@ -76,3 +76,10 @@ def test_a_summary_covers_every_section_and_one_too_long_is_refused(prompter):
     assert (plan.prompt, plan.evidence.sections) == (None, tuple(corpus.contexts))
     with pytest.raises(TooLongError, match="1024"):
         plan_answer("Summarise it" + " now" * 200, [], corpus, prompter)
+
+
+def test_a_follow_up_stays_on_the_section_of_an_answer_from_excerpts(prompter):
+    corpus = corpus_of(prompter, BOOK)
+    first = plan_answer("What of animal4?", [], corpus, prompter, is_prefilled=lambda _: False)
+    plan = plan_answer("Why?", [PastTurn("a", "b", (), first.evidence)] * 4, corpus, prompter)
+    assert (plan.evidence.given, plan.num_dropped_turns) == (first.to_prefill, 0)
