@@ -1,7 +1,7 @@
 // Intel's matrix unit, which multiplies 16 rows by 64 inputs by 16 columns in one instruction.
 #pragma once
 
-#include "byte_tile.h"
+#include "byte_rows.h"
 
 #define TILE_LOAD(tile, address, stride) \
     asm volatile("tileloadd (%0,%1,1), %%tmm" #tile : : "r"(address), "r"(int64_t{stride}) : "memory")

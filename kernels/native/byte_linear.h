@@ -3,7 +3,12 @@
 // In a gated matrix, each panel holds 16 columns of the gate and then the same of the up projection.
 #pragma once
 
+#include "byte_rows.h"
+#if defined(CHATCORE_NIBBLES)
+#include "nibble_tile.h"
+#else
 #include "byte_tile.h"
+#endif
 #if defined(__AMX_INT8__)
 #include "amx.h"
 #endif
@@ -68,34 +73,22 @@ private:
         PanelRow totals[kByteBandRows];
         for (int row = 0; row < num_rows; ++row) totals[row] = {};
         const char* weights = static_cast<const char*>(operation_.matrix) + panel * Layout::panel_bytes(depth_);
-#if defined(__AMX_INT8__)
-        if (num_rows > kMaxVectorRows) on_matrix_unit(weights, first_row, num_rows, totals);
-        else
-#elif !defined(CHATCORE_NIBBLES)
         if (num_rows > kByteTileRows) unpack_for_all(weights, first_row, num_rows, totals);
-        else
-#endif
-            stream(weights, first_row, num_rows, totals);
+        else stream(weights, first_row, num_rows, totals);
         for (int row = 0; row < num_rows; ++row) finish(first_row + row, panel * kByteColumns, totals[row].columns);
     }
 
     void stream(const char* weights, int first_row, int num_rows, PanelRow* totals) const {
-        const RowTiles tiles(num_rows, kByteTileRows);
-        for (int group = 0; group < num_groups_; ++group, weights += Layout::kGroupBytes)
-            for (int tile = 0; tile < tiles.count; ++tile)
-                with_constant_rows<kByteTileRows>(tiles.height(tile), [&](auto rows) {
-                    const int start = tiles.start(tile);
-                    for (int column = 0; column < kByteColumns; column += 2 * kLanes)
-                        multiply_group<Bits, decltype(rows)::value>(weights, inputs_of(group), column,
-                                                                    rows_of(group).from(first_row + start), totals + start);
-                });
+        with_constant_rows<kByteTileRows>(num_rows, [&](auto rows) {
+            for (int group = 0; group < num_groups_; ++group, weights += Layout::kGroupBytes)
+                for (int column = 0; column < kByteColumns; column += 2 * kLanes)
+                    multiply_group<Bits, decltype(rows)::value>(weights, inputs_of(group), column, rows_of(group).from(first_row), totals);
+        });
     }
 
 #if defined(__AMX_INT8__)
-    static constexpr int kMaxVectorRows = 3;
-
     // A tile cannot be loaded until the stores before it have ended, so unpacking is a group ahead.
-    void on_matrix_unit(const char* weights, int first_row, int num_rows, PanelRow* totals) const {
+    void unpack_for_all(const char* weights, int first_row, int num_rows, PanelRow* totals) const {
         alignas(kCacheLine) char unpacked[2][kGroupInputs * kByteColumns];
         AmxPanel unit;
         unpack_group<Bits, 0>(weights, inputs_of(0), unpacked[0]);
@@ -104,20 +97,10 @@ private:
             unit.multiply(weights, unpacked[group & 1], inputs_of(group), rows_of(group).from(first_row), num_rows, totals);
         }
     }
-#elif !defined(CHATCORE_NIBBLES)
+#else
     void unpack_for_all(const char* weights, int first_row, int num_rows, PanelRow* totals) const {
-        alignas(kCacheLine) char unpacked[kGroupInputs * kByteColumns];
-        const RowTiles tiles(num_rows);
-        for (int group = 0; group < num_groups_; ++group, weights += Layout::kGroupBytes) {
-            unpack_group<Bits, kWeightOffset>(weights, inputs_of(group), unpacked);
-            for (int tile = 0; tile < tiles.count; ++tile)
-                with_constant_rows(tiles.height(tile), [&](auto rows) {
-                    const int start = tiles.start(tile);
-                    for (int column = 0; column < kByteColumns; column += 2 * kLanes)
-                        multiply_unpacked<decltype(rows)::value>(weights, unpacked, inputs_of(group), column,
-                                                                 rows_of(group).from(first_row + start), totals + start);
-                });
-        }
+        for (int group = 0; group < num_groups_; ++group, weights += Layout::kGroupBytes)
+            multiply_many<Bits>(weights, inputs_of(group), rows_of(group).from(first_row), RowTiles(num_rows), totals);
     }
 #endif
 

@@ -78,9 +78,10 @@ private:
     HalfWords factor_{}, addend_{};
 };
 
-// Memory that is requested ahead of its use, since the processor does not look past a page's end.
+// Weights are requested this far ahead of their use, since the processor does not look past a page's end.
+constexpr int kLeadBytes = 4096;
+
 ALWAYS_INLINE void fetch_ahead(const char* from, int num_bytes) {
-    constexpr int kLeadBytes = 4096;
     UNROLLED for (int offset = 0; offset < num_bytes; offset += kCacheLine)
         __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + kLeadBytes + offset), 0, 2);
 }

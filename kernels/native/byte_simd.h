@@ -41,12 +41,16 @@ ALWAYS_INLINE void add_dot_of_quads(Integers& sum, Words weights, Words activati
 
 #if defined(CHATCORE_NIBBLES)
 // Without VNNI, x86 adds products of bytes only in 16 bits. Those hold 16 products of a nibble.
-ALWAYS_INLINE void add_nibble_products(Words& halves, Words nibbles, Words activations) {
-    Words result = halves, products;
-    asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
-                 : "+v"(result), "=&v"(products)
-                 : "v"(nibbles), "v"(activations));
-    halves = result;
+// It is in one piece, since a tile has only two registers left for it.
+ALWAYS_INLINE void add_nibble_products(Words* halves, const Words* nibbles, const void* activations) {
+    Words first = halves[0], second = halves[1], quads, products;
+    asm volatile(
+        "vpbroadcastd %4, %2\n\tvpmaddubsw %2, %5, %3\n\tvpmaddubsw %2, %6, %2\n\t"
+        "vpaddw %3, %0, %0\n\tvpaddw %2, %1, %1"
+        : "+v"(first), "+v"(second), "=&v"(quads), "=&v"(products)
+        : "m"(*static_cast<const char(*)[4]>(activations)), "v"(nibbles[0]), "v"(nibbles[1]));
+    halves[0] = first;
+    halves[1] = second;
 }
 
 ALWAYS_INLINE Integers dot_of_pairs(Words first, Words second) {

@@ -1,104 +1,10 @@
-// The register tiles that multiply one group of int8 activations by one group of a panel.
-//
-// Sums are exact integers, and every tile turns them into floats in the same way. So a row's result
-// is the same in any batch, whichever tile computes it.
+// The register tiles for processors that add four products of bytes in one instruction.
 #pragma once
 
-#include "byte_panels.h"
+#include "byte_rows.h"
 
 namespace chatcore {
 namespace {
-
-// The totals of one row, for the columns of one panel.
-struct alignas(kCacheLine) PanelRow {
-    float columns[kByteColumns];
-};
-
-// What a tile needs to know of one row's group, beside its levels.
-struct GroupInfo {
-    float scale;
-    // The sums start from these, which take back the offset of unsigned weights.
-#if defined(CHATCORE_NIBBLES)
-    int16_t starts[kGroupInputs / kSubgroupInputs][2];
-#else
-    int32_t start;
-#endif
-};
-
-// One group of some rows of activations.
-struct GroupRows {
-    int8_t* levels;  // [row][kGroupInputs]
-    GroupInfo* infos;
-
-    GroupRows from(int row) const { return {levels + size_t(row) * kGroupInputs, infos + row}; }
-};
-
-ALWAYS_INLINE void add_scaled(float* totals, Integers sums, Floats weight_scales, float row_scale) {
-    Floats total = load(totals);
-    add_product(total, to_floats(sums), weight_scales * row_scale);
-    store(totals, total);
-}
-
-#if defined(CHATCORE_NIBBLES)
-
-constexpr int kByteTileRows = kLanes == 16 ? 8 : 4;
-
-inline void find_starts(const int8_t* levels, int count, GroupInfo& info) {
-    for (int subgroup = 0; subgroup < count / kSubgroupInputs; ++subgroup) {
-        int sums[4] = {};
-        for (int word = 0; word < kSubgroupInputs / 4; ++word)
-            for (int index = 0; index < 4; ++index) sums[index] += *levels++;
-        info.starts[subgroup][0] = -8 * (sums[0] + sums[1]);
-        info.starts[subgroup][1] = -8 * (sums[2] + sums[3]);
-    }
-}
-
-// An int8 weight is taken as two nibbles: 16 * (high - 8) + low, once its sign bit is flipped.
-template <int Bits, int Rows>
-__attribute__((noinline)) void multiply_group(const char* group, int count, int column, GroupRows rows, PanelRow* totals) {
-    using Layout = ByteLayout<Bits>;
-    constexpr int kShare = Layout::kPairBytes * 4 * 2 * kLanes / kByteColumns;
-    Integers sums[Rows][2] = {};
-    Words codes[2] = {};
-    if constexpr (Bits == 4)
-        UNROLLED for (int side = 0; side < 2; ++side) codes[side] = load<Words>(group + kWordBytes + 4 * (column + side * kLanes));
-    const char* weights = group + Layout::kHeaderBytes + 4 * column;
-    const char* ahead = group + Layout::kHeaderBytes + column / (2 * kLanes) * count / kSubgroupInputs * kShare;
-    fetch_ahead(group, Layout::kHeaderBytes);
-    for (int input = 0; input < count; input += kSubgroupInputs, weights += 4 * Layout::kPairBytes, ahead += kShare) {
-        fetch_ahead(ahead, kShare);
-        UNROLLED for (int plane = 0; plane < Bits / 4; ++plane) {
-            Words halves[Rows][2];
-            UNROLLED for (int row = 0; row < Rows; ++row)
-                halves[row][0] = halves[row][1] = plane ? Words{} : broadcast_word(rows.infos[row].starts[input / kSubgroupInputs]);
-            UNROLLED for (int word = 0; word < 8; ++word) {
-                Words nibbles[2];
-                UNROLLED for (int side = 0; side < 2; ++side) {
-                    const Words bytes = load<Words>(weights + word * Bits / 8 * kWordBytes + side * sizeof(Words));
-                    if constexpr (Bits == 4) nibbles[side] = word % 2 ? high_nibbles(bytes) : low_nibbles(bytes);
-                    else nibbles[side] = plane ? low_nibbles(bytes) : high_nibbles(bytes) ^ 0x08080808u;
-                }
-                UNROLLED for (int row = 0; row < Rows; ++row) {
-                    const Words activations = broadcast_word(rows.levels + row * kGroupInputs + input + 4 * word);
-                    UNROLLED for (int side = 0; side < 2; ++side) add_nibble_products(halves[row][side], nibbles[side], activations);
-                }
-                asm volatile("" ::: "memory");  // Loading again costs less than a spilled register.
-            }
-            UNROLLED for (int side = 0; side < 2; ++side) {
-                const Words factor = Bits == 4 ? subscale_of(codes[side] >> input / 8) : Words{} + (plane ? 0x00010001u : 0x00100010u);
-                UNROLLED for (int row = 0; row < Rows; ++row) sums[row][side] += dot_of_pairs(halves[row][side], factor);
-            }
-            if constexpr (Rows > 2) asm volatile("" : : "r"(sums), "r"(codes) : "memory");  // These stay out of the registers.
-        }
-    }
-    UNROLLED for (int row = 0; row < Rows; ++row)
-        UNROLLED for (int side = 0; side < 2; ++side) {
-            const int first = column + side * kLanes;
-            add_scaled(totals[row].columns + first, sums[row][side], load(group + 4 * first), rows.infos[row].scale);
-        }
-}
-
-#else
 
 // A tile that unpacks as it goes needs more registers beside its sums.
 constexpr int kByteTileRows = kLanes == 16 ? 8 : 2;
@@ -159,7 +65,6 @@ __attribute__((noinline)) void multiply_group(const char* group, int count, int 
     tile.finish(group, column, rows, totals);
 }
 
-// For many rows, `unpack_group` has put the weights into the L1 cache.
 template <int Rows>
 __attribute__((noinline)) void multiply_unpacked(const char* group, const char* unpacked, int count, int column, GroupRows rows,
                                                  PanelRow* totals) {
@@ -170,7 +75,17 @@ __attribute__((noinline)) void multiply_unpacked(const char* group, const char* 
     tile.finish(group, column, rows, totals);
 }
 
-#endif
+// For many rows, a group's weights are unpacked once, into the L1 cache.
+template <int Bits>
+void multiply_many(const char* group, int count, GroupRows rows, RowTiles tiles, PanelRow* totals) {
+    alignas(kCacheLine) char unpacked[kGroupInputs * kByteColumns];
+    unpack_group<Bits, kWeightOffset>(group, count, unpacked);
+    for (int tile = 0, start = 0, end; tile < tiles.count; ++tile, start = end)
+        with_constant_rows((end = tiles.start(tile + 1)) - start, [&](auto height) {
+            for (int column = 0; column < kByteColumns; column += 2 * kLanes)
+                multiply_unpacked<decltype(height)::value>(group, unpacked, count, column, rows.from(start), totals + start);
+        });
+}
 
 }  // namespace
 }  // namespace chatcore

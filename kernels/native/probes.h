@@ -1,7 +1,8 @@
 // Loops that do nothing but multiply or read, to measure what the processor and its memory can do.
 #pragma once
 
-#include "byte_tile.h"
+#include "byte_simd.h"
+#include "tile.h"
 
 namespace chatcore {
 namespace {
@@ -38,17 +39,21 @@ int64_t exercise(int32_t turns) {
 
 // The same for bytes, in the vector unit.
 inline int64_t exercise_bytes(int32_t turns) {
-    Integers sums[2 * kTileRows] = {};
-    Floats operand = broadcast(0.5f);
-    for (int turn = 0; turn < turns; ++turn)
-        UNROLLED for (int index = 0; index < 2 * kTileRows; ++index) {
-            opaque(operand);
 #if defined(CHATCORE_NIBBLES)
-            Words halves = (Words)sums[index];
-            add_nibble_products(halves, (Words)operand, (Words)operand);
-            sums[index] = (Integers)halves;
+    Words sums[2 * kTileRows] = {};
 #else
-            add_dot_of_quads(sums[index], (Words)operand, (Words)operand);
+    Integers sums[2 * kTileRows] = {};
+#endif
+    const float quad = 0.5f;
+    Floats operand = broadcast(quad);
+    for (int turn = 0; turn < turns; ++turn)
+        UNROLLED for (int index = 0; index < 2 * kTileRows; index += 2) {
+            opaque(operand);
+            const Words words[] = {(Words)operand, (Words)operand};
+#if defined(CHATCORE_NIBBLES)
+            add_nibble_products(sums + index, words, &quad);
+#else
+            UNROLLED for (int side = 0; side < 2; ++side) add_dot_of_quads(sums[index + side], words[side], words[side]);
 #endif
         }
     volatile float kept = 0;
