@@ -5,8 +5,9 @@ KERNEL_SOURCES := kernels/CMakeLists.txt $(wildcard kernels/native/*)
 # Files run in order: xdist would leave those with few tests, which are the slow ones, for last.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+ARM_CXX := aarch64-linux-gnu-g++
 
-.PHONY: setup run test test-all test-gpu test-tools lint sanitize
+.PHONY: setup run test test-all test-arm test-gpu test-tools lint sanitize
 
 setup: .venv/installed
 	@$(BIN)/python -m chatcore_ui.cli.download $(ARGS)
@@ -26,6 +27,7 @@ test: test-tools
 test-all: test-tools
 	$(PYTEST) -m slow
 	$(MAKE) sanitize
+	$(MAKE) test-arm
 
 test-gpu: .venv/dev-tools
 	@$(BIN)/python -m chatcore_ui.cli.download
@@ -46,6 +48,16 @@ sanitize: .venv/dev-tools
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc \
 	CXX=g++ CXXFLAGS='$(SANITIZE)' KERNELS_UNDER_TEST=build/sanitize/libchatcore.so \
 	$(BIN)/pytest --noconftest --capture=sys tests/kernels/test_cpu_kernels.py
+
+# Needs CMake, and Debian's g++-aarch64-linux-gnu and qemu-user or their like.
+test-arm: .venv/dev-tools
+	@command -v $(ARM_CXX) && command -v qemu-aarch64 || { echo 'Install g++-aarch64-linux-gnu and qemu-user.'; false; }
+	cmake -S kernels -B build/arm -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=$(ARM_CXX) \
+	-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
+	cmake --build build/arm --parallel 2
+	$(ARM_CXX) -O2 tests/kernels/guest.cpp -o build/arm/guest -ldl
+	KERNELS_IN_GUEST='qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/guest build/arm/libchatcore.so' \
+	$(BIN)/pytest --noconftest --numprocesses 2 tests/kernels/test_cpu_kernels.py
 
 # The dev extra holds the other, so installing it makes both marks.
 .venv/dev-tools: EXTRAS = dev

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
 from chatcore.model.decoder import Decoder, MatrixSpec
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment
-from chatcore_kernels.contract import block_elements
+from chatcore_kernels.contract import Matrix, block_elements
 from chatcore_kernels.formats import FLOAT32, INT8, NumberFormat
 from chatcore_kernels.quantised import QuantisedMatrix
 from chatcore_kernels.reference import TorchBackend, TorchMatrix, TorchStep
@@ -32,7 +31,7 @@ def quantise_model(
 ) -> None:
     """`texts` are token ids. Each matrix is rounded for the inputs that they give it."""
 
-    def defer(spec: MatrixSpec) -> Any:
+    def defer(spec: MatrixSpec) -> Matrix:
         return _Deferred(spec, checkpoint, weights, on_matrix)
 
     backend = _DeferringBackend(FLOAT32, device)
@@ -74,7 +73,7 @@ class _Deferred:
 
 
 class _DeferringBackend(TorchBackend):
-    def _take_matrix(self, weight: Any, bias: Tensor | None, is_gated: bool) -> Any:
+    def _take_matrix(self, weight: Matrix, bias: Tensor | None, is_gated: bool) -> Matrix:
         return replace(weight, bias=None if bias is None else self.vector(bias))
 
 

@@ -18,18 +18,21 @@ from chatcore_kernels.contract import ModelShape, block_elements
 from chatcore_kernels.cpu import limits, packing, selection
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import INSTRUCTION_SETS, Kernels, Library, installed_library
-from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT8, INT16
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT4, INT8, INT16
 from chatcore_kernels.reference import TorchBackend
 from chatcore_kernels.rounding import as_embeddings
 from formats import format_of, poisoned_pool
+from guest import GuestLibrary
 
 NATIVE = Path(__file__).parents[2] / "kernels" / "native"
 OTHER_BUILD = os.environ.get("KERNELS_UNDER_TEST")  # As from `make sanitize`
+GUEST = os.environ.get("KERNELS_IN_GUEST")  # As from `make test-arm`
 LIBRARY = Library(OTHER_BUILD) if OTHER_BUILD else installed_library()
+LIBRARY = GuestLibrary(GUEST) if GUEST else LIBRARY
 # The AVX-512 kernels' source, with their lanes, tiles and rounding, built for any processor.
 EMULATED = {"avx512": "FLOAT32", "avx512_bf16": "BFLOAT16", "avx512_vnni": "INT16"}
 BUILDS = [(name, False) for name in INSTRUCTION_SETS if LIBRARY.lanes(name)]
-BUILDS += [(name, True) for name in EMULATED]
+BUILDS += [(name, True) for name in EMULATED if not GUEST]
 CASES = [
     pytest.param((name, is_emulated, dtype), id=f"{'emulated_' * is_emulated}{name}-{dtype.name}")
     for name, is_emulated in BUILDS
@@ -318,6 +321,11 @@ def test_the_probes_count_and_stay_in_bounds(backend):
     sums = 24 if backend.kernels.lanes == 16 else 12
     assert backend.kernels.exercise(backend.weights, 5) == 3 * 5 * sums * per_instruction
     backend.kernels.read(torch.zeros(1001, dtype=torch.uint8))
+
+
+@pytest.mark.skipif(not GUEST, reason="it is for `make test-arm`")
+def test_an_arm_processor_takes_its_dot_product():
+    assert selection.fastest_instruction_set(LIBRARY, INT4) == "neon_dot"
 
 
 def test_the_limits_are_rates():

@@ -4,17 +4,18 @@ import pytest
 import torch
 
 import tiny
-from chatcore.model import files
-from chatcore.model.checkpoint import Checkpoint
+from chatcore.llm.loading.model_files import ModelFiles
+from chatcore.llm.loading.start import load_decoder
+from chatcore.llm.tokenizer import Tokenizer
 from chatcore.model.config import read_config
-from chatcore.model.decoder import Decoder
+from chatcore.settings import Settings
 from chatcore_kernels.batch import Segment
-from chatcore_kernels.contract import block_elements
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import installed_library
 from chatcore_kernels.cpu.selection import fastest_instruction_set
 from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT8
 from chatcore_kernels.reference import TorchBackend
+from formats import poisoned_pool
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -61,12 +62,11 @@ def test_logits_equal_those_of_transformers(tmp_path, name, dtype, tolerance, ba
         expected = oracle(torch.tensor([tokens])).logits[0]
 
     config, backend = read_config(tmp_path), make_backend(backend_name, dtype)
-    paths = files.fetch_weights(str(tmp_path), tmp_path)
-    assert (len(paths) > 1) == ("shard_size" in MODELS[name])
-    decoder = Decoder(config, Checkpoint(paths), backend)
-    kv = torch.full(
-        (8, block_elements(backend, config.shape)), float("nan"), dtype=backend.kv_dtype
-    )
+    model = ModelFiles(settings := Settings(tmp_path / "data", str(tmp_path)))
+    assert (len(model.fetch_weights()) > 1) == ("shard_size" in MODELS[name])
+    tokenizer = Tokenizer(tmp_path, config.window, config.end_tokens)
+    decoder, _ = load_decoder(settings, model, config, backend, tokenizer)
+    kv = poisoned_pool(backend, config.shape, 8)
     program = backend.compile(decoder.forward, config.shape, kv)
     for start, end in [(0, 1), (1, 45), (45, 46), (46, 149), (149, 150)]:
         count = min(3, end - start)

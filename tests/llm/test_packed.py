@@ -1,0 +1,135 @@
+"""Quantised weights are made once, and made again whenever their file cannot be trusted."""
+
+import errno
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from chatcore.errors import ModelError
+from chatcore.llm.loading import packed
+from chatcore.llm.loading.model_files import ModelFiles
+from chatcore.model.packed_file import PackedWriter
+from chatcore.settings import Settings
+from chatcore_kernels.formats import INT4
+from runs import Run, text
+
+PAGE = 4096
+
+
+@pytest.fixture
+def folder(tmp_path, tiny_model):
+    return shutil.copytree(tiny_model[0], tmp_path / "model")
+
+
+@pytest.fixture
+def path(folder, data_dir):
+    return packed.packed_path(ModelFiles(Settings(data_dir, str(folder))), INT4)
+
+
+@pytest.fixture
+def makings(monkeypatch):
+    quantise, calls = packed.quantise_model, []
+    monkeypatch.setattr(packed, "quantise_model", lambda *a: calls.append(a) or quantise(*a))
+    return calls
+
+
+@pytest.fixture
+def answer(load, folder):
+    def answer():
+        llm = load(folder, weights="int4")
+        run = Run(llm.engine, text(0, 100), 20).wait()
+        llm.close()
+        return run
+
+    return answer
+
+
+def test_a_second_start_maps_the_file_and_finds_its_kv(answer, makings, capsys, path):
+    first = answer()
+    told = capsys.readouterr().err
+    assert str(path) in told
+    assert "100%" in told
+    second = answer()
+    assert (second.tokens, second.cached, len(makings)) == (first.tokens, 99, 1)
+    assert "Quantising" not in capsys.readouterr().err
+
+
+def flip(data, index):
+    return data[:index] + bytes([data[index] ^ 1]) + data[index + 1 :]
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "a few bytes": lambda data: data[:5],
+    "cut short": lambda data: data[: len(data) // 2],
+    "one byte short": lambda data: data[:-1],
+    "one bit of a weight": lambda data: flip(data, 3 * PAGE + 1),
+    "one bit of the index": lambda data: flip(data, len(data) - 40),
+    "a page of zeros": lambda data: bytes(PAGE) + data[PAGE:],
+    "two pages swapped": lambda data: data[PAGE : 2 * PAGE] + data[:PAGE] + data[2 * PAGE :],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_made_again(answer, path, caplog, damage):
+    expected, whole = answer().tokens, path.read_bytes()
+    path.unlink()
+    path.write_bytes(DAMAGE[damage](whole))
+    assert answer().tokens == expected
+    assert path.read_bytes() == whole
+    assert "is made again" in caplog.text
+
+
+def test_a_file_of_other_weights_or_another_release_is_replaced(
+    answer, folder, path, makings, monkeypatch
+):
+    answer()
+    weights = load_file(folder / "model.safetensors")
+    weights["model.layers.1.mlp.down_proj.weight"][0, 0] += 1
+    save_file(weights, folder / "model.safetensors")
+    assert (answer().cached, len(makings)) == (0, 2)
+    monkeypatch.setattr(packed, "_VERSION", 0)
+    answer()
+    assert len(makings) == 3
+    assert {each.name for each in path.parent.glob(f"{path.name}*")} <= {
+        path.name,
+        f"{path.name}.lock",
+    }
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised", "message"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), ModelError, "No space left.*HF_ASSETS_CACHE"),
+        (KeyboardInterrupt("Ctrl-C"), KeyboardInterrupt, "Ctrl-C"),
+    ],
+)
+def test_quantising_that_is_cut_short_leaves_no_file(
+    answer, path, monkeypatch, fault, raised, message
+):
+    def fail(*_):
+        raise fault
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PackedWriter, "finish", fail)
+        with pytest.raises(raised, match=message):
+            answer()
+    assert not path.exists()
+    assert not list(path.parent.glob("*.part"))
+    assert len(answer().tokens) == 20
+
+
+def test_two_starts_at_once_quantise_once(load, folder, makings):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: load(folder, weights="int4", disk_cache=0), range(2)))
+    assert len(makings) == 1
+
+
+def test_a_weight_that_is_no_number_is_not_rounded_into_one(answer, folder):
+    weights = load_file(folder / "model.safetensors")
+    weights["model.layers.0.mlp.down_proj.weight"][0, 0] = torch.nan
+    save_file(weights, folder / "model.safetensors")
+    assert answer().finished.reason == "error"
