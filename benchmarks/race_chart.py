@@ -48,8 +48,9 @@ def main() -> None:
     args = parser.parse_args()
     ours, *peers = (json.loads(path.read_bytes()) for path in (args.ours, *args.peers))
     leads = {
-        label: lead(name, ours[name], [peer[name] for peer in peers])
+        label: lead(name, ours[name], [peer[name] for peer in peers if name in peer])
         for name, label in WORKLOADS.items()
+        if name in ours
     }
     draw(leads, args.chart)
 

@@ -31,6 +31,18 @@ def test_help_does_not_import_torch(command):
     assert (result.returncode, "Usage" in result.stdout) == (0, True)
 
 
+def test_a_start_imports_none_of_transformers_layers_and_leaves_them_whole(tiny_model, data_dir):
+    code = (
+        "import sys, pathlib; from chatcore.settings import Settings\n"
+        "from chatcore_ui.cli.startup import running\n"
+        "with running(Settings(pathlib.Path(sys.argv[1]), sys.argv[2]), 1): pass\n"
+        "print([each for each in ('sympy', 'transformers.modeling_utils') if each in sys.modules])\n"
+        "from transformers.activations import ACT2FN; print('silu' in ACT2FN)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code, data_dir, tiny_model[0]])
+    assert output.split() == [b"[]", b"True"]
+
+
 def test_gradio_is_imported_without_touching_its_type_stubs():
     script = (
         "import sys; from chatcore_ui.cli.gradio_import import import_gradio;"

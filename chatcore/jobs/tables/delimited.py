@@ -10,8 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import clevercsv
-
 from chatcore.errors import JobError
 from chatcore.jobs.tables.grid import SAMPLE_ROWS, Cells, find_header, read_grid
 from chatcore.jobs.tables.rows import Row
@@ -23,6 +21,8 @@ csv.field_size_limit(MAX_CELL_CHARACTERS)
 
 
 def read_delimited(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
+    import clevercsv  # Importing it would add a quarter of a second to every start.
+
     with path.open(encoding=encoding, errors="replace", newline="") as file:
         start = file.read(_SAMPLE_CHARACTERS).replace("\0", "")
     found = clevercsv.Detector().detect(start, delimiters=list(",;\t|"))

@@ -14,6 +14,7 @@ from chatcore.accounts.limits import Limits
 from chatcore.app.startup import open_app
 from chatcore.settings import Settings
 from chatcore_ui.cli.console import TERMINAL
+from chatcore_ui.cli.transformers_import import without_activations
 
 if TYPE_CHECKING:
     from chatcore.app.app import App
@@ -44,6 +45,6 @@ def running(
 ) -> Iterator[App]:
     exit_on_signals(status_if_terminated)
     with ExitStack() as stack:
-        with importing():
+        with importing(), without_activations():
             app = stack.enter_context(open_app(settings, TERMINAL, limits))
         yield app
