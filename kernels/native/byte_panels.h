@@ -33,6 +33,17 @@ ALWAYS_INLINE Words subscale_of(Words codes) {
     return half | half << 16;
 }
 
+ALWAYS_INLINE Words look_up_subscales(Words codes, uint32_t mask = 0xffffffffu) {
+#if defined(__AVX512F__) && CHATCORE_LANES == 16
+    Words found;
+    const Words table = subscale_of(Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}) & mask;
+    asm("vpermd %2, %1, %0" : "=v"(found) : "v"(codes), "v"(table));
+    return found;
+#else
+    return subscale_of(codes) & mask;
+#endif
+}
+
 // Reads one vector of a group's columns as bytes, each a weight plus Offset.
 template <int Bits, int Offset>
 class ByteReader {
@@ -44,12 +55,7 @@ public:
 
     ALWAYS_INLINE void start_subgroup() {
         if constexpr (Bits == 4) {
-#if defined(__AVX512F__) && CHATCORE_LANES == 16
-            const Words factors = subscale_of(Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15});
-            asm("vpermd %2, %1, %0" : "=v"(factor_) : "v"(codes_), "v"(factors));
-#else
-            factor_ = (HalfWords)subscale_of(codes_);
-#endif
+            factor_ = (HalfWords)look_up_subscales(codes_);
             addend_ = 0x8080 - factor_ * 0x0808;
             codes_ >>= 4;
         }
@@ -79,11 +85,18 @@ private:
 };
 
 // Weights are requested this far ahead of their use, since the processor does not look past a page's end.
-constexpr int kLeadBytes = 4096;
+constexpr int kLeadBytes = 8192;
+constexpr int kNearLeadBytes = 1024;
 
 ALWAYS_INLINE void fetch_ahead(const char* from, int num_bytes) {
     UNROLLED for (int offset = 0; offset < num_bytes; offset += kCacheLine)
         __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + kLeadBytes + offset), 0, 2);
+}
+
+// Requests one line into the L2 cache, and a nearer one on into the L1.
+ALWAYS_INLINE void fetch_twice(const char* from) {
+    fetch_ahead(from, kCacheLine);
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + kNearLeadBytes), 0, 3);
 }
 
 // Writes a group's weights plus Offset in the layout of int8, so that many rows can use them.

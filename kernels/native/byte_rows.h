@@ -22,6 +22,7 @@ struct GroupInfo {
     int16_t starts[kGroupInputs / kSubgroupInputs][2];
 #else
     int32_t start;
+    int32_t subgroup_starts[kGroupInputs / kSubgroupInputs];
 #endif
 };
 

@@ -8,18 +8,24 @@ namespace {
 
 // A tile that unpacks as it goes needs more registers beside its sums.
 constexpr int kByteTileRows = kLanes == 16 ? 8 : 2;
+constexpr int kMaxNibbleRows = 4;
 
 inline void find_starts(const int8_t* levels, int count, GroupInfo& info) {
-    int sum = 0;
+    info.start = 0;
     if constexpr (kWeightOffset)
-        for (int index = 0; index < count; ++index) sum += levels[index];
-    info.start = -kWeightOffset * sum;
+        for (int subgroup = 0; subgroup * kSubgroupInputs < count; ++subgroup, levels += kSubgroupInputs) {
+            int sum = 0;
+            for (int index = 0; index < kSubgroupInputs; ++index) sum += levels[index];
+            info.subgroup_starts[subgroup] = -8 * sum;
+            info.start -= kWeightOffset * sum;
+        }
 }
 
 template <int Rows>
 struct ByteTile {
-    Integers sums[Rows][2];
+    Integers sums[Rows][2] = {};
 
+    ByteTile() = default;
     ALWAYS_INLINE explicit ByteTile(GroupRows rows) {
         UNROLLED for (int row = 0; row < Rows; ++row) sums[row][0] = sums[row][1] = Integers{} + rows.infos[row].start;
     }
@@ -41,9 +47,42 @@ struct ByteTile {
     }
 };
 
+// For the fewest rows, scaling each subgroup's sum takes half the work of scaling its weights.
+template <int Rows>
+ALWAYS_INLINE void multiply_nibbles(const char* group, int count, int column, GroupRows rows, PanelRow* totals) {
+    using Layout = ByteLayout<4>;
+    constexpr int kShare = Layout::kPairBytes * 2 * kLanes / kByteColumns;
+    ByteTile<Rows> tile;
+    const char *ahead = group + Layout::kHeaderBytes + column / (2 * kLanes) * count / 8 * kShare, *words = group + Layout::kHeaderBytes + 4 * column;
+    Words codes[] = {load<Words>(group + kWordBytes + 4 * column), load<Words>(group + kWordBytes + 4 * (column + kLanes))};
+    fetch_ahead(group, Layout::kHeaderBytes);
+    for (int input = 0; input < count; input += kSubgroupInputs, words += 4 * Layout::kPairBytes, ahead += 4 * kShare) {
+        UNROLLED for (int side = 0; side < 2; ++side) {
+            // The high nibbles stay where they are, so their sums are 16 times too large.
+            Integers lows[Rows], highs[Rows] = {};
+            UNROLLED for (int row = 0; row < Rows; ++row) lows[row] = Integers{} + rows.infos[row].subgroup_starts[input / kSubgroupInputs];
+            UNROLLED for (int pair = 0; pair < 4; ++pair) {
+                fetch_twice(ahead + (4 * side + pair) * sizeof(Words));
+                const Words packed = load<Words>(words + pair * Layout::kPairBytes + side * sizeof(Words));
+                UNROLLED for (int row = 0; row < Rows; ++row) {
+                    const int8_t* levels = rows.levels + row * kGroupInputs + input + 8 * pair;
+                    add_dot_of_quads(lows[row], packed & 0x0f0f0f0fu, broadcast_word(levels));
+                    add_dot_of_quads(highs[row], packed & 0xf0f0f0f0u, broadcast_word(levels + 4));
+                }
+            }
+            // A subgroup's sum fits the low half of its lane.
+            const Words subscales = look_up_subscales(codes[side], 0xffff);
+            codes[side] >>= 4;
+            UNROLLED for (int row = 0; row < Rows; ++row) add_dot_of_pairs(tile.sums[row][side], (Words)(lows[row] + (highs[row] >> 4)), subscales);
+        }
+    }
+    tile.finish(group, column, rows, totals);
+}
+
 // For few rows, weights are unpacked in registers as they stream past.
 template <int Bits, int Rows>
 __attribute__((noinline)) void multiply_group(const char* group, int count, int column, GroupRows rows, PanelRow* totals) {
+    if constexpr (Bits == 4 && kWeightOffset && Rows <= kMaxNibbleRows) return multiply_nibbles<Rows>(group, count, column, rows, totals);
     using Layout = ByteLayout<Bits>;
     constexpr int kShare = Layout::kPairBytes * 2 * kLanes / kByteColumns;
     ByteTile<Rows> tile(rows);
