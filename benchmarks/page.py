@@ -146,7 +146,9 @@ def main() -> None:
         with importing():
             from chatcore_ui.server import build_site
 
-            app = build_site(room, accounts, loopback_only=False, url=url)
+            app = build_site(
+                room, Settings(room.store.folder), accounts, loopback_only=False, url=url
+            )
         sys.setswitchinterval(0.001)  # As `chatcore serve` does
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         threading.Thread(target=server.run, args=[[listener]], daemon=True).start()

@@ -19,8 +19,7 @@ from chatcore.model import files
 from chatcore.settings import SMALL_MODEL
 from chatcore_kernels.batch import BLOCK_TOKENS, MAX_STEP_LOGITS, Segment
 from chatcore_kernels.contract import block_elements
-from chatcore_kernels.formats import FORMATS
-from steps import make_backend, make_decoder
+from steps import BY_NAME, make_backend, make_decoder
 
 RUN_TOKENS = 512
 HALF = RUN_TOKENS // 2
@@ -29,7 +28,7 @@ Scorer = Callable[[list[int]], Tensor]
 
 def on_chatcore(model: str, instruction_set: str | None, formats: str) -> Scorer:
     weights, _, kv_bits = formats.partition("/")
-    backend = make_backend(instruction_set, FORMATS[weights], int(kv_bits) if kv_bits else None)
+    backend = make_backend(instruction_set, BY_NAME[weights], int(kv_bits) if kv_bits else None)
     config = (decoder := make_decoder(model, backend)).config
     table = list(range(RUN_TOKENS // BLOCK_TOKENS))
     kv = torch.zeros(len(table), block_elements(backend, config.shape), dtype=backend.kv_dtype)
@@ -63,7 +62,10 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=16)
     parser.add_argument("--backend", help="an instruction set; by default the fastest")
     parser.add_argument(
-        "--weights", nargs="+", default=["bfloat16", "int8", "int4"], help="int4/16 has 16-bit KV"
+        "--weights",
+        nargs="+",
+        default=["bfloat16", "int8", "int4"],
+        help="int4/16 has 16-bit KV, and gguf keeps a file's blocks",
     )
     args = parser.parse_args()
     tokens = AutoTokenizer.from_pretrained(files.locate(args.model)).encode(
@@ -71,7 +73,11 @@ def main() -> None:
     )
     starts = range(0, len(tokens) - RUN_TOKENS + 1, RUN_TOKENS)[: args.runs]
     runs = [tokens[start : start + RUN_TOKENS] for start in starts]
-    truths = list(map(on_transformers(args.model), runs))
+    # A GGUF file is compared with its own weights in float32.
+    is_gguf = files.is_gguf(files.locate(args.model))
+    exactly = on_chatcore(args.model, None, "float32") if is_gguf else on_transformers(args.model)
+    truths = list(map(exactly, runs))
+    del exactly
     for weights in args.weights:
         score = on_chatcore(args.model, args.backend, weights)
         divergences, agreements = [], []

@@ -20,6 +20,7 @@ from chatcore.engine.protocol import Request
 from chatcore.engine.scheduler import Scheduler
 from chatcore.engine.sequence import Sequence
 from chatcore.engine.step_budget import Budget
+from chatcore.engine.traits import ModelTraits
 from chatcore_kernels.batch import BLOCK_TOKENS
 from chatcore_kernels.contract import ModelShape
 from chatcore_kernels.formats import FLOAT32
@@ -38,9 +39,8 @@ def time_steps(num_cached: int, folder: Path) -> list[float]:
     num_blocks = (num_cached + NUM_RUNNING) * (CHAT_TOKENS // BLOCK_TOKENS + 1)
     pool = Pool(TorchBackend(FLOAT32, torch.device("cpu")), shape, num_blocks + 8 * NUM_RUNNING)
     workers = Workers(reports.put)
-    scheduler = Scheduler(
-        Tiers(pool, DiskCache(folder), workers, SwapOptions(10**6, 3600), time.time), BLOCK_TOKENS
-    )
+    tiers = Tiers(pool, DiskCache(folder), workers, SwapOptions(10**6, 3600), time.time)
+    scheduler = Scheduler(tiers, BLOCK_TOKENS, ModelTraits())
     preamble = rng.choices(range(50_000), k=40)
     chats = [
         preamble + rng.choices(range(50_000), k=CHAT_TOKENS - 40)

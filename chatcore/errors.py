@@ -14,6 +14,11 @@ class ModelError(ChatcoreError):
     """The model cannot be found, read or run here."""
 
 
+class UnsupportedError(ModelError):
+    def __init__(self, feature: str) -> None:
+        super().__init__(f"The model uses {feature}, which is not supported.")
+
+
 class DocumentError(ChatcoreError):
     """The file cannot be turned into text."""
 

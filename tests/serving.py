@@ -12,15 +12,22 @@ from pathlib import Path
 import httpx
 import uvicorn
 
+from chatcore.settings import Settings
 from chatcore_ui.server import Server, build_site
 from waiting import wait_until
 
 
 @contextlib.contextmanager
-def serving(chats, accounts=None):
+def serving(chats, accounts=None, **settings):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = build_site(chats.app, accounts, loopback_only=not accounts, url=url)
+        app = build_site(
+            chats.app,
+            Settings(chats.app.store.folder, **settings),
+            accounts,
+            loopback_only=not accounts,
+            url=url,
+        )
         server = uvicorn.Server(Server(app, chats.app, None, None).config)
         server.config.timeout_graceful_shutdown = 1
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)

@@ -15,6 +15,7 @@ from chatcore.engine.protocol import Request, Span
 from chatcore.engine.scheduler import Scheduler
 from chatcore.engine.sequence import Sequence
 from chatcore.engine.step_budget import Budget
+from chatcore.engine.traits import ModelTraits
 from chatcore.tokens import common_length
 
 BLOCK = 4
@@ -24,7 +25,7 @@ DOCUMENTS = {"document:a": [1, 2, 1, 2, 1, 1, 2, 2, 1], "document:b": [1, 2, 1, 
 
 def cells_of(sequence, draft=()):
     """A cell depends on the scopes of its prefix too, so reuse across scopes is a wrong read."""
-    cells, state = [], 0
+    cells, state = [], sequence.is_long
     spans = sequence.request.shared_spans
     for position, token in enumerate([*sequence.tokens, *draft]):
         scope = (
@@ -137,7 +138,12 @@ class Simulation:
         self.rng = rng = random.Random(seed)
         self.now = 0
         self.failure_rate = rng.choice([0, 0, 0.05, 0.4])
-        self.pool = FakePool(rng.choice([4, 6, 9, 16]), batch_blocks=1 + seed % 3)
+        self.traits = ModelTraits(long_after=rng.choice([11, 1000, 1000]))
+        if seed % 2:
+            self.traits = ModelTraits(rng.randint(1, 3), rng.randint(5, 20), rng.random() < 0.5)
+        self.capacity = rng.choice([4, 6, 9, 16]) * BLOCK
+        num_blocks = self.capacity // BLOCK + self.traits.reserved_blocks
+        self.pool = FakePool(num_blocks, batch_blocks=1 + seed % 3)
         self.disk = FakeDisk(rng, rng.choice([0, 3, 12, 1000]), self.failure_rate)
         self.options = SwapOptions(rng.choice([0, 1, 5, 1000]), rng.choice([0, 3, 15, 1000]))
         self.histories = {}  # Of each chat: its user, its spans and its tokens
@@ -151,7 +157,7 @@ class Simulation:
     def boot(self):
         self.workers = FakeWorkers(self.rng, self.failure_rate)
         self.tiers = Tiers(self.pool, self.disk, self.workers, self.options, lambda: self.now)
-        self.scheduler = Scheduler(self.tiers, BLOCK)
+        self.scheduler = Scheduler(self.tiers, BLOCK, self.traits)
         for block in range(self.pool.num_blocks):
             self.pool.give_back(block)
         entries = sorted(
@@ -240,7 +246,7 @@ class Simulation:
         if rng.random() < 0.2:
             history = history[: rng.randint(spans[0].end if spans else 0, len(history))]  # An edit
         prompt = history + rng.choices([1, 2], k=rng.randint(0, 5))
-        if 0 < len(prompt) <= self.pool.num_blocks * BLOCK:
+        if 0 < len(prompt) <= self.capacity:
             sequence = Sequence(
                 Request(
                     prompt,
@@ -252,9 +258,14 @@ class Simulation:
                 )
             )
             self.scheduler.add(sequence)
-            self.owed[sequence] = (
-                common_length(prompt[:-1], self.kept.get(chat, [])) // BLOCK * BLOCK
-            )
+            kept = self.kept.get(chat, [])
+            common = common_length(prompt[:-1], kept)
+            if len(prompt) > self.traits.long_after or len(kept) >= self.traits.long_after:
+                common = 0
+            if self.traits.state_blocks:  # Only a turn's end is sure to have its snapshot.
+                self.owed[sequence] = common if common == len(kept) else 0
+            else:
+                self.owed[sequence] = common // BLOCK * BLOCK
 
     def step(self):
         self.now += 1
@@ -273,11 +284,13 @@ class Simulation:
             for sequence in plan.chunks:
                 self.advance(sequence, plan.drafts.get(sequence, []))
         else:
-            assert not plan.copies
+            assert not (plan.copies or plan.zeroed)
         self.audit()
 
     def compute(self, plan):
         blocks = self.pool.blocks
+        for block in plan.zeroed:
+            blocks[block] = [0] * BLOCK
         for source, target in plan.copies:
             blocks[target] = list(blocks[source])
         for sequence, count in plan.chunks.items():
@@ -292,6 +305,18 @@ class Simulation:
                     assert position // BLOCK >= len(sequence.path), "a published block was written"
                     block[position % BLOCK] = cell
                 assert block[position % BLOCK] == cell, "a wrong cell was read"
+            assert sequence.is_long == (len(sequence.tokens) + len(draft) > self.traits.long_after)
+            assert count + len(draft) <= self.traits.max_chunk_tokens or draft
+            before = cells_of(sequence)[start - 1] if start else 0
+            for index, block in enumerate(sequence.state_blocks):
+                assert blocks[block] == [before and before + index] * BLOCK, (
+                    "a wrong state was read"
+                )
+            self.keep_state(sequence, start + count)
+
+    def keep_state(self, sequence, position):
+        for index, block in enumerate(sequence.state_blocks):
+            self.pool.blocks[block] = [cells_of(sequence)[position - 1] + index] * BLOCK
 
     def advance(self, sequence, draft):
         request = sequence.request
@@ -302,26 +327,29 @@ class Simulation:
         for guess in draft:
             if sequence.tokens[-1] != guess:
                 break
-            self.scheduler.count_computed(sequence, 1)
+            self.scheduler.accept_draft(sequence)
+            self.keep_state(sequence, sequence.num_computed_tokens)
             sequence.tokens.append(1 + cells_of(sequence)[-1] % 2)
             self.counts["accepted drafts"] += 1
         assert sequence.num_new_tokens <= request.max_new_tokens
-        is_full = len(sequence.tokens) > self.pool.num_blocks * BLOCK
+        is_full = len(sequence.tokens) > self.capacity
         if is_full or sequence.num_new_tokens >= request.max_new_tokens:
+            settled = sequence.num_computed_tokens
             self.scheduler.remove(sequence)
             self.histories[request.tag] = request.scope, request.shared_spans, sequence.tokens
             self.counts.update(sequence.cached_tokens)
             assert sum(sequence.cached_tokens.values()) >= self.owed.get(sequence, 0), "KV was lost"
             has_room = 1000 in (self.disk.capacity, self.options.num_host_blocks)
             if has_room and not self.failure_rate and self.is_disk_trusted:
-                self.kept[request.tag] = sequence.tokens[:-1]
+                self.kept[request.tag] = sequence.tokens[:settled]
 
     def audit(self):
         tiers, running = self.tiers, self.scheduler.running
         holders = Counter(node for each in running for node in each.path)
-        holders.update(each.partial_match[0] for each in running if each.partial_match)
+        holders.update(node for each in running if each.match for node in each.match.sources)
         resident = [*holders, *tiers.unheld, *tiers.leaving, *tiers.parked]
         private = [block for each in running for block in each.block_table[len(each.path) :]]
+        private += [block for each in running for block in each.state_blocks]
         blocks = tiers.free_blocks + private + [node.block for node in resident]
         assert sorted(blocks) == list(range(self.pool.num_blocks)), "the accounts do not add up"
         assert all(node.num_holders == holders[node] for node in resident)

@@ -91,7 +91,7 @@ def test_64_requests_are_computed_at_once_and_a_user_may_have_128(open_chats):
 
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "head_dim", "cause"),
-    [(1, 1, 258, "258 dimensions.*256"), (97, 1, 2, "97 query heads.*96"), (6, 4, 8, "6.* 4")],
+    [(1, 1, 514, "514 dimensions.*512"), (97, 1, 2, "97 query heads.*96"), (6, 4, 8, "6.* 4")],
 )
 def test_heads_that_the_kernels_do_not_take(tmp_path, load, heads, kv_heads, head_dim, cause):
     sizes = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": head_dim}

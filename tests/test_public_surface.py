@@ -32,8 +32,8 @@ def commands(group, name="chatcore"):
         yield from commands(command, f"{name} {word}")
 
 
-def routes(llm):
-    for route in [*build_routes(llm).routes, *metrics_routes(llm.engine).routes]:
+def routes(opened):
+    for route in [*build_routes(opened).routes, *metrics_routes(opened).routes]:
         if route.path != "/v1/{path:path}":  # It only says that there is no such route.
             yield from (f"{method} {route.path}" for method in route.methods)
 
@@ -55,12 +55,12 @@ def python_names():
             yield f"Document.{field.name}"
 
 
-def surface(llm):
-    return [*commands(typer.main.get_command(app)), *routes(llm), *python_names()]
+def surface(opened):
+    return [*commands(typer.main.get_command(app)), *routes(opened), *python_names()]
 
 
-def test_it_is_as_pinned(load, tiny_model):
-    assert sorted(surface(load(tiny_model[0]))) == sorted(PINNED)
+def test_it_is_as_pinned(open_chats):
+    assert sorted(surface(open_chats().app)) == sorted(PINNED)
 
 
 def test_the_manual_has_every_flag_route_and_name_and_no_other_flag():

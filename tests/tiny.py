@@ -43,11 +43,19 @@ def save_model(folder, family="llama", template=CHATML, shard_size="1GB", **over
     }
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes | overrides))
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            parameter.normal_(1.0 if "norm" in name else 0.0, 0.15)
+    randomise(model)
     model.save_pretrained(folder, max_shard_size=shard_size)
     save_byte_tokenizer(folder, template)
+    return model
+
+
+def randomise(model):
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.normal_(float(parameter.mean()) if "norm" in name else 0.0, 0.15)
+        for name, buffer in model.named_buffers():
+            if name.endswith("layer_scalar"):
+                buffer.uniform_(0.5, 1.5)
     return model.eval()
 
 

@@ -9,7 +9,7 @@ from chatcore.accounts.limits import Limits
 from chatcore.engine.client import EngineClient
 from chatcore.engine.protocol import CountUnfinished
 from chatcore.errors import LimitError
-from chatcore.llm.tags import user_tag
+from chatcore.llm.llm import LLM
 from chatcore.sizes import format_size
 from chatcore.store.store import Store
 
@@ -20,7 +20,7 @@ class Quotas:
         # A user's lock is held from a check until the thing that it allowed has been added.
         self.locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._store = store
-        self._engine = engine
+        self._engine: EngineClient | None = engine  # Only this one takes new requests.
 
     def require_storage(self, owner_id: str, num_bytes: int) -> None:
         if not self.limits:
@@ -33,8 +33,18 @@ class Quotas:
                 retry_seconds=3600,
             )
 
-    def require_free_requests(self, owner_id: str, wanted: int = 1) -> None:
-        count = self._engine.call(CountUnfinished(user_tag(owner_id)))
+    def admit_to(self, engine: EngineClient | None) -> None:
+        """From now on refuse requests to any other engine. Those already allowed have started."""
+        self._engine = engine
+        for lock in self.locks.copy().values():
+            with lock:
+                pass
+
+    def require_free_requests(self, llm: LLM, wanted: int = 1) -> None:
+        """`llm` is a user's view of the model."""
+        if llm.engine is not self._engine:
+            raise LimitError("The model is being changed. Ask again in a moment.", retry_seconds=5)
+        count = llm.engine.call(CountUnfinished(llm.scope))
         if self.limits and count + wanted > self.limits.requests:
             raise LimitError(
                 f"You have {count} requests under way and ask for {wanted} more, "

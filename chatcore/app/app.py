@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from chatcore.accounts.limits import Limits
 from chatcore.accounts.quotas import Quotas
 from chatcore.chat.autosave import Autosaver
 from chatcore.chat.chats import Chats
-from chatcore.errors import ChatcoreError
+from chatcore.engine.protocol import CountUnfinished
+from chatcore.errors import ChatcoreError, EngineError
 from chatcore.jobs.queue import JobQueue
 from chatcore.library.cache import DocumentCache
 from chatcore.library.cleanup import REMOVED, Cleaner
 from chatcore.library.library import Library
 from chatcore.llm.llm import LLM
+from chatcore.llm.tags import user_tag
 from chatcore.store.erasure import STORED
 from chatcore.store.store import Store
 from chatcore.store.tables import LOCAL_OWNER
@@ -27,19 +29,28 @@ class App:
     """It holds what all users of one process share, and gives each their own view of that."""
 
     def __init__(self, llm: LLM, store: Store, limits: Limits | None = None) -> None:
-        self.llm = llm
+        self._serving = llm, DocumentCache(llm.prompter)  # The two change together.
+        self._changing = threading.Lock()
         self.store = store
         self.quotas = Quotas(limits, store, llm.engine)
-        self.documents = DocumentCache(llm.prompter)
         self.cleaner = Cleaner(llm, store, self.documents)
         self.cleaner.forget_deleted("")  # A crash may have cut a deletion short.
         self.autosaver = Autosaver(store.database, llm.tokenizer.fingerprint)
         self._closed = threading.Event()
         threading.Thread(target=self._watch_store, name="watcher", daemon=True).start()
 
+    @property
+    def llm(self) -> LLM:
+        return self._serving[0]
+
+    @property
+    def documents(self) -> DocumentCache:
+        return self._serving[1]
+
     def library(self, owner_id: str = LOCAL_OWNER, names: Mapping[str, str] = {}) -> Library:
-        llm = self.llm.for_user(owner_id)
-        return Library(owner_id, llm, self.store, self.documents, self.quotas, self.cleaner, names)
+        llm, documents = self._serving
+        own = llm.for_user(owner_id)
+        return Library(owner_id, own, self.store, documents, self.quotas, self.cleaner, names)
 
     def chats(self, owner_id: str = LOCAL_OWNER, names: Mapping[str, str] = {}) -> Chats:
         return Chats(self.library(owner_id, names), self.store, self.autosaver, self.cleaner)
@@ -48,11 +59,34 @@ class App:
         """Take up the jobs that were running at the last stop. Only a server calls this."""
         return JobQueue(self.store, self.quotas, self.cleaner, self.library)
 
+    def change_model(self, llm: LLM, wait: Callable[[], object]) -> None:
+        """Serve `llm` once the running answers have ended. If `wait` raises, nothing changes."""
+        self.quotas.admit_to(None)
+        try:
+            while self._is_answering():
+                wait()
+            with self._changing:
+                if self._closed.is_set():
+                    raise EngineError("Chatcore is stopping.")
+                self.autosaver.tokenizer = llm.tokenizer.fingerprint
+                self._serving = llm, DocumentCache(llm.prompter)
+                with contextlib.suppress(ChatcoreError):  # The next deletion or start cleans again.
+                    self.cleaner.move_to(*self._serving)
+        finally:
+            self.quotas.admit_to(self.llm.engine)
+
     def close(self) -> None:
         """The engine stops first, so that its last words are saved."""
-        self._closed.set()
+        with self._changing:
+            self._closed.set()
         self.llm.close()
         self.autosaver.close()
+
+    def _is_answering(self) -> bool:
+        """Jobs and other background work do not count."""
+        engine, owners = self.llm.engine, self.quotas.locks.copy()
+        has_requests = any(engine.call(CountUnfinished(user_tag(each))) for each in owners)
+        return has_requests or bool(self.autosaver.unsaved)
 
     def _watch_store(self) -> None:
         """Follow `chatcore users remove`, which cannot reach this process, and retry erasing."""

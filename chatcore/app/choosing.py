@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from chatcore.errors import ModelError
@@ -23,9 +24,15 @@ class Notices(NamedTuple):
 def with_model(settings: Settings, notices: Notices, remembers: bool = True) -> Settings:
     if settings.model:
         return settings
+    advice = f"--model takes another; to choose again, delete {settings.choices_file}."
+    if served := catalog.served(settings):
+        picked, weights = served.popitem()
+        if _is_here(picked):
+            notices.tell(f"Using {picked}, as picked on the page. {advice}")
+            return replace(settings, model=picked, weights=settings.weights or weights)
+        notices.warn(f"{picked} was picked on the page, but is no longer on this machine.")
     choice = catalog.remembered(settings)
     if choice:
-        advice = f"--model takes another; to choose again, delete {settings.choices_file}."
         notices.tell(f"Using {choice.model} in {choice.weights}, as chosen before. {advice}")
         if catalog.is_better(best := _best(settings), than=choice):
             option = f"--model {best.model} --weights {best.weights}"
@@ -40,6 +47,12 @@ def with_model(settings: Settings, notices: Notices, remembers: bool = True) -> 
         if remembers:
             catalog.remember(settings, choice)
     return replace(settings, model=choice.model, weights=choice.weights)
+
+
+def _is_here(model: str) -> bool:
+    from chatcore.model import files
+
+    return Path(model).expanduser().exists() or files.is_downloaded(model)
 
 
 def _best(settings: Settings) -> Choice:

@@ -24,7 +24,7 @@ class Autosaver:
         self.unsaved: dict[int, Answer] = {}  # An answer stays here until it is stored whole.
         self.error = ""
         self._database = database
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._saved: dict[int, tuple[str, Evidence | None]] = {}
         self._wake = threading.Event()
         self._is_closing = False
@@ -70,7 +70,7 @@ class Autosaver:
             if answer_id in finished or contents[answer_id] != self._saved.get(answer_id)
         }
         try:
-            save_answers(self._database, snapshots, self._tokenizer)
+            save_answers(self._database, snapshots, self.tokenizer)
         except StoreError as error:
             if not self.error:
                 _log.warning("%s", error)

@@ -116,7 +116,8 @@ class Chats:
         if not chat.turns or chat.turns[-1].answer_id != chat.tree.branch[-1]:
             live = None
         documents = self.library.describe(chat.document_ids)
-        prefill, options = self.library.prefill_of(chat.document_ids), ChatOptions(**chat.options)
+        prefill = self.library.prefill_of(chat.document_ids)
+        options = ChatOptions.from_stored(chat.options, self.llm.recommended_sampling)
         return ChatView(chat.title, documents, prefill, options, chat.tree, chat.turns, live)
 
     def version(self, chat_id: str) -> str:
@@ -147,7 +148,7 @@ class Chats:
     def attach(self, chat_id: str, document_id: str) -> None:
         """Add a document to the chat, and start prefilling it."""
         self.require(chat_id)
-        self._quotas.require_free_requests(self.owner_id)
+        self._quotas.require_free_requests(self.llm)
         # Indexing comes first, since it may refuse. The variable keeps the index for the corpus.
         _indexed = self.library.index(document_id)
         previous = self._rows.attach(chat_id, document_id)
@@ -183,10 +184,10 @@ class Chats:
             if chat.document_ids != document_ids:
                 document_ids = chat.document_ids
                 corpus = self.library.corpus(document_ids) if document_ids else None
-            self._quotas.require_free_requests(self.owner_id)
+            self._quotas.require_free_requests(self.llm)
             self._quotas.require_storage(self.owner_id, len(text.encode()))
             num_dropped = chat.tree.count_dropped(chat.tree.before(instead_of))
-            chosen = ChatOptions(**chat.options)
+            chosen = ChatOptions.from_stored(chat.options, self.llm.recommended_sampling)
             plan = plan_answer(
                 text,
                 list(map(_as_past_turn, chat.turns)),
@@ -203,7 +204,7 @@ class Chats:
                 num_dropped + plan.num_dropped_turns,
                 _title(text, names),
             )
-            options = options or chosen.for_generation()
+            options = options or chosen.for_generation(self.llm.recommended_sampling)
             answer = start_answer(self.llm, plan, corpus, options, chat_tag(chat_id))
             self.autosaver.watch(answer_id, answer)
         if plan.to_prefill:
@@ -226,7 +227,7 @@ class Chats:
         """Start generations that belong to no chat. All start, or none does."""
         generations: list[Generation] = []
         with self._asking:
-            self._quotas.require_free_requests(self.owner_id, len(prompts))
+            self._quotas.require_free_requests(self.llm, len(prompts))
             try:
                 for prompt, options in prompts:
                     generations.append(self.llm.generate(prompt, options))
@@ -246,7 +247,7 @@ class Chats:
 
     def prefill(self, chat_id: str) -> None:
         """Go on prefilling the chat's documents, after a pause or a restart."""
-        self._quotas.require_free_requests(self.owner_id)
+        self._quotas.require_free_requests(self.llm)
         if document_ids := self._rows.document_ids(chat_id):
             self.library.prefill(document_ids)
 

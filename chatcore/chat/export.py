@@ -42,6 +42,7 @@ def as_json(chats: Chats, chat_id: str) -> dict[str, object]:
             "question": turn.question,
             "answer": turn.answer.text,
             "finish_reason": turn.answer.finish_reason,
+            "model": (turn.answer.receipt or {}).get("model") or None,
             "sources": [
                 {"file": each.name, "place": each.place, "text": each.text}
                 for each in _sources(chats, turn)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from chatcore.engine.protocol import Sampling
 from chatcore.errors import RequestError
@@ -28,7 +29,16 @@ class ChatOptions:
             )
         if not 1 <= self.max_tokens <= MAX_ANSWER_TOKENS:
             raise RequestError(f"The longest answer must be 1 to {MAX_ANSWER_TOKENS:,} tokens.")
-        self.for_generation()
+        self.for_generation({})
 
-    def for_generation(self) -> GenerationOptions:
-        return GenerationOptions(self.max_tokens, Sampling(self.temperature, self.top_p))
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any], recommended: dict[str, Any]) -> ChatOptions:
+        """A chat that has set nothing samples as the model recommends."""
+        usual = {
+            name: recommended[name] for name in ("temperature", "top_p") if name in recommended
+        }
+        return cls(**usual | stored)
+
+    def for_generation(self, recommended: dict[str, Any]) -> GenerationOptions:
+        sampling = replace(Sampling(**recommended), temperature=self.temperature, top_p=self.top_p)
+        return GenerationOptions(self.max_tokens, sampling)

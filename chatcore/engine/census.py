@@ -38,6 +38,6 @@ def count_holdings(scheduler: Scheduler) -> dict[str, Holding]:
         for tag in tags:
             holdings[tag].num_requests += 1
         # A document that is still being read fills blocks that are private so far.
-        unpublished = len(sequence.block_table) - len(sequence.path)
+        unpublished = len(sequence.block_table) - len(sequence.path) + len(sequence.state_blocks)
         holdings[tags[-1] if request.max_new_tokens else tags[0]].blocks["pool"] += unpublished
     return {tag: holding for tag, holding in holdings.items() if holding.blocks.total()}

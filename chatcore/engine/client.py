@@ -10,13 +10,16 @@ from chatcore.engine.protocol import (
     Cancel,
     Command,
     Describe,
+    Discard,
     Event,
     Finished,
+    IsRunning,
     Reply,
     Request,
     Shutdown,
     Submit,
 )
+from chatcore.errors import EngineError
 
 Listener = Callable[[Event], None]
 
@@ -31,7 +34,11 @@ class EngineClient:
         self.info = self.call(Describe())
 
     def call(self, command: Command[Reply]) -> Reply:
-        return cast(Reply, self._engine.handle(command))
+        if engine := getattr(self, "_engine", None):
+            return cast(Reply, engine.handle(command))
+        if isinstance(command, Cancel | Discard | IsRunning | Shutdown):
+            return cast(Reply, None)
+        raise EngineError("The model has been changed. Try again.")
 
     def submit(self, request: Request, listener: Listener) -> None:
         self._listeners[request.id] = listener
@@ -46,6 +53,10 @@ class EngineClient:
 
     def close(self) -> None:
         self.call(Shutdown())
+
+    def release(self) -> None:
+        """Let go of a closed engine's weights and KV, however long others keep this client."""
+        del self._engine
 
     def _deliver(self, request_id: int, event: Event) -> None:
         find = self._listeners.pop if isinstance(event, Finished) else self._listeners.__getitem__

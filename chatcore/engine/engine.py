@@ -82,13 +82,19 @@ class Engine:
         self.disk = disk
         self.workers = Workers(self._commands.put)
         self.tiers = Tiers(runner.pool, disk, self.workers, options, time.time)
-        self.scheduler = Scheduler(self.tiers, BLOCK_TOKENS)
+        self.scheduler = Scheduler(self.tiers, BLOCK_TOKENS, runner.traits)
         tier_blocks: dict[Tier, int] = {
             "pool": runner.pool.num_blocks,
             "host": options.num_host_blocks,
             "disk": disk.capacity // runner.pool.block_bytes,
         }
-        self._info = EngineInfo(runner.window, runner.vocab_size, BLOCK_TOKENS, tier_blocks)
+        self._info = EngineInfo(
+            runner.window,
+            runner.vocab_size,
+            BLOCK_TOKENS,
+            tier_blocks,
+            runner.traits.reserved_blocks,
+        )
         self.totals = Totals()
         self._num_unfinished: Counter[str] = Counter()
         self.num_computed_tokens = 0  # Drafts are not counted here.
@@ -121,7 +127,7 @@ class Engine:
             case Locate(tag_lists):
                 return self._ask(lambda: list(map(self._locate, tag_lists)))
             case CountCached(request):
-                return len(self.scheduler.match(Sequence(request))) * BLOCK_TOKENS
+                return self.scheduler.count_cached(Sequence(request))
             case CountAhead(request_id):
                 sequence = self._active.get(request_id)
                 return self.scheduler.count_ahead(sequence) if sequence else 0
@@ -291,7 +297,7 @@ class Engine:
             self._finish(request.id, Finished("length"))
         for index, token in enumerate(tokens):
             if index and request.is_plain:  # A forced token is computed with the next step.
-                self.scheduler.count_computed(sequence, 1)
+                self.scheduler.accept_draft(sequence)
                 self.num_accepted_drafts += 1
             sequence.tokens.append(token)
             self.totals.written_tokens += 1

@@ -74,6 +74,7 @@ class Request:
     is_bulk: bool = False  # Nobody waits on a bulk request's single tokens, so steps may be long.
     scoring: Scoring | None = None
     schema: dict[str, Any] | None = None  # The output must keep to this JSON schema.
+    turn_ends: tuple[int, ...] = ()  # Later prompts are likely to part from this one here.
     id: int = field(default_factory=lambda: secrets.randbits(63))
 
     @property
@@ -121,10 +122,11 @@ class EngineInfo(NamedTuple):
     vocab_size: int
     block_tokens: int
     tier_blocks: dict[Tier, int]
+    reserved_blocks: int = 0  # A request needs so many pool blocks for its state, beside its KV.
 
     @property
     def pool_tokens(self) -> int:
-        return self.tier_blocks["pool"] * self.block_tokens
+        return (self.tier_blocks["pool"] - self.reserved_blocks) * self.block_tokens
 
     @property
     def max_tokens(self) -> int:

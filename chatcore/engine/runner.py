@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import torch
 
 from chatcore.engine.cache.gpu_pool import GpuPool
@@ -10,9 +12,12 @@ from chatcore.engine.sampling import gpu_sampler, sampler
 from chatcore.engine.sampling.guided import sample_guided
 from chatcore.engine.scheduler import StepPlan
 from chatcore.engine.sequence import Sequence
+from chatcore.engine.traits import ModelTraits
 from chatcore.model.decoder import Decoder
-from chatcore_kernels.batch import Segment
+from chatcore_kernels.batch import MAX_STEP_TOKENS, Segment
+from chatcore_kernels.contract import Backend, ModelShape
 from chatcore_kernels.reference import TorchBackend
+from chatcore_kernels.state import MAX_RING_STEP_TOKENS, lay_out_state
 
 OUT_OF_MEMORY = (
     "the GPU ran out of memory. Close other programs that use it, or give a smaller --kv-memory"
@@ -25,6 +30,7 @@ class Runner:
         shape, backend = decoder.config.shape, decoder.backend
         self.window = decoder.config.window
         self.vocab_size = shape.vocab_size
+        self.traits = traits_of(backend, shape)
         # On a CPU, torch takes about as long for each further row as for the first.
         self.may_draft = backend.name != "torch" or backend.is_gpu
         if isinstance(backend, TorchBackend) and backend.is_gpu:
@@ -54,6 +60,8 @@ class Runner:
                 torch.cuda.current_stream().synchronize()
 
     def _run(self, plan: StepPlan) -> dict[Sequence, list[int]]:
+        for block in plan.zeroed:
+            self.pool.kv[block] = 0
         for source, target in plan.copies:
             self.pool.kv[target] = self.pool.kv[source]
         # The plain ones first, so that their logits lie together
@@ -74,4 +82,16 @@ def _segment(sequence: Sequence, count: int, draft: list[int]) -> Segment:
     start = sequence.num_computed_tokens
     is_sampled = count == sequence.num_missing_tokens and sequence.request.max_new_tokens > 0
     tokens = sequence.tokens[start : start + count] + draft
-    return Segment(tokens, start, sequence.block_table, 1 + len(draft) if is_sampled else 0)
+    num_logits, table = 1 + len(draft) if is_sampled else 0, sequence.block_table
+    return Segment(
+        tokens, start, table, num_logits, sequence.state_blocks, len(draft), sequence.is_long
+    )
+
+
+def traits_of(backend: Backend, shape: ModelShape) -> ModelTraits:
+    return ModelTraits(
+        lay_out_state(backend, shape).num_blocks,
+        MAX_RING_STEP_TOKENS if shape.ring else MAX_STEP_TOKENS,
+        shape.state_floats > 0,
+        shape.long_rope.after if shape.long_rope else sys.maxsize,
+    )

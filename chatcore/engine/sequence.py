@@ -10,8 +10,11 @@ from chatcore.engine.protocol import Finished, Request, Tier
 from chatcore.engine.sampling.drafts import Drafter
 
 if TYPE_CHECKING:
+    from chatcore.engine.matching import Match
     from chatcore.engine.sampling.grammar import Constraint
 
+# With LongRoPE's other frequencies a token has other KV, and so it has another id in a key.
+_LONG_OFFSET = 2**31
 _arrivals = count()
 
 
@@ -30,8 +33,12 @@ class Sequence:
         self.path: list[Node] = []  # The published start of the block table; the rest is private.
         self.block_table: list[int] = []
         self.awaited: list[Node] = []  # Held nodes that may still be on their way to the pool
-        # A held node, and how many of its tokens are to be copied to the first private block.
-        self.partial_match: tuple[Node, int] | None = None
+        self.match: Match | None = None  # Its sources are held until the first step copies them.
+        self.is_long = False
+        # The rest is for a model with a state of fixed size.
+        self.state_blocks: list[int] = []
+        self.checkpoints: set[int] = set()  # Snapshots are still to be made at these positions.
+        self.num_unsettled_tokens = 0  # These accepted drafts are not in the state yet.
 
     @property
     def num_missing_tokens(self) -> int:
@@ -43,7 +50,7 @@ class Sequence:
 
     @property
     def is_decoding(self) -> bool:
-        return len(self.request.prompt) < len(self.tokens) == self.num_computed_tokens + 1
+        return self.num_new_tokens > 0 and self.num_missing_tokens == 1 + self.num_unsettled_tokens
 
     def guess(self, least_chance: float, limit: int) -> list[int]:
         """A draft. It stops before an end token, since nothing is sampled after one."""
@@ -51,9 +58,15 @@ class Sequence:
         return list(takewhile(lambda token: token not in self.request.end_tokens, draft))
 
     def key(self, start: int, end: int) -> BlockKey:
+        tokens = self.tokens[start:end]
+        if self.is_long:
+            tokens = [token + _LONG_OFFSET for token in tokens]
+        return BlockKey(self.scope_at(end), tuple(tokens))
+
+    def scope_at(self, end: int) -> str:
         """A block has the scope of its last token, so one that straddles a boundary is private."""
         scopes = (span.scope for span in self.request.shared_spans if end <= span.end)
-        return BlockKey(next(scopes, self.request.scope), tuple(self.tokens[start:end]))
+        return next(scopes, self.request.scope)
 
     def tag_for(self, key: BlockKey) -> str:
         return self.request.tag if key.scope == self.request.scope else key.scope

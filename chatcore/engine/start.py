@@ -13,9 +13,12 @@ from chatcore.engine.cache.pages import trim_heap
 from chatcore.engine.cache.tiers import SwapOptions
 from chatcore.engine.client import EngineClient
 from chatcore.engine.engine import Engine
-from chatcore.engine.runner import Runner
+from chatcore.engine.runner import Runner, traits_of
 from chatcore.engine.sampling.grammar import Grammars
+from chatcore.errors import ModelError
 from chatcore.model.decoder import Decoder
+from chatcore.sizes import format_size
+from chatcore_kernels.contract import block_bytes
 
 if TYPE_CHECKING:
     from llguidance import LLTokenizer
@@ -33,6 +36,7 @@ def start_engine(
     decoder: Decoder, model_digest: str, cache: CacheOptions, token_table: Callable[[], LLTokenizer]
 ) -> EngineClient:
     """`token_table` is called only when a request has a schema, since making one is slow."""
+    _require_room_for_state(decoder, cache.pool_blocks)
     runner, backend = Runner(decoder, cache.pool_blocks), decoder.backend
     trim_heap()
     pool = runner.pool
@@ -43,3 +47,13 @@ def start_engine(
         disk.tidy()
     swapping = SwapOptions(pool.allow_host_memory(cache.host_bytes), cache.idle_seconds)
     return EngineClient(Engine(runner, disk, swapping, Grammars(token_table)))
+
+
+def _require_room_for_state(decoder: Decoder, num_blocks: int) -> None:
+    backend, shape = decoder.backend, decoder.config.shape
+    least, block = traits_of(backend, shape).reserved_blocks + 1, block_bytes(backend, shape)
+    if num_blocks < least:
+        raise ModelError(
+            f"This model's state needs a KV pool of {format_size(least * block)}, but it has "
+            f"{format_size(num_blocks * block)}. Give it more with --kv-memory."
+        )

@@ -86,9 +86,10 @@ class JobQueue:
         """Run the job's first rows at once. Their results are not kept."""
         job = self.get(owner_id, job_id)
         batch = batch_of(job)
-        self._quotas.require_free_requests(owner_id, TRIAL_ROWS)
+        library = self._library_of(owner_id)
+        self._quotas.require_free_requests(library.llm, TRIAL_ROWS)
         items = islice(batch.source.items(), TRIAL_ROWS)
-        results = results_of(batch.task, Calls(self._library_of(owner_id), job.id), items)
+        results = results_of(batch.task, Calls(library, job.id), items)
         return [batch.join(item.values, result) for item, result in results]
 
     def run(self, owner_id: str, job_id: str) -> None:
@@ -130,12 +131,13 @@ class JobQueue:
                 ).start()
 
     def _work(self, owner_id: str) -> None:
-        library, rows = self._library_of(owner_id), self._store.jobs(owner_id)
+        rows = self._store.jobs(owner_id)
         while True:
+            library = self._library_of(owner_id)  # The model may have been changed.
             with self._lock:
                 self._busy_owners.remove(owner_id)
                 due = [job for job in rows.all() if job.state == "running"]
-                if not due or not library.llm.engine.call(IsRunning()):
+                if not due or not self._library_of(owner_id).llm.engine.call(IsRunning()):
                     return
                 self._busy_owners.add(owner_id)
                 self._calls[due[0].id] = calls = Calls(library, due[0].id, is_background=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,15 +27,25 @@ class Cleaner:
         self._llm = llm
         self._store = store
         self._documents = documents
+        self._changing = threading.RLock()
+
+    def move_to(self, llm: LLM, documents: DocumentCache) -> None:
+        """Close the last model. Deletions wait, or it could write their KV to disk afterwards."""
+        with self._changing:
+            self._llm.close()
+            self._llm.engine.release()
+            self._llm, self._documents = llm, documents
+        self.forget_deleted("")  # The new engine has listed the disk tier as it was at its start.
 
     def forget_deleted(self, reason: str) -> None:
         """Clear memory and the cache of all that is no longer stored, and end its requests."""
-        self._llm.tokenizer.forget()
-        try:
-            tags = self._llm.engine.call(ListTags())
-            self.forget_withdrawn(reason, *_stale_tags(tags, self._store))
-        finally:  # The text must leave memory even if the engine has stopped.
-            self._documents.sweep(lambda ids: self._store.all_ids(among=ids))
+        with self._changing:
+            self._llm.tokenizer.forget()
+            try:
+                tags = self._llm.engine.call(ListTags())
+                self.forget_withdrawn(reason, *_stale_tags(tags, self._store))
+            finally:  # The text must leave memory even if the engine has stopped.
+                self._documents.sweep(lambda ids: self._store.all_ids(among=ids))
         self._store.eraser.try_to_finish()  # A job that has now stopped may have held up erasing.
 
     @contextmanager
@@ -51,7 +62,8 @@ class Cleaner:
         """Forget the KV of these tags, and of the chats that a document has been taken out of."""
         erasures = self._store.eraser.pending("kv")
         if forgotten := [*tags, *(chat_tag(each.subject_id) for each in erasures)]:
-            self._llm.engine.call(Forget(forgotten, reason))
+            with self._changing:
+                self._llm.engine.call(Forget(forgotten, reason))
         with contextlib.suppress(StoreError):  # A record that stays only has its work done again.
             self._store.eraser.mark_done(erasures)
 

@@ -14,9 +14,11 @@ READING_TOKENS_PER_SECOND = 8
 _DOCUMENT_TOKENS = 4096
 _CHAT_TOKENS = 2048
 _SHARE_WRITING_AT_ONCE = 0.25
-_SHARE_OF_LIMITS_REACHED = 0.8
+SHARE_OF_LIMITS_REACHED = 0.8
 # The rest is for the system, a browser and the host tier.
 _SHARE_OF_MEMORY = 0.6
+_APACHE = "apache-2.0"
+_SERVED = "models changed on the page"
 
 
 class Choice(NamedTuple):
@@ -39,11 +41,20 @@ class Candidate:
     num_weights: float
     kv_elements_per_token: int
     weights: tuple[Weights, ...]  # The preferred format comes first.
+    licence: str
     needs_large_machine: bool = False
 
     @property
     def download_bytes(self) -> int:
         return int(2 * self.num_weights)
+
+    def weights_for(self, capacity: Capacity, users: int) -> Weights:
+        """Return the most exact format that suits the machine, or else the smallest that it runs."""
+        usable = [
+            it for it in self.weights if capacity.can_quantise or not FORMATS[it].is_quantised
+        ]
+        smallest = min(usable, key=lambda each: FORMATS[each].bits)
+        return next((each for each in usable if self.suits(each, capacity, users)), smallest)
 
     def suits(self, weights: Weights, capacity: Capacity, users: int) -> bool:
         number_format = FORMATS[weights]
@@ -61,7 +72,7 @@ class Candidate:
             (capacity.can_quantise or not number_format.is_quantised)
             and (capacity.is_large or not self.needs_large_machine)
             and memory <= _SHARE_OF_MEMORY * capacity.memory
-            and max(reading, multiplying) * READING_TOKENS_PER_SECOND <= _SHARE_OF_LIMITS_REACHED
+            and max(reading, multiplying) * READING_TOKENS_PER_SECOND <= SHARE_OF_LIMITS_REACHED
         )
 
 
@@ -72,10 +83,13 @@ CANDIDATES = (
         3.075e9,
         36_864,
         ("bfloat16", "int8", "int4"),
+        _APACHE,
         needs_large_machine=True,
     ),
-    Candidate("HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.711e9, 98_304, ("int4", "bfloat16")),
-    Candidate(SMALL_MODEL, 0.362e9, 20_480, ("bfloat16",)),
+    Candidate(
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.711e9, 98_304, ("int4", "bfloat16"), _APACHE
+    ),
+    Candidate(SMALL_MODEL, 0.362e9, 20_480, ("bfloat16",), _APACHE),
 )
 
 
@@ -105,6 +119,18 @@ def remembered(settings: Settings) -> Choice | None:
 
 def remember(settings: Settings, choice: Choice) -> None:
     choices.remember(settings, _key(settings), list(choice))
+
+
+def served(settings: Settings) -> dict[str, Weights | None]:
+    """Return the models that the page has changed from or to, with their formats. The last is its pick."""
+    stored = choices.recall(settings, _SERVED)
+    pairs = stored if isinstance(stored, list) else []
+    known = (None, *get_args(Weights))
+    return {str(it[0]): it[1] for it in pairs if isinstance(it, list) and it[1:] and it[1] in known}
+
+
+def remember_served(settings: Settings, formats: dict[str, Weights | None]) -> None:
+    choices.remember(settings, _SERVED, list(map(list, formats.items())))
 
 
 def _key(settings: Settings) -> str:

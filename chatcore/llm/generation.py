@@ -33,6 +33,7 @@ class Receipt:
     answer_tokens: int
     wait_seconds: float | None  # It is None before the first token.
     tokens_per_second: float | None  # It is None before the second token.
+    model: str = ""  # Release 0.1.0 did not record it.
 
     @property
     def reused_tokens(self) -> int:
@@ -61,7 +62,12 @@ class Generation:
     """
 
     def __init__(
-        self, engine: EngineClient, request: Request, stream: TextStream, parser: OutputParser
+        self,
+        engine: EngineClient,
+        request: Request,
+        stream: TextStream,
+        parser: OutputParser,
+        model: str,
     ) -> None:
         self.output = ""  # This is all that the model wrote, with any thinking and its tags.
         self.tokens: list[int] = []
@@ -78,6 +84,7 @@ class Generation:
         self._request = request
         self._stream = stream
         self._parser = parser
+        self._model = model
         self._token_times: list[float] = []
         self._finished = threading.Event()
         engine.submit(request, self._receive)
@@ -101,6 +108,7 @@ class Generation:
             answer_tokens=len(times),
             wait_seconds=times[0] - self.asked_at if times else None,
             tokens_per_second=(len(times) - 1) / duration if duration else None,
+            model=self._model,
         )
 
     @property

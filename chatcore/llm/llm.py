@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 from chatcore.engine.protocol import CheckSchema, CountCached, Request, Sampling, Scoring, Span
+from chatcore.errors import RequestError
 from chatcore.llm.generation import Generation
 from chatcore.llm.loading.hardware import choose_backend, slow_backend_warning
 from chatcore.llm.loading.model_files import ModelFiles
@@ -43,6 +45,7 @@ class LLM:
         self.scope = "default"
         self.model_name = model.name
         self.config = config = read_config(model.folder)
+        self.recommended_sampling = _recommended_sampling(config.generation)
         self.backend = backend = choose_backend(settings, config)
         self.warning = slow_backend_warning(backend)
         self.tokenizer = Tokenizer(model.folder, config.window, config.end_tokens)
@@ -85,11 +88,12 @@ class LLM:
             else self.tokenizer.end_tokens,
             scoring=options.scoring,
             schema=options.schema,
+            turn_ends=tuple(n for n, it in enumerate(prompt) if it in self.tokenizer.end_tokens),
         )
         ending = self.tokenizer.decode(prompt[-_THINK_TAG_TOKENS:]).rstrip()
         parser = OutputParser(is_thinking=is_unconstrained and ending.endswith(OPEN_THOUGHT))
         stream = TextStream(self.tokenizer.decode, options.stop)
-        return Generation(self.engine, request, stream, parser)
+        return Generation(self.engine, request, stream, parser, self.model_name)
 
     def require_schema(self, schema: dict[str, Any]) -> None:
         self.engine.call(CheckSchema(schema, self.scope))
@@ -99,3 +103,13 @@ class LLM:
 
     def close(self) -> None:
         self.engine.close()
+
+
+def _recommended_sampling(stated: dict[str, Any]) -> dict[str, Any]:
+    """Return those fields of `Sampling` for which the model states a value that can be used."""
+    recommended = {}
+    for name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty"):
+        with contextlib.suppress(KeyError, TypeError, RequestError):
+            Sampling(**{name: stated[name]})
+            recommended[name] = int(stated[name]) if name == "top_k" else stated[name]
+    return recommended

@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 OPEN_THOUGHT, _CLOSE_THOUGHT = "<think>", "</think>"
+# Models have tokens of their own for these two tags. The others are Magistral's and Gemma 4's.
+THOUGHT_TAGS = {
+    **dict.fromkeys([OPEN_THOUGHT, "[THINK]", "<|channel>"], OPEN_THOUGHT),
+    **dict.fromkeys([_CLOSE_THOUGHT, "[/THINK]", "<channel|>"], _CLOSE_THOUGHT),
+}
 
 
 class OutputParser:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, cast
 
 from transformers import PreTrainedTokenizerBase
@@ -35,7 +37,9 @@ class Template:
             ) from error
         self._tokenizer = tokenizer
         self.turns = TurnCache(tokenizer)
-        self._keeps_late_system = self._shows_late_system()
+        self._keeps_system = self._turns_shown("system", "user", "assistant", "user")[:1] == [0]
+        self._keeps_late_system = self._keeps_system and 1 in self._turns_shown("user", "system")
+        self._must_alternate = not self._turns_shown("user", "user")
         self.can_think = self._only_ends_differently_to_think()
 
     def encode(self, messages: Iterable[tuple[str, str]], scope: str, thinks: bool) -> list[int]:
@@ -51,6 +55,10 @@ class Template:
                 elif conversation and not self._keeps_late_system:
                     role = "user"
             conversation.append({"role": role, "content": text})
+        if conversation and conversation[0]["role"] == "system" and not self._keeps_system:
+            conversation[0]["role"] = "user"
+        if self._must_alternate:
+            conversation = _alternating(conversation)
         options: dict[str, Any] = {"enable_thinking": thinks and self.can_think}
         if not any(self.turns.holds_marker(message["content"]) for message in conversation):
             return self.turns.encode(
@@ -59,12 +67,14 @@ class Template:
         options |= {"return_dict": False, "sanitize_control_tokens": True}
         return cast(list[int], self._apply(conversation, options))
 
-    def _shows_late_system(self) -> bool:
-        probe = [{"role": "user", "content": "a"}, {"role": "system", "content": "A LATE MESSAGE"}]
+    def _turns_shown(self, *roles: str) -> list[int]:
+        """Some templates refuse such turns, and show none. Mistral's moves the system text to the end."""
+        probe = [{"role": role, "content": f"TURN {n}"} for n, role in enumerate(roles)]
         try:
-            return "A LATE MESSAGE" in str(self._apply(probe, {"tokenize": False}))
+            shown = str(self._apply(probe, {"tokenize": False}))
         except RequestError:
-            return False
+            return []
+        return list(map(int, re.findall(r"TURN (\d)", shown)))
 
     def _only_ends_differently_to_think(self) -> bool:
         """A template that changes its preamble instead would have every document read twice."""
@@ -91,3 +101,15 @@ class Template:
             raise RequestError(
                 f"The model's chat template refused the messages: {error}"
             ) from error
+
+
+def _alternating(conversation: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Join neighbours of one role, and let the user begin."""
+    joined = [
+        {"role": role, "content": "\n\n".join(message["content"] for message in run)}
+        for role, run in groupby(conversation, itemgetter("role"))
+    ]
+    first = next((n for n, message in enumerate(joined) if message["role"] != "system"), None)
+    if first is not None and joined[first]["role"] == "assistant":
+        joined.insert(first, {"role": "user", "content": ""})
+    return joined

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from chatcore.errors import ModelError, RequestError, TooLongError
+from chatcore.llm.output_parser import THOUGHT_TAGS
 from chatcore.llm.template import Template
 from chatcore.model.fingerprint import hash_files, tokenizer_files
 from chatcore.text import well_formed
@@ -39,7 +40,9 @@ class Tokenizer:
                 "The model has no tokenizer: no tokenizer.json or SentencePiece model."
             )
         try:
-            self._encoder: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self._encoder: Any = AutoTokenizer.from_pretrained(
+                folder, trust_remote_code=False, fix_mistral_regex=True
+            )
         except Exception as error:  # The tokenizers library raises plain Exceptions.
             raise ModelError(f"The model's tokenizer cannot be read: {error}") from error
         # The engine checks lengths; this only silences transformers' warning.
@@ -54,6 +57,9 @@ class Tokenizer:
         self._decoder: Any = copy.deepcopy(self._encoder)
         added = self._encoder.added_tokens_decoder
         self._controls = frozenset(index for index, token in added.items() if token.special)
+        self._tags = {
+            index: it.content for index, it in added.items() if it.content in THOUGHT_TAGS
+        }
         self.fingerprint = hash_files(tokenizer_files(folder)).hex()
         self.end_tokens = end_tokens | ({self._encoder.eos_token_id} - {None})
 
@@ -71,7 +77,10 @@ class Tokenizer:
         """Encode a prompt with no template. Turn markers in it stay text, unless they are meant."""
         with self._lock:
             self._refuse_far_too_long([text])
-            return self._encoder.encode(well_formed(text), split_special_tokens=not has_markers)
+            tokens = self._encoder.encode(well_formed(text), split_special_tokens=not has_markers)
+        # The tokenizer adds BOS even where the client's own template has put one.
+        is_doubled = tokens[:2] == [self._encoder.bos_token_id] * 2
+        return tokens[is_doubled:]
 
     def token_table(self) -> LLTokenizer:
         """Each token's bytes, as llguidance needs them. The first call takes most of a second."""
@@ -106,7 +115,15 @@ class Tokenizer:
             self._template.turns.clear()
 
     def decode(self, tokens: list[int]) -> str:
-        return _decode(self._decoder, tokens)
+        """Control tokens are left out, but for the tags of a thought, which get their usual form."""
+        if self._tags.keys().isdisjoint(tokens):
+            return _decode(self._decoder, tokens)
+        return "".join(
+            "".join(THOUGHT_TAGS[self._tags[each]] for each in run)
+            if is_tag
+            else _decode(self._decoder, list(run))
+            for is_tag, run in groupby(tokens, self._tags.__contains__)
+        )
 
     def _restore_written(self, tokens: list[int], written: list[Message]) -> list[int]:
         """End each answer's turn with the tokens whose KV is cached, if they spell the same."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import torch
@@ -13,21 +14,23 @@ from chatcore.errors import ModelError
 
 class Checkpoint:
     def __init__(self, paths: list[Path]) -> None:
-        self._paths: dict[str, Path] = {}
+        self._places: dict[str, tuple[Path, str]] = {}  # Each has its file, and its name there.
         self._stack = torch.empty(0)
         for path in paths:
             try:
                 with safe_open(path, "pt") as file:
-                    self._paths.update(dict.fromkeys(file.keys(), path))
+                    self._places |= {_text_name(name): (path, name) for name in file.keys()}  # noqa: SIM118
             except (SafetensorError, OSError) as error:
                 raise ModelError(f"The weights in {path} are damaged: {error}") from error
 
     def __contains__(self, name: str) -> bool:
-        return name in self._paths
+        return name in self._places
 
-    def read_stacked(self, heights: dict[str, int], width: int) -> Tensor:
+    def has_module(self, module: str) -> bool:
+        return any(name.startswith(f"{module}.") for name in self._places)
+
+    def stack(self, parts: list[Tensor]) -> Tensor:
         """Valid until the next call: faulting in new memory each time would double a load's time."""
-        parts = [self.read(name, height, width) for name, height in heights.items()]
         if len(parts) == 1:
             return parts[0]
         dtypes = {part.dtype for part in parts}
@@ -38,11 +41,20 @@ class Checkpoint:
         if name not in self:
             raise ModelError(f"The model's weights lack {name}.")
         # Opened anew each time: a file that stayed mapped would count as a second copy in memory.
-        with safe_open(self._paths[name], "pt") as file:
-            tensor: Tensor = file.get_tensor(name)
+        path, stored_name = self._places[name]
+        with safe_open(path, "pt") as file:
+            tensor: Tensor = file.get_tensor(stored_name)
         if tensor.shape != shape:
             raise ModelError(
                 f"The model's {name} has the shape {tuple(tensor.shape)}, "
                 f"but its config.json implies {shape}."
             )
         return tensor
+
+    def read_part(self, name: str, shape: tuple[int, int], rows: slice, columns: slice) -> Tensor:
+        return self.read(name, *shape)[rows, columns]
+
+
+def _text_name(name: str) -> str:
+    """Beside a vision tower, the text model's names have one of several prefixes."""
+    return re.sub(r"^language_model\.|(?<=^model\.)language_model\.", "", name)

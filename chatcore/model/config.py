@@ -3,112 +3,130 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from transformers import AutoConfig, PreTrainedConfig
-from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from chatcore.errors import ModelError
-from chatcore.model.families import FAMILIES
-from chatcore.model.layers import AttentionLayer
+from chatcore.errors import ModelError, UnsupportedError
+from chatcore.model.families import FAMILIES, WITH_TOWERS
+from chatcore.model.layers import Architecture, Attention
+from chatcore.model.specs import MatrixSpec, specs_in
 from chatcore_kernels.contract import ModelShape
+from chatcore_kernels.cpu.gguf import BLOCK_TYPES
+
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    shape: ModelShape
-    hidden_size: int
-    intermediate_size: int
+    architecture: Architecture
     window: int
-    layers: tuple[AttentionLayer, ...]
     ties_embeddings: bool
     end_tokens: frozenset[int]
+    generation: dict[str, Any]  # This is generation_config.json.
+    gguf_types: dict[str, int]  # A GGUF file has so many weights of each type.
+
+    @property
+    def shape(self) -> ModelShape:
+        return self.architecture.shape
+
+    @property
+    def hidden_size(self) -> int:
+        return self.architecture.embeddings.width
 
     @property
     def num_weights(self) -> int:
-        tables = 1 if self.ties_embeddings else 2
-        return self._num_layer_weights + tables * self.shape.vocab_size * self.hidden_size
+        head = 0 if self.ties_embeddings else self.architecture.embeddings.num_weights
+        return head + sum(each.num_weights for each in self._matrices)
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether the weights are those of a quantised GGUF file."""
+        return bool(self.gguf_types.keys() - {"F32", "F16", "BF16"})
+
+    @property
+    def bytes_as_blocks(self) -> int:
+        """The kernels read some types as they are, and take the others as Q8_0."""
+        kinds = (
+            (BLOCK_TYPES.get(name, BLOCK_TYPES["Q8_0"]), n) for name, n in self.gguf_types.items()
+        )
+        return sum(count * kind.num_bytes // kind.num_inputs for kind, count in kinds)
 
     def operations(self, context: int) -> int:
         """Count the layers' work for a token that attends to `context`. A multiply-add is two."""
-        shape = self.shape
-        attention = 2 * context * shape.num_layers * shape.num_heads * shape.head_dim
-        return 2 * (self._num_layer_weights + attention)
+        attention = sum(
+            2 * min(context, each.window or context) * each.num_heads * each.head_dim
+            for each in self._attention_shapes
+        )
+        return 2 * (self._num_multiplied + attention)
 
-    @property
-    def _num_layer_weights(self) -> int:
-        shape = self.shape
-        attention = 2 * (shape.num_heads + shape.num_kv_heads) * shape.head_dim
-        return shape.num_layers * self.hidden_size * (attention + 3 * self.intermediate_size)
+    @cached_property
+    def _matrices(self) -> list[MatrixSpec]:
+        return [each for each in specs_in(self.architecture) if isinstance(each, MatrixSpec)]
+
+    @cached_property
+    def _num_multiplied(self) -> int:
+        return sum(each.num_weights for each in self._matrices if each.role != "embeddings")
+
+    @cached_property
+    def _attention_shapes(self) -> list[ModelShape]:
+        mixers, ring = (layer.mixer for layer in self.architecture.layers), self.shape.ring
+        attentions = (each for each in mixers if isinstance(each, Attention))
+        return [ring if ring and each.in_ring else self.shape for each in attentions]
 
 
 def read_config(folder: Path) -> ModelConfig:
-    family = _read_json(folder / "config.json").get("model_type")
-    if family not in FAMILIES:
-        raise ModelError(
-            f"The model's architecture, {family!r}, is not supported. "
-            f"Supported: {', '.join(FAMILIES)}."
-        )
+    _require_family(_read_json(folder / "config.json"))
     try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        whole = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # Its validators raise many kinds.
         raise ModelError(f"The model's config.json is invalid: {error}") from error
-    layers = tuple(FAMILIES[family](config))
-    if missing := _unsupported_feature(config, layers):
-        raise ModelError(f"The model uses {missing}, which is not supported.")
-
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    generation = folder / "generation_config.json"
-    generation_ends = _read_json(generation).get("eos_token_id") if generation.is_file() else None
+    _require_text_generator(whole)
+    config = whole.get_text_config()
+    if config.model_type not in FAMILIES:
+        raise _unknown_family(config.model_type)
+    path = folder / "generation_config.json"
+    generation = _read_json(path) if path.is_file() else {}
+    ends = config.eos_token_id, getattr(whole, "eos_token_id", None), generation.get("eos_token_id")
     return ModelConfig(
-        shape=ModelShape(
-            num_layers=len(layers),
-            num_heads=config.num_attention_heads,
-            num_kv_heads=config.num_key_value_heads,
-            head_dim=head_dim,
-            vocab_size=config.vocab_size,
-            norm_epsilon=config.rms_norm_eps,
-            rope_frequencies=_rope_frequencies(config, head_dim),
-        ),
-        hidden_size=config.hidden_size,
-        intermediate_size=config.intermediate_size,
+        architecture=FAMILIES[config.model_type](config),
         window=config.max_position_embeddings,
-        layers=layers,
-        ties_embeddings=config.tie_word_embeddings,
-        end_tokens=_token_set(config.eos_token_id) | _token_set(generation_ends),
+        ties_embeddings=getattr(whole, "tie_word_embeddings", config.tie_word_embeddings),
+        end_tokens=frozenset().union(*map(_token_set, ends)),
+        generation=generation,
+        gguf_types=getattr(whole, "gguf_types", {}),
     )
 
 
-def _unsupported_feature(
-    config: PreTrainedConfig, layers: tuple[AttentionLayer, ...]
-) -> str | None:
-    rope = config.rope_parameters
-    if any(
-        name.lower() != f"{config.model_type}forcausallm" for name in config.architectures or ()
-    ):
-        return f"the architecture {config.architectures}"
+def _require_family(stated: dict[str, Any]) -> None:
+    """Check the JSON itself, since transformers may not know the family either."""
+    family, text = stated.get("model_type"), stated.get("text_config")
+    settings = stated | (text if isinstance(text, dict) else {})
+    if settings.get("enable_moe_block", any(map(settings.get, _EXPERT_COUNTS))):
+        raise ModelError(f"The model, a {family!r}, is a mixture of experts. Those do not run.")
+    if family not in (*FAMILIES, *WITH_TOWERS):
+        raise _unknown_family(family)
+
+
+def _unknown_family(family: object) -> ModelError:
+    return ModelError(
+        f"The model's architecture, {family!r}, is not supported. Supported: {', '.join(FAMILIES)}."
+    )
+
+
+def _require_text_generator(config: PreTrainedConfig) -> None:
+    """Some models borrow a family's `model_type` for code of their own, which their name shows."""
+    family = config.model_type.removesuffix("_text").replace("_", "")
+    for name in config.architectures or ():
+        known = f"{family}for(causallm|conditionalgeneration)"
+        if not re.fullmatch(known, name.lower().replace("_", "")):
+            raise UnsupportedError(f"the architecture {name}")
     if getattr(config, "quantization_config", None):
-        return "quantised weights"
-    if config.hidden_act not in ("silu", "swish"):
-        return f"the activation {config.hidden_act!r}"
-    if rope.get("rope_type") not in ("default", "llama3"):
-        return f"the RoPE type {rope.get('rope_type')!r}"
-    if rope.get("partial_rotary_factor", 1) != 1:
-        return "RoPE on a part of each head (partial_rotary_factor)"
-    for window in (layer.window for layer in layers):
-        if window and window < config.max_position_embeddings:
-            return f"a sliding window ({window} of its {config.max_position_embeddings} positions)"
-    return None
-
-
-def _rope_frequencies(config: PreTrainedConfig, head_dim: int) -> torch.Tensor:
-    rope = config.rope_parameters
-    if rope["rope_type"] == "default":  # transformers has a shared function for each other type.
-        return 1.0 / rope["rope_theta"] ** (torch.arange(0, head_dim, 2) / head_dim)
-    return ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)[0]
+        raise UnsupportedError("quantised weights")
 
 
 def _token_set(ids: int | list[int] | None) -> frozenset[int]:

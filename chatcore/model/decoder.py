@@ -1,37 +1,21 @@
-"""The decoder of every supported family, written once for all back ends."""
+"""Loads an architecture's weights into a back end, and is its forward pass."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from chatcore.errors import ModelError
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
-from chatcore_kernels.contract import Backend, Matrix, Operations, Rows, Vector
-from chatcore_kernels.quantised import QuantisedMatrix
+from chatcore.model.layers import Layer
+from chatcore.model.specs import MatrixSpec, Spec, VectorSpec, Weights, specs_in
+from chatcore_kernels.contract import Backend, Matrix, Operations, Rows
+from chatcore_kernels.formats import GGUF
 
-
-class MatrixSpec(NamedTuple):
-    """One matrix of the decoder: some modules of the checkpoint, stacked."""
-
-    heights: dict[str, int]
-    width: int
-    role: Literal["embeddings", "head", "plain", "gated"] = "plain"
-
-    @property
-    def name(self) -> str:
-        return f"{self.role} {next(iter(self.heights))}"
-
-    def read(self, checkpoint: Checkpoint) -> Tensor:
-        weights = {f"{name}.weight": height for name, height in self.heights.items()}
-        return checkpoint.read_stacked(weights, self.width)
-
-
-WeightSource = Callable[[MatrixSpec], Tensor | QuantisedMatrix]
+WeightSource = Callable[[MatrixSpec], Matrix]
 
 
 class Decoder:
@@ -47,93 +31,58 @@ class Decoder:
         self.backend = backend
         self._checkpoint = checkpoint
         self._source = source or (lambda spec: spec.read(checkpoint))
-        if f"model.layers.{config.shape.num_layers}.input_layernorm.weight" in checkpoint:
+        self._model = model = config.architecture
+        if checkpoint.has_module(f"model.layers.{len(model.layers)}"):
             raise ModelError("The model's weights have more layers than its config.json says.")
-        size = config.shape.vocab_size, config.hidden_size
-        table = MatrixSpec({"model.embed_tokens": size[0]}, size[1], "embeddings")
-        head = MatrixSpec({"lm_head": size[0]}, size[1], "head")
-        if config.ties_embeddings and "lm_head.weight" not in checkpoint:
-            head = table._replace(role="head")
-        self._embeddings = self._head = self._matrix(table)
-        # A quantised head is rounded for its inputs, and so differs from the table that it is tied to.
-        if source or not (head.heights == table.heights or _are_equal(head, table, checkpoint)):
-            self._head = self._matrix(head)
-        self._final_norm = self._vector("model.norm", config.hidden_size)
-        self._layers = [self._layer(index) for index in range(config.shape.num_layers)]
+        self._weights: Weights = {spec: self._load(spec) for spec in specs_in(model)} | {None: None}
+        table = model.embeddings
+        is_tied = config.ties_embeddings and "lm_head.weight" not in checkpoint
+        parts = table.parts if is_tied else (table.parts[0]._replace(module="lm_head"),)
+        head = replace(table, parts=parts, role="head")
+        if source:
+            # A head that Chatcore quantises is rounded for its inputs, and so differs from its table.
+            is_same = is_tied and backend.weights == GGUF
+        else:
+            is_same = is_tied or torch.equal(head.read(checkpoint), table.read(checkpoint))
+        self._head = self._weights[table] if is_same else self._load(head)
 
     def forward(self, operations: Operations) -> Rows:
-        hidden = operations.embed(self._embeddings)
-        for index, layer in enumerate(self._layers):
-            qkv = operations.project(hidden, layer.attention_norm, layer.qkv)
-            attended = operations.attend(
-                qkv, index, layer.rotates, layer.query_norm, layer.key_norm
-            )
-            if layer is self._layers[-1]:
-                # All KV is written by now, so the rest matters only to rows that are sampled.
-                hidden = operations.keep_sampled(hidden)
-                attended = operations.keep_sampled(attended)
-            hidden = operations.add_projection(hidden, attended, layer.attention_output)
-            gated = operations.project(hidden, layer.mlp_norm, layer.gate_up)
-            hidden = operations.add_projection(hidden, gated, layer.down)
-        return operations.project(hidden, self._final_norm, self._head)
+        model, weights = self._model, self._weights
+        hidden = embedded = operations.embed(weights[model.embeddings])
+        if model.embedding_scale != 1:
+            hidden = operations.scale(embedded, model.embedding_scale)
+        for layer in model.layers:
+            hidden = self._run_layer(operations, layer, hidden, embedded)
+        logits = operations.project(hidden, weights[model.final_norm], self._head)
+        return operations.cap(logits, model.logit_cap) if model.logit_cap else logits
 
-    def _layer(self, index: int) -> _Layer:
-        config, layer, prefix = self.config, self.config.layers[index], f"model.layers.{index}"
-        hidden, inner, head_dim = (
-            config.hidden_size,
-            config.intermediate_size,
-            config.shape.head_dim,
+    def _run_layer(
+        self, operations: Operations, layer: Layer, hidden: Rows, embedded: Rows
+    ) -> Rows:
+        weights, is_last = self._weights, layer is self._model.layers[-1]
+
+        # All that is cached is written by the last mixer, so the rest matters to sampled rows alone.
+        def needed(rows: Rows) -> Rows:
+            return operations.keep_sampled(rows) if is_last else rows
+
+        mixed = layer.mixer.mix(
+            operations, weights, layer.mixing.leave(operations, weights, hidden)
         )
-        queries, keys = config.shape.num_heads * head_dim, config.shape.num_kv_heads * head_dim
+        hidden = layer.mixing.join(operations, weights, needed(hidden), needed(mixed))
+        gated = layer.mlp.leave(operations, weights, hidden)
+        hidden = layer.mlp.join(operations, weights, hidden, gated)
+        if own := layer.embedding:
+            rows = needed(own.look_up(operations, weights, embedded))
+            gates = own.branch.leave(operations, weights, hidden)
+            gated = operations.gate(gates, rows, self._model.shape.activation)
+            hidden = own.branch.join(operations, weights, hidden, gated)
+        return operations.scale(hidden, weights[layer.scale]) if layer.scale else hidden
 
-        def stack(module: str, width: int, **heights: int) -> Matrix:
-            named = {f"{prefix}.{module}.{name}": height for name, height in heights.items()}
-            return self._matrix(
-                MatrixSpec(named, width, "gated" if "up_proj" in heights else "plain")
-            )
-
-        def head_norm(name: str) -> Vector:
-            return (
-                self._vector(f"{prefix}.self_attn.{name}", head_dim)
-                if layer.has_head_norms
-                else None
-            )
-
-        return _Layer(
-            rotates=layer.rotates,
-            attention_norm=self._vector(f"{prefix}.input_layernorm", hidden),
-            qkv=stack("self_attn", hidden, q_proj=queries, k_proj=keys, v_proj=keys),
-            query_norm=head_norm("q_norm"),
-            key_norm=head_norm("k_norm"),
-            attention_output=stack("self_attn", queries, o_proj=hidden),
-            mlp_norm=self._vector(f"{prefix}.post_attention_layernorm", hidden),
-            gate_up=stack("mlp", hidden, gate_proj=inner, up_proj=inner),
-            down=stack("mlp", inner, down_proj=hidden),
-        )
-
-    def _matrix(self, spec: MatrixSpec) -> Matrix:
-        checkpoint, bias = self._checkpoint, None
-        # Qwen2 has biases that its config does not mention.
-        if any(f"{name}.bias" in checkpoint for name in spec.heights):
-            bias = torch.cat([checkpoint.read(f"{n}.bias", h) for n, h in spec.heights.items()])
-        take = self.backend.gated_matrix if spec.role == "gated" else self.backend.matrix
-        return take(self._source(spec), bias)
-
-    def _vector(self, module: str, width: int) -> Vector:
-        return self.backend.vector(self._checkpoint.read(f"{module}.weight", width))
-
-
-class _Layer(NamedTuple):
-    rotates: bool
-    attention_norm: Vector
-    qkv: Matrix
-    query_norm: Vector
-    key_norm: Vector
-    attention_output: Matrix
-    mlp_norm: Vector
-    gate_up: Matrix
-    down: Matrix
-
-
-def _are_equal(first: MatrixSpec, second: MatrixSpec, checkpoint: Checkpoint) -> bool:
-    return torch.equal(first.read(checkpoint), second.read(checkpoint))
+    def _load(self, spec: Spec) -> object:
+        checkpoint, backend = self._checkpoint, self.backend
+        if isinstance(spec, MatrixSpec):
+            take = backend.gated_matrix if spec.role == "gated" else backend.matrix
+            return take(self._source(spec), spec.read_bias(checkpoint))
+        if isinstance(spec, VectorSpec):
+            return backend.vector(spec.read(checkpoint))
+        return float(checkpoint.read(spec.name, 1))

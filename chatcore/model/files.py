@@ -3,55 +3,74 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import huggingface_hub as hub
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HFValidationError,
-    RemoteEntryNotFoundError,
-    RepositoryNotFoundError,
-)
-from huggingface_hub.utils.tqdm import disable_progress_bars
+from huggingface_hub.errors import HFValidationError
 
 from chatcore.errors import ModelError
+from chatcore.model import download
 from chatcore.model.fingerprint import tokenizer_files
+from chatcore.model.gguf import folder as gguf_folder
+from chatcore.model.gguf.names import USUAL_TAG, HubName, choose_files, parse_hub_name
+from chatcore.model.progress import OnProgress, ignore
 
 _INDEX = "model.safetensors.index.json"
-_SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
 
 
-def locate(name: str) -> Path:
-    """The model's folder, with all but its weights, so that a refusal costs no long download."""
-    folder = Path(name).expanduser()
+def locate(name: str, on_progress: OnProgress = ignore) -> Path:
+    """The model's folder, with all but its weights, so that a refusal costs no long download.
+
+    A GGUF file is all in one, and so is downloaded here, once the hub has named its architecture.
+    """
+    folder, on_hub = Path(name).expanduser(), parse_hub_name(name)
+    if folder.is_file():
+        return gguf_folder.folder_of(folder)
     if not folder.is_dir():
-        if folder.exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+        if name.lower().endswith(".gguf") and not on_hub.tag:
+            raise ModelError(f"There is no file {folder}.")
+        if not on_hub.is_valid:
             raise ModelError(
-                f"The model {name!r} is neither a folder nor a hub name (owner/model)."
+                f"The model {name!r} is neither a folder, a file nor a hub name "
+                "(owner/model, or owner/model:Q4_K_M for GGUF)."
             )
-        folder = _complete_cached_folder(name) or _download_small_files(name)
+        if on_hub.is_gguf:
+            return gguf_folder.folder_of(_fetch_gguf(on_hub, on_progress))
+        name = on_hub.repository
+        folder = _complete_cached_folder(name) or download.fetch_small_files(name)
     if not (folder / "config.json").is_file():
-        raise _no_config(name)
+        raise download.no_config(name)
     return folder
 
 
-def fetch_weights(name: str, folder: Path) -> list[Path]:
+def fetch_weights(name: str, folder: Path, on_progress: OnProgress = ignore) -> list[Path]:
     paths = weight_paths(folder)
     for path in paths:
-        if not path.is_file() and not Path(name).expanduser().is_dir():
-            # On this thread, so that Ctrl-C stops it. A snapshot's folder is named by its commit.
-            with _explaining_failure(name), suppress(RemoteEntryNotFoundError):
-                hub.hf_hub_download(name, path.name, revision=folder.name)
+        if not path.is_file() and not Path(name).expanduser().exists():
+            repository = parse_hub_name(name).repository
+            download.fetch_large_file(repository, folder, path.name, on_progress)
         if not path.is_file():
             raise ModelError(f"The model {name!r} lacks {path.name}; weights must be safetensors.")
     return paths
 
 
+def fetch_runnable(name: str) -> None:
+    """Download a model, unless its config shows that it would be refused."""
+    if not has_weights(folder := locate(name)):
+        from chatcore.model.config import read_config  # It is slow to import.
+
+        read_config(folder)
+        fetch_weights(name, folder)
+
+
 def is_downloaded(name: str) -> bool:
-    return _complete_cached_folder(name) is not None
+    on_hub = parse_hub_name(name)
+    found = _cached_gguf(on_hub) if on_hub.is_gguf else _complete_cached_folder(on_hub.repository)
+    return found is not None
+
+
+def is_gguf(folder: Path) -> bool:
+    return (folder / gguf_folder.INDEX).is_file()
 
 
 def has_weights(folder: Path) -> bool:
@@ -59,6 +78,8 @@ def has_weights(folder: Path) -> bool:
 
 
 def weight_paths(folder: Path) -> list[Path]:
+    if is_gguf(folder):
+        return list(map(Path, gguf_folder.read_index(folder)["paths"]))
     single, index = folder / "model.safetensors", folder / _INDEX
     if single.is_file() or not index.is_file():
         return [single]
@@ -87,40 +108,23 @@ def _complete_cached_folder(name: str) -> Path | None:
     return folder if has_template else None
 
 
-def _download_small_files(name: str) -> Path:
-    with _explaining_failure(name), disable_progress_bars():
-        # A mirror may announce a newer commit than it holds, so the config's own commit is taken.
-        folder = Path(hub.hf_hub_download(name, "config.json")).parent
-        hub.snapshot_download(
-            name, revision=folder.name, allow_patterns=_SMALL_FILES, ignore_patterns="*/*"
-        )
-        return folder
-
-
-def _no_config(name: str) -> ModelError:
-    return ModelError(
-        f"The model {name!r} has no config.json, so it is not in transformers' format."
-    )
-
-
-@contextmanager
-def _explaining_failure(name: str) -> Iterator[None]:
+def _fetch_gguf(name: HubName, on_progress: OnProgress) -> Path:
+    """With no tag, another quantisation that happens to be here serves only if the hub fails."""
+    if path := _cached_gguf(name._replace(tag=name.tag or USUAL_TAG)):
+        return path
     try:
-        yield
-    except GatedRepoError as error:
-        raise ModelError(
-            f"The model {name!r} is gated: accept its terms on huggingface.co, "
-            "then run `hf auth login`."
-        ) from error
-    except RemoteEntryNotFoundError as error:
-        raise _no_config(name) from error
-    except (RepositoryNotFoundError, HFValidationError) as error:
-        raise ModelError(
-            f"The model {name!r} was not found: no such folder, and no public model on the hub."
-        ) from error
-    except Exception as error:  # The hub's client raises those of its HTTP library too.
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise ModelError(
-            f"The model {name!r} was not found here and could not be downloaded: {cause.rstrip('.')}. "
-            f"Check the connection to {hub.constants.ENDPOINT}, or give a folder as --model."
-        ) from error
+        return download.fetch_gguf(name, on_progress)
+    except ModelError:
+        if path := _cached_gguf(name):
+            return path
+        raise
+
+
+def _cached_gguf(name: HubName) -> Path | None:
+    """Return the first shard, if all are here."""
+    for snapshot in download.cache_folder(name.repository).glob("snapshots/*"):
+        here = [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")]
+        shards = choose_files(name, here)
+        if shards and all((snapshot / each).is_file() for each in shards):
+            return snapshot / shards[0]
+    return None

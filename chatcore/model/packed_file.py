@@ -16,7 +16,7 @@ from typing import BinaryIO
 import torch
 from torch import Tensor
 
-from chatcore.model.decoder import MatrixSpec
+from chatcore.model.specs import MatrixSpec
 from chatcore_kernels.formats import FORMATS
 from chatcore_kernels.quantised import QuantisedMatrix, padded
 

@@ -10,13 +10,21 @@ from torch import Tensor
 
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
-from chatcore.model.decoder import Decoder, MatrixSpec
+from chatcore.model.decoder import Decoder
+from chatcore.model.specs import MatrixSpec
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment
-from chatcore_kernels.contract import Matrix, block_elements
+from chatcore_kernels.contract import Matrix, ModelShape
 from chatcore_kernels.formats import FLOAT32, INT8, NumberFormat
 from chatcore_kernels.quantised import QuantisedMatrix
-from chatcore_kernels.reference import TorchBackend, TorchMatrix, TorchStep
+from chatcore_kernels.reference import (
+    Recurrence,
+    TorchBackend,
+    TorchMatrix,
+    TorchStep,
+    paged_attention,
+)
 from chatcore_kernels.rounding import quantise
+from chatcore_kernels.state import StateLayout
 
 OnMatrix = Callable[[MatrixSpec, QuantisedMatrix], object]
 
@@ -40,9 +48,7 @@ def quantise_model(
     for tokens in texts:
         table = range(num_blocks, num_blocks := num_blocks + -(-len(tokens) // BLOCK_TOKENS))
         segments.append(Segment(tokens, 0, list(table), num_logits=len(tokens)))
-    shape = replace(config.shape, num_layers=1)
-    kv = torch.zeros(num_blocks, block_elements(backend, shape), dtype=torch.float32, device=device)
-    decoder.forward(_SingleStep(shape, kv, segments))
+    decoder.forward(_SingleStep(backend, config.shape, segments, num_blocks))
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,10 @@ class _Deferred:
     on_matrix: OnMatrix
     bias: Tensor | None = None
 
+    @property
+    def is_gated(self) -> bool:
+        return self.spec.role == "gated"
+
     def embed(self, tokens: Tensor) -> Tensor:
         """An embedding's error is averaged with no other, so it always has 8 bits."""
         return self._quantise(INT8, tokens.device, None)[tokens]
@@ -63,11 +73,11 @@ class _Deferred:
         weight = self._quantise(self.weights, rows.device, rows)
         if self.spec.role == "head":  # Nothing follows, and the logits would take much memory.
             return rows
-        return TorchMatrix(weight.float(), self.bias, self.spec.role == "gated").multiply(rows)
+        return TorchMatrix(weight.float(), self.bias, self.is_gated).multiply(rows)
 
     def _quantise(self, into: NumberFormat, device: torch.device, samples: Tensor | None) -> Tensor:
         weight = self.spec.read(self.checkpoint).to(device)
-        matrix = quantise(weight, into, self.spec.role == "gated", samples)
+        matrix = quantise(weight, into, self.is_gated, samples)
         self.on_matrix(self.spec, matrix.to(torch.device("cpu")))
         return weight
 
@@ -78,7 +88,19 @@ class _DeferringBackend(TorchBackend):
 
 
 class _SingleStep(TorchStep):
-    """No later step needs the KV, so all layers use the room of one."""
+    """No later step needs KV or a state, so the layers of each kind use the room of one."""
+
+    def __init__(
+        self, backend: TorchBackend, shape: ModelShape, segments: list[Segment], num_blocks: int
+    ) -> None:
+        def one_layer(of: ModelShape) -> tuple[ModelShape, Tensor, list[Segment]]:
+            size = num_blocks, len(backend.kv_layout(of))
+            kv = torch.zeros(size, dtype=torch.float32, device=backend.device)
+            return replace(of, num_layers=1), kv, segments
+
+        super().__init__(*one_layer(shape), StateLayout())
+        if shape.ring:
+            self._ring = paged_attention(*one_layer(shape.ring))
 
     def attend(
         self,
@@ -87,5 +109,10 @@ class _SingleStep(TorchStep):
         rotates: bool,
         query_norm: Tensor | None,
         key_norm: Tensor | None,
+        in_ring: bool = False,
     ) -> Tensor:
-        return super().attend(qkv, 0, rotates, query_norm, key_norm)
+        return super().attend(qkv, 0, rotates, query_norm, key_norm, in_ring)
+
+    def _recur(self, step: Recurrence, rows: Tensor, offset: int, size: int) -> Tensor:
+        parts = rows.split_with_sizes([len(segment.tokens) for segment in self._segments])
+        return torch.cat([step(part, rows.new_zeros(size), len(part))[0] for part in parts])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 BLOCK_TOKENS = 32
@@ -18,6 +19,9 @@ class Segment:
     start: int
     block_table: list[int]
     num_logits: int  # For that many of its last tokens
+    state_blocks: Sequence[int] = ()
+    num_drafted: int = 0  # So many last tokens may be refused, and leave the state's floats alone.
+    is_long: bool = False  # Its sequence has LongRoPE's frequencies.
 
     @property
     def end(self) -> int:

@@ -19,4 +19,5 @@ BFLOAT16 = NumberFormat("bfloat16", 16)
 INT16 = NumberFormat("int16", 16.125, group_size=256)
 INT8 = NumberFormat("int8", 8.125, group_size=256)
 INT4 = NumberFormat("int4", 4.25, group_size=256)  # Each 32 have a 4-bit subscale too.
+GGUF = NumberFormat("gguf", 8.5, group_size=32)  # A file's own blocks have this many bits at most.
 FORMATS = {each.name: each for each in (FLOAT32, FLOAT16, BFLOAT16, INT16, INT8, INT4)}

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from chatcore_kernels import reference_recurrence
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment, flatten
-from chatcore_kernels.contract import Forward, ModelShape, Program
+from chatcore_kernels.contract import Activation, DeltaRule, Forward, ModelShape, Program
 from chatcore_kernels.formats import INT8, NumberFormat
-from chatcore_kernels.quantised import QuantisedMatrix, rotate, round_to_int8
+from chatcore_kernels.quantised import QuantisedMatrix
+from chatcore_kernels.reference_attention import TorchAttention, normalise, scales_start
 from chatcore_kernels.rounding import quantise
+from chatcore_kernels.state import StateLayout, lay_out_state
 
+Recurrence = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "silu": functional.silu,
+    "gelu": partial(functional.gelu, approximate="tanh"),
+    "sigmoid": torch.sigmoid,
+    "identity": torch.positive,
+}
 # Most CPUs multiply bfloat16 slowly in torch: from this many rows, widening the matrix pays.
 _WIDEN_FROM_ROWS = 8
 
@@ -31,12 +44,7 @@ class TorchMatrix:
             product = functional.linear(rows.to(weight.dtype), weight).float()
         else:
             product = self.weight.multiply(rows)
-        if self.bias is not None:
-            product += self.bias
-        if self.is_gated:
-            gate, up = product.chunk(2, dim=-1)
-            return functional.silu(gate) * up
-        return product
+        return product if self.bias is None else product + self.bias
 
     def embed(self, tokens: Tensor) -> Tensor:
         weight = self.weight
@@ -84,8 +92,12 @@ class TorchBackend:
         return torch.arange(BLOCK_TOKENS).repeat_interleave(width).repeat(2)
 
     def compile(self, forward: Forward, shape: ModelShape, kv: Tensor) -> Program:
+        state = lay_out_state(self, shape)
+
         def run(segments: list[Segment]) -> Tensor:
-            logits: Tensor = forward(TorchStep(shape, kv, segments))
+            for segment in segments:
+                state.require_fit(segment)
+            logits: Tensor = forward(TorchStep(shape, kv, segments, state))
             return logits
 
         return run
@@ -116,43 +128,41 @@ class TorchBackend:
         return TorchMatrix(weight, None if bias is None else self.vector(bias), is_gated)
 
 
-def scales_start(shape: ModelShape) -> int:
-    return -(-shape.num_kv_heads * shape.head_dim // 16) * 16
-
-
-def view_pool(kv: Tensor, shape: ModelShape) -> tuple[Tensor, Tensor | None]:
-    """Return [blocks, layers, 2, tokens, KV heads, head_dim], and in int8 each head's scale."""
-    tokens, heads = kv.view(len(kv), shape.num_layers, 2, BLOCK_TOKENS, -1), shape.num_kv_heads
-    numbers = tokens[..., : heads * shape.head_dim].unflatten(-1, (heads, -1))
-    if kv.dtype != torch.int8:
-        return numbers, None
-    return numbers, tokens[..., scales_start(shape) :].view(torch.float32)[..., :heads, None]
-
-
 class TorchStep:
     """Runs each operation at once, on float32 rows [tokens, width]."""
 
-    def __init__(self, shape: ModelShape, kv: Tensor, segments: list[Segment]) -> None:
-        def upload(values: list[int]) -> Tensor:
-            return torch.tensor(values, dtype=torch.long, device=kv.device)
-
+    def __init__(
+        self, shape: ModelShape, kv: Tensor, segments: list[Segment], state: StateLayout
+    ) -> None:
         batch = flatten(segments)
         self._shape = shape
-        self._kv, self._kv_scales = view_pool(kv, shape)
+        self._kv = kv
         self._segments = segments
-        self._tables = [upload(segment.blocks_in_use) for segment in segments]
-        self._tokens = upload(batch.tokens)
-        self._sampled_rows = upload(batch.sampled_rows)
-        slots = upload(batch.slots)
-        self._blocks, self._offsets = slots // BLOCK_TOKENS, slots % BLOCK_TOKENS
-        angles = upload(batch.positions)[:, None, None] * shape.rope_frequencies.to(kv.device)
-        self._cos, self._sin = angles.cos(), angles.sin()
+        self._state = state
+        self._tokens = torch.tensor(batch.tokens, device=kv.device)
+        self._sampled_rows = torch.tensor(batch.sampled_rows, dtype=torch.long, device=kv.device)
+        self._paged = paged_attention(shape, kv, segments)
+        if shape.ring and state.num_pages:
+            tables = [
+                [
+                    each.state_blocks[at : at + state.blocks_per_page]
+                    for at in state.ring_table(each)
+                ]
+                for each in segments
+            ]
+            pages = kv[:, : state.layers_per_block * state.page_bytes // kv.itemsize]
+            ring = replace(shape.ring, num_layers=state.layers_per_block)
+            self._ring = TorchAttention(ring, pages, segments, tables)
 
     def embed(self, table: TorchMatrix) -> Tensor:
         return table.embed(self._tokens).float()
 
-    def project(self, rows: Tensor, norm: Tensor, matrix: TorchMatrix) -> Tensor:
-        return matrix.multiply(self._normalise(rows, norm))
+    def project(self, rows: Tensor, norm: Tensor | None, matrix: TorchMatrix) -> Tensor:
+        product = matrix.multiply(normalise(rows, norm, self._shape.norm_epsilon))
+        if not matrix.is_gated:
+            return product
+        gates, ups = product.chunk(2, dim=-1)
+        return self.gate(gates, ups, self._shape.activation)
 
     def add_projection(self, residual: Tensor, rows: Tensor, matrix: TorchMatrix) -> Tensor:
         return residual + matrix.multiply(rows)
@@ -164,57 +174,58 @@ class TorchStep:
         rotates: bool,
         query_norm: Tensor | None,
         key_norm: Tensor | None,
+        in_ring: bool = False,
     ) -> Tensor:
-        shape = self._shape
-        heads = qkv.unflatten(1, (-1, shape.head_dim))
-        queries, keys, values = heads.split_with_sizes(
-            [shape.num_heads, shape.num_kv_heads, shape.num_kv_heads], dim=1
-        )
-        queries, keys = self._normalise(queries, query_norm), self._normalise(keys, key_norm)
-        if rotates:
-            queries, keys = self._rotate(queries), self._rotate(keys)
-        if self._kv_scales is not None:
-            queries, keys = rotate(queries), rotate(keys)
-        for part, heads in enumerate((keys, values)):
-            place = self._blocks, layer, part, self._offsets
-            if self._kv_scales is not None:
-                heads, self._kv_scales[place] = round_to_int8(heads)
-            self._kv[place] = heads.to(self._kv.dtype)
-        parts = queries.split_with_sizes([len(segment.tokens) for segment in self._segments])
-        return torch.cat(
-            [
-                self._attend_segment(part, segment, table, layer)
-                for part, segment, table in zip(parts, self._segments, self._tables, strict=True)
-            ]
-        )
+        attention = self._ring if in_ring else self._paged
+        return attention.attend(qkv, layer, rotates, query_norm, key_norm)
+
+    def convolve(
+        self, rows: Tensor, num_taps: int, taps: Tensor, bias: Tensor, offset: int
+    ) -> Tensor:
+        step = partial(reference_recurrence.convolve, taps=taps.view(num_taps, -1))
+        return self._recur(step, rows, offset, (num_taps - 1) * rows.shape[1]) + bias
+
+    def apply_delta_rule(
+        self, qkv: Tensor, gates: Tensor, rule: DeltaRule, decays: Tensor, norm: Tensor, offset: int
+    ) -> Tensor:
+        step = partial(reference_recurrence.apply_delta_rule, rule=rule, decays=decays)
+        heads = self._recur(step, torch.cat([qkv, gates], 1), offset, rule.state_floats)
+        return normalise(heads, norm, self._shape.norm_epsilon).flatten(1)
+
+    def add_normalised(self, residual: Tensor, rows: Tensor, norm: Tensor) -> Tensor:
+        return residual + normalise(rows, norm, self._shape.norm_epsilon)
+
+    def gate(self, gates: Tensor, rows: Tensor, activation: Activation) -> Tensor:
+        return _ACTIVATIONS[activation](gates) * rows
+
+    def scale(self, rows: Tensor, factor: float) -> Tensor:
+        return rows * factor
+
+    def cap(self, rows: Tensor, limit: float) -> Tensor:
+        return limit * torch.tanh(rows / limit)
+
+    def columns(self, rows: Tensor, start: int, width: int) -> Tensor:
+        return rows[:, start : start + width]
 
     def keep_sampled(self, rows: Tensor) -> Tensor:
         return rows[self._sampled_rows]
 
-    def _attend_segment(
-        self, queries: Tensor, segment: Segment, table: Tensor, layer: int
-    ) -> Tensor:
-        """[tokens, heads, head_dim] to [tokens, heads * head_dim]."""
-        stored = self._kv[table, layer].float()
-        if self._kv_scales is not None:
-            stored *= self._kv_scales[table, layer]
-        keys, values = stored.transpose(0, 1).flatten(1, 2)[:, : segment.end]
-        positions = torch.arange(segment.end, device=queries.device)
-        output = functional.scaled_dot_product_attention(
-            queries.transpose(0, 1)[None],
-            keys.transpose(0, 1)[None],
-            values.transpose(0, 1)[None],
-            attn_mask=positions <= positions[segment.start :, None],
-            enable_gqa=True,
-        )
-        return output[0].transpose(0, 1).flatten(1)
+    def _recur(self, step: Recurrence, rows: Tensor, offset: int, size: int) -> Tensor:
+        """Run `step` on each segment, with `size` of its state's floats."""
+        floats, outputs = self._kv.view(torch.float32), []
+        first, start = divmod(offset, floats.shape[1])
+        first += self._state.first_float_block
+        parts = rows.split_with_sizes([len(segment.tokens) for segment in self._segments])
+        for segment, part in zip(self._segments, parts, strict=True):
+            blocks = list(segment.state_blocks[first:][: -(-(start + size) // floats.shape[1])])
+            state = floats[blocks].flatten()
+            output, kept = step(part, state[start : start + size], len(part) - segment.num_drafted)
+            state[start : start + len(kept)] = kept
+            floats[blocks] = state.view(-1, floats.shape[1])
+            outputs.append(output)
+        return torch.cat(outputs)
 
-    def _normalise(self, rows: Tensor, weight: Tensor | None) -> Tensor:
-        if weight is None:
-            return rows
-        return functional.rms_norm(rows, weight.shape, weight, self._shape.norm_epsilon)
 
-    def _rotate(self, heads: Tensor) -> Tensor:
-        first, second = heads.chunk(2, dim=-1)
-        cos, sin = self._cos, self._sin
-        return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+def paged_attention(shape: ModelShape, kv: Tensor, segments: list[Segment]) -> TorchAttention:
+    tables = [[[block] for block in segment.blocks_in_use] for segment in segments]
+    return TorchAttention(shape, kv, segments, tables)

@@ -146,4 +146,4 @@ def _round_in_turn(
 
 def as_embeddings(backend: Backend, table: Tensor) -> Tensor | QuantisedMatrix:
     """An embedding's error is averaged with no other, so beside quantised weights it has 8 bits."""
-    return quantise(table, INT8, is_gated=False) if backend.weights.is_quantised else table
+    return quantise(table, INT8, is_gated=False) if backend.weights in (INT8, INT4) else table

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from chatcore_kernels.batch import BLOCK_TOKENS, MAX_STEP_SEGMENTS, Segment
+from chatcore_kernels.state import StateLayout
 
 # A shorter common run saves less reading than its extra partial results cost.
 MIN_SHARED_BLOCKS = 4
@@ -45,6 +46,17 @@ class WorkList:
             self.previous_query.append(self.last_query[row])
             self.last_query[row] = query
 
+    def add_run(
+        self, rows: list[int], blocks: list[int], start: int, span: int, max_queries: int
+    ) -> None:
+        """Cut the rows' attention to `blocks`, which are their sequences' from `start` on."""
+        offset, height = len(self.blocks), _even_part(len(rows), max_queries)
+        self.blocks += blocks
+        for first in range(0, len(blocks), span):
+            count, position = min(span, len(blocks) - first), (start + first) * BLOCK_TOKENS
+            for index in range(0, len(rows), height):
+                self.add(rows[index : index + height], offset + first, count, position)
+
 
 class _Reader(NamedTuple):
     blocks: list[int]
@@ -81,16 +93,31 @@ def plan_attention(
 
     work = WorkList(last_query=[-1] * num_rows)
     for group_rows, blocks, start, end in runs:
-        offset = len(work.blocks) - start
-        work.blocks += blocks[start:end]
         span = even_span or _span(end - start, len(group_rows) <= max_queries)
-        span += -span % multiple
-        height = _even_part(len(group_rows), max_queries)
-        for first in range(start, end, span):
-            for index in range(0, len(group_rows), height):
-                item_rows = group_rows[index : index + height]
-                work.add(item_rows, offset + first, min(span, end - first), first * BLOCK_TOKENS)
+        work.add_run(group_rows, blocks[start:end], start, span + -span % multiple, max_queries)
     return work
+
+
+def plan_rings(
+    segments: list[Segment], state: StateLayout, window: int, max_queries: int, multiple: int
+) -> tuple[WorkList, list[int]]:
+    """Return the work on each segment's own ring, and each row's slot.
+
+    A block here is an index into all the segments' state blocks, put end to end.
+    """
+    work = WorkList(last_query=[-1] * sum(len(segment.tokens) for segment in segments))
+    slots: list[int] = []
+    for index, segment in enumerate(segments):
+        start = max(0, segment.start + 1 - window) // (BLOCK_TOKENS * multiple) * multiple
+        table = [index * state.num_blocks + each for each in state.ring_table(segment, start)]
+        rows = list(range(len(slots), len(slots) + len(segment.tokens)))
+        span = _span(len(table), len(rows) <= max_queries)
+        work.add_run(rows, table, start, span + -span % multiple, max_queries)
+        slots += [
+            table[p // BLOCK_TOKENS - start] * BLOCK_TOKENS + p % BLOCK_TOKENS
+            for p in range(segment.start, segment.end)
+        ]
+    return work, slots
 
 
 def largest_plan(

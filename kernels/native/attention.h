@@ -56,7 +56,7 @@ public:
           step_(step),
           item_(step.items[task % step.num_items]),
           next_task_(lesser(task + 1, model.num_kv_heads * step.num_items - 1)),
-          cache_(model, operation.layer),
+          cache_(model, operation, step),
           blocks_(step.blocks + item_.first_block),
           kv_head_(task / step.num_items),
           group_size_(model.num_heads / model.num_kv_heads),
@@ -89,7 +89,7 @@ private:
         const int start = tiles_.start(tile), height = tiles_.height(tile), row = start + row_in_tile;
         const int step_row = step_.query_rows[query_of(row)];
         const float* query = operation.input + size_t(step_row) * padded(operation.input_width) + head_of(row) * head_dim_;
-        float scale = kLog2E / __builtin_sqrtf(head_dim_);
+        float scale = model_.score_gain * kLog2E / __builtin_sqrtf(head_dim_);
         query_scales_[row] = 1.0f;
         if constexpr (F::kIsFixed) {
             const float step = slab_scale(sum_of_squares(query, head_dim_));
@@ -108,6 +108,7 @@ private:
         __builtin_memset(partial.values(), 0, stride_ * sizeof(double));
         const int num_before = is_wanted(operation, step_, step_row) ? step_.positions[step_row] + 1 : 0;
         num_visible_[row] = lesser(num_before - item_.start_position, item_.num_blocks * kBlockTokens);
+        first_visible_[row] = num_before - model_.window - item_.start_position;
     }
 
     template <int Rows>
@@ -166,6 +167,8 @@ private:
         for (int row = 0; row < height; ++row) {
             for (int key = greater(0, num_visible_[first_row + row] - skipped); key < num_blocks * kBlockTokens; ++key)
                 scores_[slab_offset(height, row, key)] = -__builtin_inff();
+            for (int key = lesser(first_visible_[first_row + row] - skipped, num_blocks * kBlockTokens); key > 0; --key)
+                scores_[slab_offset(height, row, key - 1)] = -__builtin_inff();
             Floats maxima[kBlockVectors];
             UNROLLED for (int vector = 0; vector < kBlockVectors; ++vector) maxima[vector] = broadcast(-__builtin_inff());
             for (int offset = row * kSlabDepth; offset < end; offset += block_stride)
@@ -301,6 +304,7 @@ private:
     const size_t lookahead_stride_;
     uintptr_t upcoming_[kChunkBlocks];  // How far each block of the next chunk has been requested
     int num_visible_[kMaxItemRows];
+    int first_visible_[kMaxItemRows];  // The keys before it are outside the row's window.
     Partial* partials_[kMaxItemRows];
     // A row's chunk counts 2^(its maximum): a power of two in `weights_`, and the rest in `fractions_`.
     float maxima_[kTileRows];

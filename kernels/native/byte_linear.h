@@ -3,6 +3,7 @@
 // In a gated matrix, each panel holds 16 columns of the gate and then the same of the up projection.
 #pragma once
 
+#include "activations.h"
 #include "byte_rows.h"
 #if defined(CHATCORE_NIBBLES)
 #include "nibble_tile.h"
@@ -20,6 +21,35 @@ namespace {
 constexpr int kByteBandRows = 128;
 constexpr int kBandMultiple = 16;
 
+inline void write_totals(const Operation& operation, int row, int first_column, float* totals) {
+    if (operation.bias)
+        for (int column = 0; column < kByteColumns; ++column) totals[column] += operation.bias[first_column + column];
+    float* output = operation.output + size_t(row) * padded(operation.output_width);
+    if (operation.kind == kProjectGated) {
+        for (int column = 0; column < kByteColumns / 2; column += kLanes)
+            store(output + first_column / 2 + column, activate(operation.activation, load(totals + column)) * load(totals + kByteColumns / 2 + column));
+        return;
+    }
+    output += first_column;
+    for (int column = 0; column < kByteColumns; column += kLanes)
+        store(output + column, operation.kind == kProjectAdd ? load(totals + column) + load(output + column) : load(totals + column));
+}
+
+// Has `multiply` add up each panel's products with each band of rows, and writes the results.
+template <class Multiply>
+void project_panels(ThreadPool& pool, const Operation& operation, int num_rows, const Multiply& multiply) {
+    const int num_panels = (operation.kind == kProjectGated ? 2 : 1) * padded(operation.output_width) / kByteColumns;
+    const int num_bands = divide_up(num_rows, kByteBandRows), num_parts = divide_up(num_rows, kBandMultiple);
+    pool.for_each(num_bands * num_panels, [&](int task) {
+        const int band = task / num_panels, panel = task % num_panels, first = band * num_parts / num_bands * kBandMultiple;
+        const int height = lesser(num_rows, (band + 1) * num_parts / num_bands * kBandMultiple) - first;
+        PanelRow totals[kByteBandRows];
+        for (int row = 0; row < height; ++row) totals[row] = {};
+        multiply(panel, first, height, totals);
+        for (int row = 0; row < height; ++row) write_totals(operation, first + row, panel * kByteColumns, totals[row].columns);
+    });
+}
+
 template <int Bits>
 class ByteProjection {
     using Layout = ByteLayout<Bits>;
@@ -30,7 +60,6 @@ public:
           num_rows_(num_rows),
           row_stride_(round_up(num_rows, kBandMultiple)),
           depth_(padded(operation.input_width)),
-          width_(padded(operation.output_width)),
           num_groups_(divide_up(depth_, kGroupInputs)),
           levels_(static_cast<int8_t*>(model.slabs)),
           infos_(reinterpret_cast<GroupInfo*>(levels_ + size_t(num_groups_) * row_stride_ * kGroupInputs)),
@@ -38,11 +67,10 @@ public:
 
     void run(ThreadPool& pool) const {
         pool.for_each(num_rows_, [this](int row) { round_input(row); });
-        const int num_panels = (operation_.kind == kProjectGated ? 2 : 1) * width_ / kByteColumns;
-        const int num_bands = divide_up(num_rows_, kByteBandRows), num_parts = row_stride_ / kBandMultiple;
-        pool.for_each(num_bands * num_panels, [&](int task) {
-            const int band = task / num_panels, first = band * num_parts / num_bands * kBandMultiple;
-            multiply(task % num_panels, first, lesser(num_rows_, (band + 1) * num_parts / num_bands * kBandMultiple) - first);
+        project_panels(pool, operation_, num_rows_, [this](int panel, int first_row, int num_rows, PanelRow* totals) {
+            const char* weights = static_cast<const char*>(operation_.matrix) + panel * Layout::panel_bytes(depth_);
+            if (num_rows > kByteTileRows) unpack_for_all(weights, first_row, num_rows, totals);
+            else stream(weights, first_row, num_rows, totals);
         });
     }
 
@@ -67,15 +95,6 @@ private:
             for (int index = 0; index < count; index += kLanes) store(rounded.levels + index, load(values + index) * factor);
             find_starts(rounded.levels, count, *rounded.infos);
         }
-    }
-
-    void multiply(int panel, int first_row, int num_rows) const {
-        PanelRow totals[kByteBandRows];
-        for (int row = 0; row < num_rows; ++row) totals[row] = {};
-        const char* weights = static_cast<const char*>(operation_.matrix) + panel * Layout::panel_bytes(depth_);
-        if (num_rows > kByteTileRows) unpack_for_all(weights, first_row, num_rows, totals);
-        else stream(weights, first_row, num_rows, totals);
-        for (int row = 0; row < num_rows; ++row) finish(first_row + row, panel * kByteColumns, totals[row].columns);
     }
 
     void stream(const char* weights, int first_row, int num_rows, PanelRow* totals) const {
@@ -104,25 +123,10 @@ private:
     }
 #endif
 
-    void finish(int row, int first_column, float* totals) const {
-        if (operation_.bias)
-            for (int column = 0; column < kByteColumns; ++column) totals[column] += operation_.bias[first_column + column];
-        float* output = operation_.output + size_t(row) * width_;
-        if (operation_.kind == kProjectGated) {
-            for (int column = 0; column < kByteColumns / 2; column += kLanes)
-                store(output + first_column / 2 + column, silu(load(totals + column)) * load(totals + kByteColumns / 2 + column));
-            return;
-        }
-        output += first_column;
-        for (int column = 0; column < kByteColumns; column += kLanes)
-            store(output + column, operation_.kind == kProjectAdd ? load(totals + column) + load(output + column) : load(totals + column));
-    }
-
     const Operation& operation_;
     const int num_rows_;
     const int row_stride_;
     const int depth_;
-    const int width_;
     const int num_groups_;
     int8_t* const levels_;    // [group][row][kGroupInputs]
     GroupInfo* const infos_;  // [group][row]

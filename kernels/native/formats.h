@@ -33,7 +33,7 @@ struct Format {
     using Sum = typename Either<kIsFixed, Integers, Floats>::Type;
 };
 
-// Rounding 256 entries adds at most 8 to a length, and (32700 + 8) * 2^16 < 2^31.
+// Rounding 512 entries adds at most 12 to a length, and (32700 + 12) * 2^16 < 2^31.
 constexpr float kSlabLength = 32700.0f;
 constexpr float kStoredLength = 65520.0f;
 // Added to sums of squares, so that a scale is never zero and a sum never denormal.

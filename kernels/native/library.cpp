@@ -124,9 +124,9 @@ EXPORT uint32_t chatcore_read(const char* instruction_set, ThreadPool* pool, int
     return checksum;
 }
 
-EXPORT void chatcore_run(const char* instruction_set, ThreadPool* pool, const Model* model,
-                         const Operation* operations, int32_t count, const Step* step) {
-    find(instruction_set)->run(*pool, *model, operations, count, *step);
+EXPORT void chatcore_run(const char* instruction_set, ThreadPool* pool, const Model* models,
+                         const Operation* operations, int32_t count, const Step* steps) {
+    find(instruction_set)->run(*pool, models, operations, count, steps);
 }
 
 }  // namespace chatcore

@@ -4,6 +4,7 @@
 // up projection.
 #pragma once
 
+#include "activations.h"
 #include "panels.h"
 
 namespace chatcore {
@@ -151,7 +152,7 @@ private:
             second += load(operation_.bias + column + kLanes);
         }
         float* output = operation_.output + size_t(row) * width_;
-        if (operation_.kind == kProjectGated) return store(output + column / 2, silu(first) * second);
+        if (operation_.kind == kProjectGated) return store(output + column / 2, activate(operation_.activation, first) * second);
         if (operation_.kind == kProjectAdd) {
             first += load(output + column);
             second += load(output + column + kLanes);

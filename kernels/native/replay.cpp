@@ -1,8 +1,11 @@
 // Runs a recorded list of operations. Compiled once for each instruction set.
 #include "attention.h"
 #include "byte_linear.h"
+#include "elementwise.h"
+#include "gguf_linear.h"
 #include "linear.h"
 #include "probes.h"
+#include "recurrence.h"
 
 namespace chatcore {
 namespace {
@@ -34,6 +37,8 @@ void use_matrix(ThreadPool& pool, const Model& model, const Operation& operation
     const bool embeds = operation.kind == kEmbed;
     switch (operation.weights) {
 #if defined(CHATCORE_INT16_PRODUCT)
+        case kGguf:
+            return embeds ? embed_gguf(pool, operation, step) : project_gguf(pool, model, operation, num_rows);
         case kInt4:
             return ByteProjection<4>(model, operation, num_rows).run(pool);
         case kInt8:
@@ -46,19 +51,36 @@ void use_matrix(ThreadPool& pool, const Model& model, const Operation& operation
     }
 }
 
-void replay(ThreadPool& pool, const Model& model, const Operation* operations, int32_t count, const Step& step) {
+void run_operation(ThreadPool& pool, const Model& model, const Operation& operation, const Step& step) {
     const bool has_usual_kv = model.kv_type == kInt16 || model.kv_type == kBFloat16;
-    compute_rotations(pool, model, step);
-    for (const Operation* operation = operations; operation != operations + count; ++operation) {
-        if (operation->kind == kKeepSampled) keep_sampled(*operation, step);
-        else if (operation->kind != kAttend) use_matrix(pool, model, *operation, step);
-        else (has_usual_kv ? attend<UsualFormat> : attend<OtherKv>)(pool, model, *operation, step);
+    switch (operation.kind) {
+        case kEmbed:
+        case kProject:
+        case kProjectGated:
+        case kProjectAdd:
+            return use_matrix(pool, model, operation, step);
+        case kAttend:
+            return (has_usual_kv ? attend<UsualFormat> : attend<OtherKv>)(pool, model, operation, step);
+        case kKeepSampled:
+            return keep_sampled(operation, step);
+        case kConvolve:
+            return convolve(pool, model, operation, step);
+        case kDeltaRule:
+            return apply_delta_rule(pool, model, operation, step);
+        default:
+            return transform_rows(pool, model, operation, step);
     }
+}
+
+void replay(ThreadPool& pool, const Model* models, const Operation* operations, int32_t count, const Step* steps) {
+    for (int index = 0; index < 2; ++index) compute_rotations(pool, models[index], steps[index]);
+    for (const Operation* operation = operations; operation != operations + count; ++operation)
+        run_operation(pool, models[operation->in_ring], *operation, steps[operation->in_ring]);
 }
 
 int64_t exercise_for([[maybe_unused]] NumberType weights, int32_t turns) {
 #if defined(CHATCORE_INT16_PRODUCT)
-    if (weights == kInt8 || weights == kInt4) return exercise_bytes(turns);
+    if (weights == kInt8 || weights == kInt4 || weights == kGguf) return exercise_bytes(turns);
 #endif
     return exercise<UsualFormat>(turns);
 }

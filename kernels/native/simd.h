@@ -254,10 +254,6 @@ ALWAYS_INLINE void rough_powers_of_two(Floats (&x)[Count], float scale) {
         x[index] = (Floats)((Words)powers[index] + ((Words)shifted[index] << 23));
 }
 
-ALWAYS_INLINE Floats silu(Floats x) {
-    return x / (1.0f + power_of_two(lesser(x * -kLog2E, broadcast(80.0f))));
-}
-
 inline float sum_of_squares(const float* values, int count) {
     Floats squares{};
     int index = 0;

@@ -17,7 +17,7 @@ from chatcore.llm.loading import gpu, hardware
 from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import read_config
 from chatcore.model.decoder import Decoder
-from chatcore.model.layers import AttentionLayer
+from chatcore.model.layers import Attention
 from chatcore.settings import Settings
 from chatcore_kernels.batch import flatten
 from chatcore_kernels.contract import ModelShape
@@ -36,7 +36,10 @@ GB = 10**9
 CONFIG = SimpleNamespace(
     shape=ModelShape(9, 3, 1, 16, 9, 1e-5, torch.logspace(0, -4, 8)),
     hidden_size=32,
-    layers=[AttentionLayer(has_head_norms=True)],
+    has_blocks=False,
+    architecture=SimpleNamespace(
+        is_plain=True, layers=[SimpleNamespace(mixer=Attention(0, query_norm=object()))]
+    ),
 )
 
 

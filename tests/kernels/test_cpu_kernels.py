@@ -7,21 +7,29 @@ import os
 import random
 import shlex
 import subprocess
-from itertools import pairwise
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 
+import gguf
+import numpy
 import pytest
 import torch
+from torch.nn import functional
 
 from chatcore_kernels.batch import BLOCK_TOKENS, MAX_STEP_TOKENS, Segment
-from chatcore_kernels.contract import ModelShape, block_elements
+from chatcore_kernels.contract import DeltaRule, LongRope, ModelShape, block_elements
 from chatcore_kernels.cpu import limits, packing, selection
 from chatcore_kernels.cpu.backend import CpuBackend
+from chatcore_kernels.cpu.gguf import BLOCK_TYPES, Blocks, GgufMatrix, round_to_q8_0
 from chatcore_kernels.cpu.library import INSTRUCTION_SETS, Kernels, Library, installed_library
-from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT4, INT8, INT16
-from chatcore_kernels.reference import TorchBackend
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, GGUF, INT4, INT8, INT16
+from chatcore_kernels.quantised import round_to_int8
+from chatcore_kernels.reference import TorchBackend, TorchMatrix
 from chatcore_kernels.rounding import as_embeddings
+from chatcore_kernels.state import lay_out_state
 from formats import format_of, poisoned_pool
+from gguf_files import as_blocks
 from guest import GuestLibrary
 
 NATIVE = Path(__file__).parents[2] / "kernels" / "native"
@@ -38,6 +46,9 @@ CASES = [
     for name, is_emulated in BUILDS
     for dtype in INSTRUCTION_SETS[name]
 ]
+# Beside a GGUF file's blocks, all but the products are those of int8.
+GGUF_CASES = [each for each in CASES if each.values[0][2] == GGUF]
+with_gguf_too = pytest.mark.parametrize("backend", CASES, indirect=True)
 VOCABULARY = 300
 PRODUCT_TOLERANCES = {FLOAT32: 3e-6, INT16: 5e-4, BFLOAT16: 1e-2, INT8: 1e-2}
 
@@ -78,7 +89,7 @@ class Emulation(Library):
             )
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(params=[each for each in CASES if each not in GGUF_CASES])
 def backend(request):
     name, is_emulated, dtype = request.param
     library = request.getfixturevalue("emulations")[name] if is_emulated else LIBRARY
@@ -92,20 +103,34 @@ def make_shape(num_heads=2, num_kv_heads=1, head_dim=8):
     return ModelShape(2, num_heads, num_kv_heads, head_dim, VOCABULARY, 1e-5, frequencies)
 
 
+def random_weight(generator, *size, scale=1.0):
+    """It is exact in bfloat16, so all back ends get the same."""
+    return (scale * torch.randn(size, generator=generator)).bfloat16()
+
+
 def make_program(backend, build, shape, num_blocks=64):
-    """Weights are exact in bfloat16, so all back ends get the same ones."""
-    generator = torch.Generator().manual_seed(0)
-
-    def weight(*size, scale=1.0):
-        return (scale * torch.randn(size, generator=generator)).bfloat16()
-
+    weight = partial(random_weight, torch.Generator().manual_seed(0))
     return backend.compile(build(backend, weight), shape, poisoned_pool(backend, shape, num_blocks))
 
 
+class BlockReference(TorchMatrix):
+    def multiply(self, rows):
+        blocks = functional.pad(rows, (0, -rows.shape[1] % 32)).unflatten(1, (-1, 32))
+        return super().multiply(torch.mul(*round_to_int8(blocks)).flatten(1)[:, : rows.shape[1]])
+
+
+class GgufReference(TorchBackend):
+    def _take_matrix(self, weight, bias, is_gated):
+        blocks = round_to_q8_0(weight).data.flatten(1).numpy()
+        rounded = torch.from_numpy(gguf.dequantize(blocks, gguf.GGMLQuantizationType.Q8_0))
+        return BlockReference(rounded[:, : weight.shape[1]], bias, is_gated)
+
+
 def make_pair(backend, build, shape, oracle_dtype):
-    quantised = backend.weights if backend.weights.is_quantised else None
+    quantised = backend.weights if backend.weights in (INT8, INT4) else None
     kv_bits = 8 if backend.kv_format == INT8 else 16
-    reference = TorchBackend(format_of(oracle_dtype), torch.device("cpu"), quantised, kv_bits)
+    kind = GgufReference if backend.weights == GGUF else TorchBackend
+    reference = kind(format_of(oracle_dtype), torch.device("cpu"), quantised, kv_bits)
     return [make_program(each, build, shape) for each in (backend, reference)]
 
 
@@ -157,6 +182,7 @@ def random_tokens(rng, count):
 
 
 @pytest.mark.parametrize(("hidden", "inner"), [(64, 128), (70, 33), (64, 570)])
+@with_gguf_too
 def test_products_at_every_tile_height(backend, hidden, inner):
     ours, theirs = make_pair(backend, mlp(hidden, inner), make_shape(), torch.float32)
     rng = random.Random(0)
@@ -165,6 +191,7 @@ def test_products_at_every_tile_height(backend, hidden, inner):
         assert_close(ours(segments), theirs(segments), PRODUCT_TOLERANCES[backend.product])
 
 
+@with_gguf_too
 def test_a_row_is_the_same_alone_and_in_the_largest_batch(backend):
     program = make_program(backend, mlp(32, 700), make_shape())
     rng = random.Random(0)
@@ -175,6 +202,7 @@ def test_a_row_is_the_same_alone_and_in_the_largest_batch(backend):
 
 
 @pytest.mark.parametrize("count", [17, 33, 130, 300])
+@with_gguf_too
 def test_a_row_is_the_same_in_every_band_of_rows(backend, count):
     program = make_program(backend, mlp(32, 300), make_shape())
     tokens = random_tokens(random.Random(count), count)
@@ -293,6 +321,7 @@ def test_sums_of_equal_terms_do_not_overflow(backend, size):
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
+@with_gguf_too
 def test_a_weight_that_is_no_number_shows_in_the_output(backend, bad):
     def build(backend, weight):
         damaged = weight(8, 8)
@@ -388,6 +417,7 @@ def portable(dtype=FLOAT32):
     return CpuBackend(LIBRARY, "portable", dtype, 1)
 
 
+@with_gguf_too
 def test_the_fullest_step_stays_inside_its_buffers(backend):
     """The most rows, logits and heads to a KV head, ending in the pool's last block."""
     shape = make_shape(96, 1, 2)
@@ -399,7 +429,7 @@ def test_the_fullest_step_stays_inside_its_buffers(backend):
 @pytest.mark.parametrize(
     ("heads", "cause"),
     [
-        ((1, 1, 258), "258 dimensions.*up to 256"),
+        ((1, 1, 514), "514 dimensions.*up to 512"),
         ((1, 1, 7), "7 dimensions"),
         ((97, 1, 2), "97 query heads.*up to 96"),
         ((3, 2, 8), "3 query heads to 2"),
@@ -431,7 +461,7 @@ def test_a_wrong_pool_is_refused(spoil):
         backend.compile(forward, shape, spoil(kv))
 
 
-@pytest.mark.parametrize("frequencies", [torch.ones(3), torch.ones(4, device="meta")])
+@pytest.mark.parametrize("frequencies", [torch.ones(5), torch.ones(4, device="meta")])
 def test_wrong_frequencies_are_refused(frequencies):
     shape = dataclasses.replace(make_shape(), rope_frequencies=frequencies)
     with pytest.raises(ValueError):
@@ -512,3 +542,127 @@ def test_a_program_owns_its_memory_and_ignores_torchs_default_type():
         assert torch.equal(program(step), expected)
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def run_with_state(backend, build, shape, lengths):
+    """Two sequences, whose drafts are refused. Returns their logits and the reference's."""
+    outputs = []
+    quantised = backend.weights if backend.weights in (INT8, INT4) else None
+    kv_bits = 8 if backend.kv_format == INT8 else 16
+    for each in (backend, TorchBackend(FLOAT32, torch.device("cpu"), quantised, kv_bits)):
+        size, generator = lay_out_state(each, shape).num_blocks, torch.Generator().manual_seed(0)
+        kv = poisoned_pool(each, shape, 40 + 2 * size)
+        kv[40:] = 0
+        forward = build(each, partial(random_weight, generator))
+        program, rng, logits = each.compile(forward, shape, kv), random.Random(0), []
+        for start, end in pairwise(accumulate(lengths, initial=0)):
+            segments = [
+                Segment(
+                    rng.choices(range(VOCABULARY), k=end - start + 2),
+                    start,
+                    list(range(index, 40, 2)),
+                    3,
+                    list(range(40 + index, 40 + 2 * size, 2))[::-1],
+                    num_drafted=2,
+                    is_long=bool(index),
+                )
+                for index in range(2)
+            ]
+            logits.append(program(segments).clone())
+        outputs.append(torch.cat(logits))
+    return outputs
+
+
+@pytest.mark.parametrize(("window", "head_dim"), [(5, 8), (70, 512), (300, 20)])
+def test_windows_with_partial_and_long_rope(backend, window, head_dim):
+    shape = make_shape(2, 1, head_dim)
+    frequencies = shape.rope_frequencies[:3]
+    shape = dataclasses.replace(
+        shape,
+        rope_frequencies=frequencies,
+        rope_scale=1.2,
+        long_rope=LongRope(0, frequencies / 3),
+        score_gain=0.7,
+        normalises_values=True,
+        window=window + 20,
+    )
+    ring = dataclasses.replace(shape, num_layers=3, window=window)
+
+    def build(backend, weight):
+        table = backend.matrix(as_embeddings(backend, weight(VOCABULARY, 4 * head_dim)))
+
+        def forward(operations):
+            rows = operations.attend(operations.embed(table), 1, True, None, None)
+            for layer in (0, 2):
+                given = operations.embed(table)
+                other = operations.attend(given, layer, True, None, None, in_ring=True)
+                rows = operations.gate(other, rows, "sigmoid")
+            return operations.keep_sampled(operations.attend(rows, 2, True, None, None, True))
+
+        return forward
+
+    lengths = [1, 126, 100, 1, 126, 126, 33, 1]
+    found, expected = run_with_state(backend, build, dataclasses.replace(shape, ring=ring), lengths)
+    assert_close(found, expected, 1e-4 if backend.weights == FLOAT32 else 5e-2)
+
+
+@pytest.mark.parametrize("rule", [DeltaRule(1, 1, 4, 6), DeltaRule(2, 4, 40, 70)])
+def test_recurrences_and_the_operations_on_single_rows(backend, rule):
+    width, values, gates = sum(rule.widths), rule.widths[2], 2 * rule.num_value_heads
+    shape = dataclasses.replace(make_shape(), state_floats=5 + 3 * width + rule.state_floats)
+
+    def build(backend, weight):
+        table = backend.matrix(as_embeddings(backend, weight(VOCABULARY, width + gates)))
+        sizes = 4 * width, width, gates, rule.value_dim, values
+        taps, bias, decays, head_norm, norm = (backend.vector(weight(n).abs()) for n in sizes)
+
+        def forward(operations):
+            rows = operations.embed(table)
+            qkv = operations.convolve(operations.columns(rows, 0, width), 4, taps, bias, 5)
+            both = operations.columns(rows, width, gates)
+            out = operations.apply_delta_rule(qkv, both, rule, decays, head_norm, 5 + 3 * width)
+            for activation in ("silu", "gelu", "identity"):
+                gated = operations.gate(operations.columns(rows, 1, values), out, activation)
+                out = operations.add_normalised(operations.scale(out, 0.5), gated, norm)
+            return operations.cap(operations.keep_sampled(out), 4.0)
+
+        return forward
+
+    assert_close(*run_with_state(backend, build, shape, [1, 1, 40, 2, 1]), 1e-3)
+
+
+@pytest.mark.parametrize("name", BLOCK_TYPES)
+@pytest.mark.parametrize("backend", GGUF_CASES, indirect=True)
+def test_gguf_blocks_are_read_exactly_and_multiplied_alike_in_every_tile(backend, name):
+    width, rng = 512 if "K" in name else 288, numpy.random.default_rng(0)
+
+    def blocks(kind, count):
+        # The small rows have float16 scales that are denormal.
+        weight = rng.normal(size=(count, width)) * rng.choice([1, 1e-4], (count, 1))
+        data = as_blocks(weight.astype("f"), stored := gguf.GGMLQuantizationType[kind], rng)
+        rows = torch.from_numpy(data).view(count, -1, BLOCK_TYPES[kind].num_bytes)
+        return Blocks(BLOCK_TYPES[kind], rows), torch.from_numpy(gguf.dequantize(data, stored))
+
+    (table, embeddings), *parts = blocks(name, VOCABULARY), blocks("Q8_0", 32), blocks(name, 45)
+    table = backend.matrix(GgufMatrix([table], width))
+    matrix = backend.matrix(GgufMatrix([each for each, _ in parts], width))
+
+    def run(finish, tokens):
+        def forward(operations):
+            return finish(operations, operations.keep_sampled(operations.embed(table)))
+
+        program = make_program(backend, lambda *_: forward, make_shape())
+        return program([Segment(tokens, 0, [0], len(tokens))]).clone()
+
+    norm = torch.tensor(rng.random(width)).float()  # Plain levels would often round from a tie.
+
+    def project(operations, rows):
+        return operations.project(rows, backend.vector(norm), matrix)
+
+    tokens = [VOCABULARY - 1, *random_tokens(random.Random(0), 24)]
+    assert_close(run(lambda _, rows: rows, tokens), embeddings[tokens], 1e-7)
+    inputs = torch.rms_norm(embeddings[tokens], [width], norm, 1e-5)
+    expected = BlockReference(torch.cat([each for _, each in parts]), None, False).multiply(inputs)
+    assert_close(together := run(project, tokens), expected, 1e-3)
+    for count in range(1, 10):
+        assert torch.equal(run(project, tokens[:count]), together[:count])

@@ -1,8 +1,12 @@
 """Each family's logits against transformers'."""
 
+from itertools import pairwise
+
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForImageTextToText
 
+import families
 import tiny
 from chatcore.llm.loading.model_files import ModelFiles
 from chatcore.llm.loading.start import load_decoder
@@ -15,26 +19,10 @@ from chatcore_kernels.cpu.library import installed_library
 from chatcore_kernels.cpu.selection import fastest_instruction_set
 from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT8
 from chatcore_kernels.reference import TorchBackend
+from chatcore_kernels.state import lay_out_state
+from families import MODELS
 from formats import poisoned_pool
-
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-MODELS = {
-    "llama": {"tie_word_embeddings": True},
-    "llama-biased": {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 6},
-    "llama-3": {"rope_parameters": LLAMA3_ROPE, "shard_size": "50KB"},
-    "mistral": {"sliding_window": None, "head_dim": 16},
-    "mistral-window-out-of-reach": {"sliding_window": 1024},
-    "qwen2": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}},
-    "qwen3": {"head_dim": 32},
-    "smollm3": {"num_hidden_layers": 4, "no_rope_layer_interval": 2},
-}
+from runs import Run, text
 
 
 def make_backend(name, dtype):
@@ -56,8 +44,10 @@ def make_backend(name, dtype):
 )
 @pytest.mark.parametrize("name", MODELS)
 def test_logits_equal_those_of_transformers(tmp_path, name, dtype, tolerance, backend_name):
-    oracle = tiny.save_model(tmp_path, name.partition("-")[0], **MODELS[name])
-    tokens = torch.randint(tiny.VOCABULARY, (150,)).tolist()
+    oracle = families.save(tmp_path, name)
+    if dtype != FLOAT32 and name.startswith(("gemma4", "qwen3_5")):
+        tolerance *= 3  # Unscaled scores, and norms of short random heads, magnify any rounding.
+    tokens = torch.randint(tiny.VOCABULARY, (250,)).tolist()
     with torch.no_grad():
         expected = oracle(torch.tensor([tokens])).logits[0]
 
@@ -66,12 +56,45 @@ def test_logits_equal_those_of_transformers(tmp_path, name, dtype, tolerance, ba
     assert (len(model.fetch_weights()) > 1) == ("shard_size" in MODELS[name])
     tokenizer = Tokenizer(tmp_path, config.window, config.end_tokens)
     decoder, _ = load_decoder(settings, model, config, backend, tokenizer)
-    kv = poisoned_pool(backend, config.shape, 8)
+    state = list(range(8, 8 + lay_out_state(backend, config.shape).num_blocks))[::-1]
+    kv = poisoned_pool(backend, config.shape, 8 + len(state))
+    kv[state] = 0
     program = backend.compile(decoder.forward, config.shape, kv)
-    for start, end in [(0, 1), (1, 45), (45, 46), (46, 149), (149, 150)]:
-        count = min(3, end - start)
-        logits = program([Segment(tokens[start:end], start, [6, 2, 7, 0, 3], count)])
+    for start, end in pairwise([0, 1, 45, 46, 149, 150, 152, 249, 250]):
+        count, table = min(3, end - start), [6, 2, 7, 0, 3, 5, 1, 4]
+        # The draft is refused, and so must leave no trace.
+        draft = [7, 7] if end < 250 else []
+        given, num_logits = tokens[start:end] + draft, count + len(draft)
+        segment = Segment(given, start, table, num_logits, state, len(draft), is_long=True)
+        logits = program([segment])[:count]
         assert (logits - expected[end - count : end]).abs().max() < tolerance * expected.abs().max()
 
     matrices = [parameter for parameter in oracle.parameters() if parameter.dim() == 2]
-    assert config.num_weights == sum(matrix.numel() for matrix in matrices)
+    twice = 32 * 72 if "keys-as-values" in name else 0
+    assert config.num_weights - twice == sum(matrix.numel() for matrix in matrices)
+
+
+VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+VISION |= {"num_attention_heads": 2}
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "name", "vision"),
+    [
+        ("gemma3", "gemma3_text", VISION | {"image_size": 32}),
+        ("gemma4", "gemma4_text", VISION | {"num_key_value_heads": 2, "head_dim": 8}),
+        ("lfm2_vl", "lfm2", VISION),
+        ("mistral3", "mistral", VISION | {"head_dim": 8}),
+        ("qwen3_5", "qwen3_5_text", {"hidden_size": 16, "depth": 1, "num_heads": 2}),
+    ],
+)
+def test_the_text_model_beside_a_vision_tower(tmp_path, load, wrapper, name, vision):
+    text_config = families.save(tmp_path / "text", name, pad_token_id=0).config.to_dict()
+    config = AutoConfig.for_model(wrapper, text_config=text_config, vision_config=vision)
+    oracle = tiny.randomise(AutoModelForImageTextToText.from_config(config))
+    oracle.save_pretrained(tmp_path / "whole")
+    tiny.save_byte_tokenizer(tmp_path / "whole")
+    run = Run(load(tmp_path / "whole").engine, prompt := text(0, 70), 10).wait()
+    with torch.no_grad():
+        logits = oracle(torch.tensor([prompt + run.tokens[:-1]])).logits
+    assert logits[0, 69:].argmax(1).tolist() == run.tokens

@@ -1,9 +1,6 @@
 import shutil
-import threading
 
-import httpx
 import pytest
-from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
 
 import tiny
 from chatcore import machine
@@ -23,24 +20,18 @@ def folder(tiny_model, tmp_path):
         ({"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
         ({"architectures": ["MiniCPMForCausalLM"]}, "MiniCPM"),
         ({"num_hidden_layers": 1}, "more layers"),
-        ({"model_type": "mistral", "architectures": None, "sliding_window": 64}, "sliding window"),
+        ({"model_type": "qwen3_moe", "num_experts": 8}, "'qwen3_moe', is a mixture of experts"),
+        ({"model_type": "gemma4", "text_config": {"enable_moe_block": True}}, "mixture of experts"),
         (
-            {
-                "model_type": "qwen2",
-                "architectures": None,
-                "use_sliding_window": True,
-                "sliding_window": 8,
-                "max_window_layers": 1,
-            },
-            "sliding window",
+            {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
+            "dynamic",
         ),
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 1e4}}, "yarn"),
-        ({"rope_parameters": None, "rope_scaling": {"type": "linear", "factor": 2.0}}, "linear"),
+        ({"partial_rotary_factor": 0.5}, "part of each head"),
         ({"hidden_act": "gelu"}, "gelu"),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantised"),
         ({"intermediate_size": 101}, "gate_proj.weight has the shape"),
         ({"num_hidden_layers": 3}, "lack model.layers.2"),
-        ({"num_hidden_layers": 10**5, "intermediate_size": 10**6}, "too big for this machine"),
+        ({"num_hidden_layers": 10**3, "intermediate_size": 10**8}, "too big for this machine"),
     ],
 )
 def test_an_unsupported_config_is_refused_with_its_cause(folder, load, changes, cause):
@@ -85,22 +76,9 @@ def test_an_impossible_pool(folder, load, size):
         load(folder, kv_memory=size)
 
 
-def test_names_that_cannot_be_found(monkeypatch):
-    with pytest.raises(ModelError, match="neither a folder nor a hub name"):
+def test_a_path_that_is_not_there():
+    with pytest.raises(ModelError, match="neither a folder, a file nor a hub name"):
         files.locate("/no/such/folder")
-    response = httpx.Response(404, request=httpx.Request("GET", "http://localhost"))
-    for error, cause in [
-        (RepositoryNotFoundError("404", response=response), "no public model"),
-        (RemoteEntryNotFoundError("404", response=response), "has no config.json"),
-        (OSError("no route to host"), "could not be downloaded: no route to host"),
-    ]:
-
-        def fail(*_, error=error, **__):
-            raise error
-
-        monkeypatch.setattr(files.hub, "hf_hub_download", fail)
-        with pytest.raises(ModelError, match=cause):
-            files.locate("owner/missing")
 
 
 def test_all_small_files_come_from_the_commit_of_the_config(tmp_path, monkeypatch):
@@ -116,15 +94,3 @@ def test_all_small_files_come_from_the_commit_of_the_config(tmp_path, monkeypatc
 def test_a_downloaded_model_needs_no_network(real_llm, monkeypatch):
     monkeypatch.setattr(files.hub, "hf_hub_download", None)
     assert files.fetch_weights(tiny.REAL_MODEL, files.locate(tiny.REAL_MODEL))[0].is_file()
-
-
-def test_weights_are_downloaded_on_the_thread_that_gets_ctrl_c(tmp_path, monkeypatch):
-    def interrupt(name, file_name, revision):
-        assert (file_name, revision) == ("model.safetensors", tmp_path.name)
-        assert threading.current_thread() is caller
-        raise KeyboardInterrupt
-
-    caller = threading.current_thread()
-    monkeypatch.setattr(files.hub, "hf_hub_download", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        files.fetch_weights("owner/model", tmp_path)

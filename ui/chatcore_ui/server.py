@@ -14,7 +14,9 @@ from fastapi import FastAPI
 
 from chatcore.accounts.accounts import Accounts
 from chatcore.app.app import App
+from chatcore.app.switching import Switcher
 from chatcore.errors import ChatcoreError
+from chatcore.settings import Settings
 from chatcore_ui.api.metrics import metrics_routes
 from chatcore_ui.api.routes import build_routes
 from chatcore_ui.gate import Gate
@@ -24,15 +26,18 @@ from chatcore_ui.web import chat_routes, engine_page, uploads
 from chatcore_ui.web.account_pages import account_routes
 from chatcore_ui.web.batch_page import batch_routes
 from chatcore_ui.web.entry_pages import entry_routes
+from chatcore_ui.web.model_page import model_routes
 from chatcore_ui.web.page import mount_page
 from chatcore_ui.web.queue_guard import QueueGuard
 
 
-def build_site(app: App, accounts: Accounts | None, loopback_only: bool, url: str) -> Guard:
+def build_site(
+    app: App, settings: Settings, accounts: Accounts | None, loopback_only: bool, url: str
+) -> Guard:
     """`url` is the address at which other people reach the site."""
     site = FastAPI(openapi_url=None)
     site.exception_handler(ChatcoreError)(error_response)
-    routers = [build_routes(app.llm), metrics_routes(app.llm.engine)]
+    routers = [build_routes(app), metrics_routes(app), model_routes(Switcher(app, settings))]
     routers += [
         chat_routes.router,
         uploads.router,
@@ -43,7 +48,7 @@ def build_site(app: App, accounts: Accounts | None, loopback_only: bool, url: st
         routers += [entry_routes(accounts), account_routes(app, accounts, url)]
     for router in routers:
         site.include_router(router)
-    mount_page(site, app.llm)
+    mount_page(site)
     return Guard(Gate(QueueGuard(site), app, accounts), loopback_only)
 
 

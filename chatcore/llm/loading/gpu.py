@@ -54,10 +54,11 @@ def choose_backend(settings: Settings, config: ModelConfig | None) -> TorchBacke
     if settings.weights == "float32":
         return Fallback("they take no float32 weights", FLOAT32, *formats)
     floats, variant = card.best_format(), _USUAL_VARIANT
+    if config and not config.architecture.is_plain:
+        return Fallback("they lack some of this model's layers", floats, *formats)
     if config:
-        variant = self_test.Variant(
-            config.shape, config.hidden_size, config.layers[0].has_head_norms
-        )
+        has_head_norms = bool(getattr(config.architecture.layers[0].mixer, "query_norm", None))
+        variant = self_test.Variant(config.shape, config.hidden_size, has_head_norms)
     try:
         from chatcore_kernels.gpu.backend import TritonBackend
 

@@ -9,7 +9,7 @@ import torch
 from chatcore import machine
 from chatcore.errors import ModelError
 from chatcore.llm.catalog import Capacity
-from chatcore.llm.loading import gpu
+from chatcore.llm.loading import choices, gpu
 from chatcore.model.config import ModelConfig
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
@@ -17,9 +17,9 @@ from chatcore_kernels.batch import BLOCK_TOKENS
 from chatcore_kernels.contract import Backend, block_bytes
 from chatcore_kernels.cpu import limits
 from chatcore_kernels.cpu.backend import CpuBackend
-from chatcore_kernels.cpu.library import installed_library
+from chatcore_kernels.cpu.library import Kernels, installed_library
 from chatcore_kernels.cpu.selection import fastest_instruction_set
-from chatcore_kernels.formats import FORMATS, INT4
+from chatcore_kernels.formats import FORMATS, GGUF, INT4, NumberFormat
 from chatcore_kernels.reference import TorchBackend
 
 _WORKING_BYTES = 500_000_000  # Activations, the tokenizer and the page take about this.
@@ -30,11 +30,13 @@ _LEAST_OPERATIONS_PER_CORE = 100e9
 
 
 def choose_backend(settings: Settings, config: ModelConfig | None = None) -> Backend:
-    return gpu.choose_backend(settings, config) if gpu.is_wanted(settings) else _on_cpu(settings)
+    if gpu.is_wanted(settings):
+        return gpu.choose_backend(settings, config)
+    keeps_blocks = config and config.has_blocks and installed_library() and not settings.weights
+    return _on_cpu(settings, GGUF if keeps_blocks else FORMATS[settings.weights or "bfloat16"])
 
 
-def _on_cpu(settings: Settings) -> Backend:
-    weights = FORMATS[settings.weights or "bfloat16"]
+def _on_cpu(settings: Settings, weights: NumberFormat) -> Backend:
     library = installed_library()
     if weights.is_quantised and library is None:
         raise ModelError(
@@ -70,6 +72,21 @@ def measure_capacity(settings: Settings) -> Capacity:
     return Capacity(memory, reading, multiplying, True, is_large)
 
 
+def read_rate(settings: Settings) -> float | None:
+    """Return the bytes that the CPU kernels read in a second, or None if they are not used.
+
+    It is measured once, since a later timing would hold up answers, and be lowered by them.
+    """
+    if gpu.is_wanted(settings) or not (library := installed_library()):
+        return None
+    key = f"bytes read in a second on {num_threads(settings)} threads"
+    rate = choices.recall(settings, key)
+    if not (isinstance(rate, float) and rate > 0):
+        kernels = Kernels(library, library.instruction_sets(INT4)[0], num_threads(settings))
+        choices.remember(settings, key, rate := limits.read_bytes_per_second(kernels))
+    return rate
+
+
 def probe_limits(backend: CpuBackend) -> tuple[float, float]:
     """Return bytes read and operations done in a second, each the best of several rounds."""
     kernels = backend.kernels
@@ -79,6 +96,8 @@ def probe_limits(backend: CpuBackend) -> tuple[float, float]:
 
 
 def weight_bytes(config: ModelConfig, backend: Backend) -> int:
+    if backend.weights == GGUF:
+        return config.bytes_as_blocks
     return int(config.num_weights * backend.weights.bits / 8)
 
 
@@ -113,7 +132,7 @@ def size_pool(settings: Settings, config: ModelConfig, backend: Backend) -> int:
         available, total = machine.available_memory(), machine.total_memory()
     spare = available - weights - _WORKING_BYTES
     if spare < 2 * block:
-        kind = settings.weights or "bfloat16"
+        kind = "GGUF" if backend.weights == GGUF else settings.weights or "bfloat16"
         smaller = {"float32": "bfloat16", "int4": None}.get(
             kind, backend.name != "torch" and "int4"
         )

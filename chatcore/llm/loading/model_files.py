@@ -7,11 +7,16 @@ import time
 from concurrent.futures import Future
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from chatcore.llm.loading import choices
 from chatcore.model import files
 from chatcore.model.fingerprint import hash_in_background, tokenizer_files
+from chatcore.model.progress import OnProgress, ignore
 from chatcore.settings import SMALL_MODEL, Settings
+
+if TYPE_CHECKING:
+    from chatcore.model.checkpoint import Checkpoint
 
 # A file's times are coarse, so a second change this soon after the first might not show in them.
 _SETTLING_SECONDS = 3
@@ -20,19 +25,29 @@ _SETTLING_SECONDS = 3
 class ModelFiles:
     """Making one needs no torch, so the weights can be hashed while torch is imported."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_progress: OnProgress = ignore) -> None:
+        self.on_progress = on_progress
         self._settings = settings
         self.name = settings.model or SMALL_MODEL
-        self.folder = files.locate(self.name)
+        self.folder = files.locate(self.name, on_progress)
         self._key = f"hash of {self.folder.resolve()}"
         self._stamp: str | None = None
         is_here = files.has_weights(self.folder)
         self._hash = self._start_hash(files.weight_paths(self.folder)) if is_here else None
 
     def fetch_weights(self) -> list[Path]:
-        weights = files.fetch_weights(self.name, self.folder)
+        weights = files.fetch_weights(self.name, self.folder, self.on_progress)
         self._hash = self._hash or self._start_hash(weights)
         return weights
+
+    def open_checkpoint(self) -> Checkpoint:
+        if files.is_gguf(self.folder):
+            from chatcore.model.gguf.checkpoint import GgufCheckpoint
+
+            return GgufCheckpoint(self.folder)
+        from chatcore.model.checkpoint import Checkpoint
+
+        return Checkpoint(self.fetch_weights())
 
     @cached_property
     def digest(self) -> str:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import logging
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,18 +12,16 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock
-from huggingface_hub import constants
 from rich.console import Console
 from rich.progress import Progress
 
-from chatcore.errors import ModelError
 from chatcore.llm.loading.model_files import ModelFiles
 from chatcore.llm.tokenizer import Message, Tokenizer
-from chatcore.model.checkpoint import Checkpoint
+from chatcore.model.assets import asset_path, cannot_keep
 from chatcore.model.config import ModelConfig
-from chatcore.model.decoder import MatrixSpec
 from chatcore.model.packed_file import PackedFile, PackedWriter
 from chatcore.model.quantise import quantise_model
+from chatcore.model.specs import MatrixSpec
 from chatcore_kernels.contract import Backend
 from chatcore_kernels.formats import INT4, NumberFormat
 from chatcore_kernels.quantised import QuantisedMatrix
@@ -38,11 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 def packed_path(model: ModelFiles, weights: NumberFormat) -> Path:
-    """All data folders share it. A hub model keeps its name when its files are updated."""
-    is_folder = Path(model.name).expanduser().is_dir()
-    origin = hashlib.sha256(os.fsencode(model.folder.resolve() if is_folder else model.name))
-    name = f"{Path(model.name).name[:80]}-{origin.hexdigest()[:8]}.{weights.name}"
-    return Path(constants.HF_ASSETS_CACHE, "chatcore", name)
+    return asset_path(model.name, weights.name)
 
 
 def open_packed(
@@ -64,10 +56,7 @@ def open_packed(
                 _make(path, stamp, model, config, tokenizer, backend)
             return PackedFile(path, stamp)
     except OSError as error:
-        raise ModelError(
-            f"The quantised weights cannot be kept in {path.parent}: {error.strerror}. "
-            "Make room there, or name another folder in HF_ASSETS_CACHE."
-        ) from error
+        raise cannot_keep("The quantised weights", error) from error
 
 
 def _make(
@@ -93,11 +82,14 @@ def _make(
             def keep(spec: MatrixSpec, matrix: QuantisedMatrix) -> None:
                 writer.add(spec, matrix)
                 tenths = bar.tasks[0].percentage // 10
-                bar.advance(task, spec.width * sum(spec.heights.values()))
+                bar.advance(task, spec.num_weights)
+                model.on_progress(
+                    f"Quantising to {weights.name}, once", bar.tasks[0].percentage / 100
+                )
                 if not console.is_terminal and bar.tasks[0].percentage // 10 > tenths:
                     console.print(f"Quantising: {bar.tasks[0].percentage:.0f}%")
 
-            checkpoint = Checkpoint(model.fetch_weights())
+            checkpoint = model.open_checkpoint()
             quantise_model(config, checkpoint, weights, texts, backend.device, keep)
             writer.finish(stamp)
         part.replace(path)

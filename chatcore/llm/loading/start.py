@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import shutil
+from typing import TYPE_CHECKING, cast
 
 import torch
 
@@ -18,11 +19,14 @@ from chatcore.llm.loading.hardware import num_threads, size_pool, weight_bytes
 from chatcore.llm.loading.model_files import ModelFiles
 from chatcore.llm.loading.packed import open_packed
 from chatcore.llm.tokenizer import Tokenizer
-from chatcore.model.checkpoint import Checkpoint
 from chatcore.model.config import ModelConfig
 from chatcore.model.decoder import Decoder
 from chatcore.settings import Settings
 from chatcore_kernels.contract import Backend, block_bytes
+from chatcore_kernels.formats import GGUF
+
+if TYPE_CHECKING:
+    from chatcore.model.gguf.checkpoint import GgufCheckpoint
 
 _MAX_DEFAULT_DISK_BYTES = 20_000_000_000
 _OUT_OF_MEMORY = (
@@ -76,7 +80,10 @@ def load_decoder(
     tokenizer: Tokenizer,
 ) -> tuple[Decoder, str]:
     """Return the decoder, and a text that differs whenever its weights do."""
-    checkpoint = Checkpoint(model.fetch_weights())
+    checkpoint = model.open_checkpoint()
+    if backend.weights == GGUF:
+        blocks = cast("GgufCheckpoint", checkpoint).matrix
+        return Decoder(config, checkpoint, backend, blocks), model.digest
     if not backend.weights.is_quantised:
         return Decoder(config, checkpoint, backend), model.digest
     packed = open_packed(model, config, tokenizer, backend, num_threads(settings))

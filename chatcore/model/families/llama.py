@@ -1,9 +1,11 @@
-"""Llama and SmolLM2: every layer caches all KV."""
+"""Llama, and SmolLM2, Mistral and Qwen2, which differ only in their biases and windows."""
 
 from transformers import PreTrainedConfig
 
-from chatcore.model.layers import AttentionLayer
+from chatcore.model.builder import Builder
+from chatcore.model.layers import Architecture
 
 
-def layers(config: PreTrainedConfig) -> list[AttentionLayer]:
-    return [AttentionLayer()] * config.num_hidden_layers
+def describe(config: PreTrainedConfig) -> Architecture:
+    build = Builder(config)
+    return build.finish([build.layer(index) for index in range(config.num_hidden_layers)])

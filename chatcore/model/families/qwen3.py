@@ -1,9 +1,11 @@
-"""Qwen3: it caches as Qwen2 does, and has a norm on each query and key head."""
+"""Qwen3: Llama with a norm on each query and key head."""
 
 from transformers import PreTrainedConfig
 
-from chatcore.model.layers import AttentionLayer, declared_windows
+from chatcore.model.builder import Builder
+from chatcore.model.layers import Architecture
 
 
-def layers(config: PreTrainedConfig) -> list[AttentionLayer]:
-    return [AttentionLayer(has_head_norms=True, window=each) for each in declared_windows(config)]
+def describe(config: PreTrainedConfig) -> Architecture:
+    build, indexes = Builder(config), range(config.num_hidden_layers)
+    return build.finish([build.layer(index, ("q_norm", "k_norm")) for index in indexes])

@@ -14,14 +14,16 @@ from typing import NamedTuple
 import torch
 
 from chatcore_kernels.cpu.memory import address
-from chatcore_kernels.formats import BFLOAT16, FLOAT32, INT4, INT8, INT16, NumberFormat
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, GGUF, INT4, INT8, INT16, NumberFormat
 
 MAX_THREADS = 1024
-MAX_HEAD_DIM = 256
+MAX_HEAD_DIM = 512
+MAX_TAPS = 8
 MAX_ITEM_ROWS = 96
 CHUNK_BLOCKS = 8
 PARTIAL_HEADER = 8
-NUMBER_TYPES = {FLOAT32: 0, BFLOAT16: 1, INT16: 2, INT8: 3, INT4: 4}
+NUMBER_TYPES = {FLOAT32: 0, BFLOAT16: 1, INT16: 2, INT8: 3, INT4: 4, GGUF: 5}
+ACTIVATIONS = {"silu": 0, "gelu": 1, "sigmoid": 2, "identity": 3}
 
 
 class Kernel(NamedTuple):
@@ -35,11 +37,11 @@ class Kernel(NamedTuple):
 
 
 _IN_FLOATS = {FLOAT32: Kernel(FLOAT32, (FLOAT32,)), BFLOAT16: Kernel(FLOAT32, (BFLOAT16,))}
-_IN_BYTES = dict.fromkeys((INT8, INT4), Kernel(INT8, (INT8, INT16)))
+_IN_BYTES = dict.fromkeys((INT8, INT4, GGUF), Kernel(INT8, (INT8, INT16)))
 _IN_INTEGERS = {BFLOAT16: Kernel(INT16, (INT16, INT8)), **_IN_BYTES}
 # Of two instruction sets that are about as fast, the earlier is taken.
 INSTRUCTION_SETS = {
-    "amx": _IN_BYTES,
+    "amx": {each: _IN_BYTES[each] for each in (INT8, INT4)},
     "avx512_vnni": _IN_INTEGERS,
     "avx512_bf16": {BFLOAT16: Kernel(BFLOAT16, (BFLOAT16,))},
     "avx512_int16": _IN_INTEGERS,
@@ -60,6 +62,13 @@ class Kind(IntEnum):
     PROJECT_ADD = 3
     ATTEND = 4
     KEEP_SAMPLED = 5
+    CONVOLVE = 6
+    DELTA_RULE = 7
+    ADD_NORMALISED = 8
+    GATE = 9
+    SCALE = 10
+    CAP = 11
+    COLUMNS = 12
 
 
 def _fields(kind: type[c_int32 | c_float | c_void_p], names: str) -> list[tuple[str, type]]:
@@ -69,24 +78,28 @@ def _fields(kind: type[c_int32 | c_float | c_void_p], names: str) -> list[tuple[
 class Operation(ctypes.Structure):
     _fields_ = (
         *_fields(c_int32, "kind weights sampled_only input_width output_width"),
-        *_fields(c_int32, "layer rotates skips_unsampled"),
+        *_fields(c_int32, "layer rotates skips_unsampled in_ring activation offset"),
+        *_fields(c_int32, "num_taps num_key_heads num_value_heads key_dim"),
+        *_fields(c_float, "factor"),
         *_fields(c_void_p, "input output matrix bias norm key_norm input_scales"),
+        *_fields(c_void_p, "gates coefficients gguf_panels"),
     )
 
 
 class Model(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int32, "kv_type num_layers num_heads num_kv_heads head_dim"),
-        *_fields(c_float, "norm_epsilon"),
+        *_fields(c_int32, "kv_type layers_per_block num_heads num_kv_heads head_dim"),
+        *_fields(c_int32, "num_frequencies window normalises_values block_bytes"),
+        *_fields(c_float, "norm_epsilon rope_scale score_gain"),
         *_fields(c_void_p, "rope_frequencies kv rotations slabs"),
     )
 
 
 class Step(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int32, "num_rows num_sampled num_items"),
-        *_fields(c_void_p, "tokens positions slots sampled_rows items blocks"),
-        *_fields(c_void_p, "query_rows previous_query last_query partials"),
+        *_fields(c_int32, "num_rows num_sampled num_items num_segments"),
+        *_fields(c_void_p, "tokens positions slots sampled_rows long_rows items blocks"),
+        *_fields(c_void_p, "query_rows previous_query last_query partials segments state_blocks"),
     )
 
 
@@ -153,9 +166,15 @@ class Kernels:
     def pack(self, packing: Packing) -> None:
         self._functions.chatcore_pack(self._name, self._threads, byref(packing))
 
-    def run(self, model: Model, operations: ctypes.Array[Operation], step: Step) -> None:
+    def run(
+        self,
+        models: ctypes.Array[Model],
+        operations: ctypes.Array[Operation],
+        steps: ctypes.Array[Step],
+    ) -> None:
+        """The first model and step are for the paged layers, and the second for the rings."""
         self._functions.chatcore_run(
-            self._name, self._threads, byref(model), operations, len(operations), byref(step)
+            self._name, self._threads, byref(models), operations, len(operations), byref(steps)
         )
 
     def exercise(self, weights: NumberFormat, turns: int) -> int:

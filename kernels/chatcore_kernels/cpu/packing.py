@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from chatcore_kernels.cpu.gguf import GgufMatrix, lay_out, round_to_q8_0
 from chatcore_kernels.cpu.library import NUMBER_TYPES, Kernels, Packing
 from chatcore_kernels.cpu.memory import address
-from chatcore_kernels.formats import BFLOAT16, FLOAT32, NumberFormat
+from chatcore_kernels.formats import BFLOAT16, FLOAT32, GGUF, NumberFormat
 from chatcore_kernels.quantised import QuantisedMatrix, padded, source_rows
 from chatcore_kernels.rounding import quantise
 
 _ARENA_BYTES = 256 << 20
+Weight = Tensor | QuantisedMatrix | GgufMatrix
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class PackedMatrix:
     num_outputs: int
     is_gated: bool
     input_scales: Tensor | None = None
+    gguf_panels: Tensor | None = None
 
 
 class Packer:
@@ -38,22 +41,34 @@ class Packer:
         self._weights = weights
         self._spare = torch.empty(0, dtype=torch.uint8)
 
-    def pack(
-        self, weight: Tensor | QuantisedMatrix, bias: Tensor | None, is_gated: bool
-    ) -> PackedMatrix:
+    def pack(self, weight: Weight, bias: Tensor | None, is_gated: bool) -> PackedMatrix:
         if isinstance(weight, Tensor):
+            if weight.dim() != 2 or not weight.numel() or (is_gated and len(weight) % 2):
+                raise ValueError(f"a weight of the shape {tuple(weight.shape)} is no such matrix")
             if not self._weights.is_quantised:
                 return self._pack_floats(weight, bias, is_gated)
-            weight = quantise(weight, self._weights, is_gated)
+            if self._weights == GGUF:
+                weight = GgufMatrix([round_to_q8_0(weight)], weight.shape[1])
+            else:
+                weight = quantise(weight, self._weights, is_gated)
+        if isinstance(weight, GgufMatrix):
+            return self._pack_gguf(weight, bias, is_gated)
         if not self._weights.is_quantised or weight.is_gated != is_gated:
             raise ValueError("a quantised matrix is not of the kind that is needed")
         bias = _in_column_order(bias, source_rows(weight.num_outputs, is_gated))
         sizes = weight.num_inputs, weight.num_outputs, is_gated
         return PackedMatrix(self, weight.format, weight.panels, bias, *sizes, weight.input_scales)
 
+    def _pack_gguf(self, matrix: GgufMatrix, bias: Tensor | None, is_gated: bool) -> PackedMatrix:
+        if self._weights != GGUF:
+            raise ValueError("a GGUF file's blocks need a back end of their own")
+        num_outputs = matrix.num_rows // (1 + is_gated)
+        panels, table = lay_out(matrix, is_gated, self._allocate)
+        bias = _in_column_order(bias, source_rows(num_outputs, is_gated))
+        sizes = matrix.num_inputs, num_outputs, is_gated
+        return PackedMatrix(self, GGUF, panels, bias, *sizes, gguf_panels=table)
+
     def _pack_floats(self, weight: Tensor, bias: Tensor | None, is_gated: bool) -> PackedMatrix:
-        if weight.dim() != 2 or not weight.numel() or (is_gated and len(weight) % 2):
-            raise ValueError(f"a weight of the shape {tuple(weight.shape)} is no such matrix")
         source = (weight if weight.dtype == torch.bfloat16 else weight.float()).contiguous()
         num_outputs, num_inputs = len(weight) // (2 if is_gated else 1), weight.shape[1]
         rows = source_rows(num_outputs, is_gated, self._kernels.lanes)

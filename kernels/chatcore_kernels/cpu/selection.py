@@ -12,7 +12,7 @@ from chatcore_kernels.batch import Segment
 from chatcore_kernels.contract import Backend, ModelShape, Operations, Program, Rows, block_elements
 from chatcore_kernels.cpu.backend import CpuBackend
 from chatcore_kernels.cpu.library import Library
-from chatcore_kernels.formats import FLOAT32, NumberFormat
+from chatcore_kernels.formats import FLOAT32, INT4, INT8, NumberFormat
 from chatcore_kernels.reference import TorchBackend
 from chatcore_kernels.rounding import as_embeddings
 
@@ -31,14 +31,16 @@ def fastest_instruction_set(
     """One whose result differs from torch's is passed over."""
     if not (names := library.instruction_sets(weights, kv_bits)):
         raise ValueError(f"the CPU kernels have no {kv_bits}-bit KV for {weights.name} weights")
-    quantised = weights if weights.is_quantised else None
+    quantised = weights if weights in (INT8, INT4) else None
     expected = _trial(TorchBackend(FLOAT32, torch.device("cpu"), quantised))(_STEP)
     programs = {}
     for name in names:
         program = _trial(CpuBackend(library, name, weights, num_threads=1))
         if not (program(_STEP) - expected).norm() < 0.05 * expected.norm():
             logging.getLogger(__name__).warning("The %s kernels give wrong results here.", name)
-        elif quantised:  # Each set in the list multiplies bytes faster than those after it.
+        elif (
+            weights.is_quantised
+        ):  # Each set in the list multiplies bytes faster than those after it.
             return name
         else:
             programs[name] = program

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from chatcore_kernels.batch import (
 from chatcore_kernels.contract import (
     Forward,
     ModelShape,
+    Operations,
     Program,
     require_matching_pool,
 )
@@ -121,5 +123,6 @@ class _PaddedProgram:
         self._metadata[: len(packed)].copy_(packed)
 
     def _run(self, metadata: Metadata[Tensor]) -> None:
-        logits = self._forward(Step(self._shape, self._kv, metadata, self._dtype))
+        # A decoder that needs the other operations is given the torch back end.
+        logits = self._forward(cast(Operations, Step(self._shape, self._kv, metadata, self._dtype)))
         self._logits[: len(logits)].copy_(logits)

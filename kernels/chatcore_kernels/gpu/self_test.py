@@ -11,7 +11,8 @@ from torch import Tensor
 from chatcore_kernels.batch import Segment
 from chatcore_kernels.contract import ModelShape, Operations, Program, Rows, block_elements
 from chatcore_kernels.formats import FLOAT32
-from chatcore_kernels.reference import TorchBackend, view_pool
+from chatcore_kernels.reference import TorchBackend
+from chatcore_kernels.reference_attention import view_pool
 from chatcore_kernels.rounding import as_embeddings
 
 _VOCABULARY = 256

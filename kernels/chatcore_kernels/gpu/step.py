@@ -1,4 +1,4 @@
-"""The contract's operations on Triton kernels. Nothing here reads a tensor's values on the host."""
+"""A plain decoder's operations on Triton kernels. None reads a tensor's values on the host."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from chatcore_kernels.gpu.metadata import Metadata
 from chatcore_kernels.gpu.norm import add_and_normalise
 from chatcore_kernels.gpu.rope import rotate_and_store
 from chatcore_kernels.quantised import rotate
-from chatcore_kernels.reference import TorchMatrix, view_pool
+from chatcore_kernels.reference import TorchMatrix
+from chatcore_kernels.reference_attention import view_pool
 
 
 @dataclass
@@ -39,7 +40,8 @@ class Step:
         self._dtype = dtype
         self._metadata = metadata
         angles = metadata.positions[:, None] * shape.rope_frequencies
-        self._rotation = angles.cos(), angles.sin()
+        self._rotation = angles.cos() * shape.rope_scale, angles.sin() * shape.rope_scale
+        self._score_gain = shape.score_gain
 
     def embed(self, table: TorchMatrix) -> _Residual:
         embeddings = table.embed(self._metadata.tokens).to(self._dtype)
@@ -63,13 +65,15 @@ class Step:
         rotates: bool,
         query_norm: Tensor | None,
         key_norm: Tensor | None,
+        in_ring: bool = False,
     ) -> Tensor:
+        assert not in_ring, "a model with windows runs on torch"
         kv, slots, norms = self._kv[:, layer], self._metadata.slots, (query_norm, key_norm)
         if self._kv_scales is None:
             queries = rotate_and_store(
                 qkv, kv, slots, self._rotation, rotates, norms, self._epsilon
             )
-            return attend(queries, kv, None, self._metadata).flatten(1)
+            return self._attend(queries, kv, None)
         # The keys must be turned before they are rounded, so they pass through blocks of floats.
         staged, scales = (
             qkv.new_empty(-(-len(qkv) // BLOCK_TOKENS), *kv.shape[1:]),
@@ -79,7 +83,11 @@ class Step:
         queries = rotate_and_store(qkv, staged, rows, self._rotation, rotates, norms, self._epsilon)
         keys, values = staged.transpose(0, 1).flatten(1, 2)[:, : len(qkv)].float()
         store_rounded(torch.stack([rotate(keys), values], 1), kv, scales, slots)
-        return attend(rotate(queries.float()).to(qkv.dtype), kv, scales, self._metadata).flatten(1)
+        return self._attend(rotate(queries.float()).to(qkv.dtype), kv, scales)
+
+    def scale(self, rows: _Residual, factor: float) -> _Residual:
+        assert rows.addend is not None, "only embeddings are scaled"
+        return _Residual(rows.summed * factor, rows.addend * factor)
 
     def keep_sampled(self, rows: _Residual | Tensor) -> _Residual | Tensor:
         def kept(tensor: Tensor) -> Tensor:
@@ -88,6 +96,11 @@ class Step:
         if isinstance(rows, Tensor):
             return kept(rows)
         return _Residual(kept(rows.summed), None if rows.addend is None else kept(rows.addend))
+
+    def _attend(self, queries: Tensor, kv: Tensor, scales: Tensor | None) -> Tensor:
+        if self._score_gain != 1:
+            queries = queries * self._score_gain
+        return attend(queries, kv, scales, self._metadata).flatten(1)
 
 
 def _linear(rows: Tensor, matrix: TorchMatrix) -> Tensor:

@@ -9,16 +9,19 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from chatcore.app.app import App
 from chatcore.engine.client import EngineClient
 from chatcore.engine.protocol import TIERS, TakeCensus
 
 
-def metrics_routes(engine: EngineClient) -> APIRouter:
+def metrics_routes(app: App) -> APIRouter:
     router = APIRouter()
 
     @router.get("/metrics")
     def metrics() -> Response:
-        return Response(generate_latest(_Figures(engine)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(
+            generate_latest(_Figures(app.llm.engine)), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        )
 
     return router
 

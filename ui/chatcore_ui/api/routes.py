@@ -12,11 +12,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import ValidationError
 
+from chatcore.app.app import App
 from chatcore.chat.chats import Chats
 from chatcore.engine.protocol import IsRunning
 from chatcore.errors import NotFoundError, RequestError
 from chatcore.llm.generation import Generation
-from chatcore.llm.llm import LLM
 from chatcore_ui.api.completion import Completion
 from chatcore_ui.api.errors import FieldError
 from chatcore_ui.api.schema import ChatRequest, TextRequest
@@ -24,33 +24,32 @@ from chatcore_ui.api.shapes import ChatShape, TextShape
 from chatcore_ui.gate import OwnChats
 
 
-def build_routes(llm: LLM) -> APIRouter:
+def build_routes(app: App) -> APIRouter:
     router = APIRouter()
     # A user's requests start one at a time, so that a burst takes only one shared thread.
     starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @router.get("/health")
     async def health() -> Response:
-        if llm.engine.call(IsRunning()):
+        if app.llm.engine.call(IsRunning()):
             return JSONResponse({"status": "ok"})
         return JSONResponse({"status": "the engine has stopped"}, 503)
 
-    model = {
-        "id": llm.model_name,
-        "object": "model",
-        "created": int(time.time()),
-        "owned_by": "chatcore",
-    }
+    started = int(time.time())
+
+    def describe_model() -> dict[str, object]:
+        name = app.llm.model_name
+        return {"id": name, "object": "model", "created": started, "owned_by": "chatcore"}
 
     @router.get("/v1/models")
     async def models() -> Response:
-        return JSONResponse({"object": "list", "data": [model]})
+        return JSONResponse({"object": "list", "data": [describe_model()]})
 
     @router.get("/v1/models/{name:path}")
     async def one_model(name: str) -> Response:
-        if name != llm.model_name:
-            raise NotFoundError(f"The only model here is {llm.model_name}.")
-        return JSONResponse(model)
+        if name != app.llm.model_name:
+            raise NotFoundError(f"The only model here is {app.llm.model_name}.")
+        return JSONResponse(describe_model())
 
     @router.post("/v1/chat/completions")
     @router.post("/v1/completions")
@@ -58,7 +57,9 @@ def build_routes(llm: LLM) -> APIRouter:
         body, is_chat = await request.body(), "/chat/" in request.url.path
         async with starting[chats.owner_id]:
             asked, shape, generations = await run_in_threadpool(_start, chats, body, is_chat)
-        completion = Completion(generations, asked.n or 1, shape, llm.model_name, request.receive)
+        completion = Completion(
+            generations, asked.n or 1, shape, chats.llm.model_name, request.receive
+        )
         if not asked.stream:
             return JSONResponse(await completion.whole())
         include_usage = bool(asked.stream_options and asked.stream_options.include_usage)

@@ -101,7 +101,7 @@ class _Common(BaseModel):
     )
     seed: int | None = None
 
-    def _options(self, num_likeliest: int | None) -> GenerationOptions:
+    def _options(self, llm: LLM, num_likeliest: int | None) -> GenerationOptions:
         for name, value in (self.model_extra or {}).items():
             if name in _UNSUPPORTED and value not in (None, *_UNSUPPORTED[name]):
                 raise FieldError(name, f"The option {name} is not supported.")
@@ -114,8 +114,8 @@ class _Common(BaseModel):
             )
         given = self.model_dump(include=set(Sampling.__dataclass_fields__), exclude_none=True)
         if self.top_k == -1:  # Other servers use -1 to turn it off.
-            del given["top_k"]
-        sampling = Sampling(temperature=1.0)
+            given["top_k"] = 0
+        sampling = replace(Sampling(temperature=1.0), **llm.recommended_sampling)
         for name, value in given.items():
             with blaming(name):
                 sampling = replace(sampling, **{name: value})
@@ -150,7 +150,7 @@ class ChatRequest(_Common):
     def prompts(self, llm: LLM) -> Prompts:
         if self.top_logprobs and not self.logprobs:
             raise FieldError("top_logprobs", "top_logprobs needs logprobs to be true.")
-        options = self._options(self.num_likeliest)
+        options = self._options(llm, self.num_likeliest)
         if self.response_format and (schema := self.response_format.required_schema()) is not None:
             if self.logprobs:  # Forced tokens are never sampled, so they have none.
                 raise FieldError(
@@ -177,7 +177,7 @@ class TextRequest(_Common):
         return self.logprobs
 
     def prompts(self, llm: LLM) -> Prompts:
-        options = self._options(self.logprobs)
+        options = self._options(llm, self.logprobs)
         is_one = isinstance(self.prompt, str) or not self.prompt or isinstance(self.prompt[0], int)
         given: list[Any] = [self.prompt] if is_one else list(self.prompt)
         if len(given) * (self.n or 1) > MAX_CHOICES:

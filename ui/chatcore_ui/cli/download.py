@@ -23,13 +23,7 @@ def download(
 ) -> None:
     settings = replace(settings, users=options.expected_users(users, lan))
     try:
-        name = str(with_model(settings, TERMINAL).model)
-        folder = files.locate(name)
-        if not files.has_weights(folder):
-            from chatcore.model.config import read_config  # Slow to import
-
-            read_config(folder)  # So that a refusal comes before the long download
-            files.fetch_weights(name, folder)
+        files.fetch_runnable(str(with_model(settings, TERMINAL).model))
     except ChatcoreError as error:
         sys.exit(f"Error: {error}")
 

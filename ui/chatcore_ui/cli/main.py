@@ -17,6 +17,7 @@ from chatcore_ui.cli.cache import cache
 from chatcore_ui.cli.console import console
 from chatcore_ui.cli.help_text import Command, Group
 from chatcore_ui.cli.info import info
+from chatcore_ui.cli.models import models
 from chatcore_ui.cli.serve import serve
 from chatcore_ui.cli.text import text
 from chatcore_ui.cli.users import users
@@ -42,6 +43,7 @@ def show_version(
 
 for command in (serve, ask, classify, extract, text, bench, backup, restore, recover, cache, info):
     app.command(cls=Command)(command)
+app.add_typer(models, name="models")
 app.add_typer(users, name="users")
 
 

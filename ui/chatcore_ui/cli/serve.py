@@ -95,7 +95,7 @@ def serve(
         scheme = "https" if tls_cert else "http"
         url, *other_urls = (url_of(scheme, each, port) for each in reachable_at(address))
         accounts = Accounts(app.store) if lan else None
-        site = build_site(app, accounts, is_loopback(address) and not lan, url)
+        site = build_site(app, settings, accounts, is_loopback(address) and not lan, url)
         sys.setswitchinterval(0.001)  # The engine needs the GIL between steps.
         console.print(f"Chatcore is ready at {url} (Ctrl-C stops it)")
         if accounts:

@@ -35,7 +35,7 @@ _OPTIONS: dict[str, Any] = {
         str | None,
         typer.Option(
             envvar="CHATCORE_MODEL",
-            help="A Hugging Face name, or a folder.",
+            help="A Hugging Face name, a folder or a GGUF file. `chatcore models` lists some.",
             show_default="the best that this machine runs at reading speed",
         ),
     ],

@@ -86,10 +86,12 @@ def show_mentions(document_id: str, words: str, request: gr.Request) -> str:
 
 def load_options(event: gr.EventData, request: gr.Request) -> tuple[object, ...]:
     chat_id = str(getattr(event, "chat_id", ""))
+    chats = _chats(request)
     try:
-        return chat_id, *astuple(_chats(request).view(chat_id, no_turns).options)
+        *others, thinks = astuple(chats.view(chat_id, no_turns).options)
     except ChatcoreError as error:
         raise _shown(error) from error
+    return chat_id, *others, gr.update(value=thinks, visible=chats.llm.tokenizer.can_think)
 
 
 def save_options(

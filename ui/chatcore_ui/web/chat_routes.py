@@ -38,7 +38,7 @@ def lists(
     """Return the open chat's state, and the sidebar's HTML unless `known` is its digest."""
     skipped = Skipped(skip_chats, skip_documents, skip_shared)
     listing, account = chats.search(words, skipped), request.scope["account"]
-    html = render_sidebar(listing, skipped, chat, words, account)
+    html = render_sidebar(listing, skipped, chat, words, account, chats.llm)
     digest = hashlib.sha256(html.encode()).hexdigest()[:32]
     state = chat_state(chats, chat, shown)
     return state if digest == known else state | {"html": html, "digest": digest}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from html import escape
+from pathlib import PurePath
 
 
 def line(css_class: str, text: str) -> str:
@@ -31,3 +32,8 @@ def _button(action: str, html: str, css_class: str, label: str, data: dict[str, 
     attributes |= {f"data-{name}": str(value) for name, value in data.items()}
     pairs = (f'{name}="{escape(value)}"' for name, value in attributes.items() if value)
     return f'<button type="button" {" ".join(pairs)}>{html}</button>'
+
+
+def short_name(model: str) -> str:
+    """Leave out a model's owner, or its folder on the server."""
+    return PurePath(model).name

@@ -12,7 +12,6 @@ from fastapi.staticfiles import StaticFiles
 from chatcore.chat.options import ChatOptions
 from chatcore.documents.limits import MAX_FILE_BYTES
 from chatcore.errors import NotFoundError
-from chatcore.llm.llm import LLM
 from chatcore_ui.web import actions
 from chatcore_ui.web.elements import icon_button
 from chatcore_ui.web.head import change_head
@@ -26,10 +25,10 @@ _listen = partial(gr.on, show_progress="hidden", api_visibility="private")
 _html = partial(gr.HTML, js_on_load=None, apply_default_css=False)
 
 
-def mount_page(app: FastAPI, llm: LLM) -> None:
+def mount_page(app: FastAPI) -> None:
     change_head()
     app.mount("/page/static", StaticFiles(packages=[("chatcore_ui.web", "static")]))
-    page = _lay_out(llm)
+    page = _lay_out()
     # By default Gradio runs one call for each control at a time, which would hide all batching.
     page.max_threads = _MAX_EVENTS
     page.queue(default_concurrency_limit=None, max_size=_MAX_EVENTS, api_open=False)
@@ -61,19 +60,19 @@ def _no_such_page(*_: object) -> Response:
     return show("refusal", NotFoundError("There is no such page."))
 
 
-def _lay_out(llm: LLM) -> gr.Blocks:
+def _lay_out() -> gr.Blocks:
     page = PlainBlocks(title="Chatcore", analytics_enabled=False, fill_width=True)
     with page:
         with gr.Row(elem_id="app"):
             # The script sends all that the user does as events of this one component.
             shell = _html(
-                fill("shell", llm=llm, max_file_bytes=MAX_FILE_BYTES),
+                fill("shell", max_file_bytes=MAX_FILE_BYTES),
                 js_on_load=_START,
                 elem_id="shell",
             )
             parts = _lay_out_chat()
             _lay_out_pane(shell)
-        _lay_out_options(shell, llm.tokenizer.can_think)
+        _lay_out_options(shell)
         _listen(shell.submit, actions.Commands().run, None, parts, trigger_mode="multiple")
     return page
 
@@ -110,7 +109,7 @@ def _lay_out_pane(shell: gr.HTML) -> None:
     )
 
 
-def _lay_out_options(shell: gr.HTML, can_think: bool) -> None:
+def _lay_out_options(shell: gr.HTML) -> None:
     usual = ChatOptions()
     with gr.Column(elem_id="options", min_width=0):
         _html("<h2>For this chat</h2>")
@@ -134,7 +133,7 @@ def _lay_out_options(shell: gr.HTML, can_think: bool) -> None:
                 0, 1, usual.top_p, step=0.01, label="Top-p", info="Lower keeps to likelier words."
             ),
             gr.Number(usual.max_tokens, label="Longest answer, in tokens", precision=0),
-            gr.Checkbox(label="Let the model think first", visible=can_think),
+            gr.Checkbox(label="Let the model think first"),
         ]
         with gr.Row():
             cancel = gr.Button("Cancel", size="md", min_width=0)

@@ -6,11 +6,12 @@ from html import escape
 
 from chatcore.chat.chats import LIST_ROWS, Listing, Skipped
 from chatcore.engine.protocol import Tier
+from chatcore.llm.llm import LLM
 from chatcore.sizes import format_size
 from chatcore.store.accounts import Account
 from chatcore.store.chats import ListedChat
 from chatcore.store.documents import ListedDocument
-from chatcore_ui.web.elements import button, icon, icon_button, line
+from chatcore_ui.web.elements import button, icon, icon_button, line, short_name
 
 _MARKS: dict[Tier | None, tuple[str, str]] = {
     "pool": ("pool", "Resident: the next answer starts at once"),
@@ -21,7 +22,12 @@ _MARKS: dict[Tier | None, tuple[str, str]] = {
 
 
 def render_sidebar(
-    listing: Listing, skipped: Skipped, open_chat_id: str, words: str, account: Account | None
+    listing: Listing,
+    skipped: Skipped,
+    open_chat_id: str,
+    words: str,
+    account: Account | None,
+    llm: LLM,
 ) -> str:
     chats = [_chat(chat, tier, chat.id == open_chat_id) for chat, tier in listing.chats]
     shared = [_document(each, False) for each in listing.shared]
@@ -40,7 +46,17 @@ def render_sidebar(
         f'<a href="{to}">{icon(name)}<span>{escape(text)}</span></a>' for to, name, text in links
     )
     footer += icon_button("theme", "theme", "Light or dark")
-    return f'<div class="lists">{lists or line("status", nothing)}</div><div class="links">{footer}</div>'
+    return (
+        f'<div class="lists">{lists or line("status", nothing)}</div>'
+        + (line("doubt", llm.warning) if llm.warning else "")
+        + f'<div class="links">{_model(llm, not account or account.is_admin)}{footer}</div>'
+    )
+
+
+def _model(llm: LLM, can_change: bool) -> str:
+    target = ' href="/models" title="Change the model"' if can_change else ""
+    name = escape(short_name(llm.model_name))
+    return f'<a class="model"{target}>{icon("model")}<span>{name}</span></a>'
 
 
 def _section(heading: str, rows: list[str], name: str, num_skipped: int) -> str:

@@ -12,7 +12,7 @@ from chatcore.llm.output_parser import parse_stored
 from chatcore.qa.answer import Answer
 from chatcore.qa.evidence import Evidence
 from chatcore.store.turns import Turn
-from chatcore_ui.web.elements import icon_button, line, notice
+from chatcore_ui.web.elements import icon_button, line, notice, short_name
 from chatcore_ui.web.markdown import render_markdown
 from chatcore_ui.web.sources import render_evidence
 
@@ -27,7 +27,8 @@ _DROPPED = "Dropped to make room: the model no longer sees this turn."
 def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
     answer, number = turn.answer, view.tree.branch.index(turn.answer_id)
     output = parse_stored(answer.text)
-    notes = _ENDINGS.get(answer.finish_reason), answer.receipt and str(Receipt(**answer.receipt))
+    receipt = Receipt(**answer.receipt) if answer.receipt else None
+    notes = _ENDINGS.get(answer.finish_reason), receipt, receipt and short_name(receipt.model)
     cited = library.cite_evidence(Evidence.from_json(answer.evidence)) if answer.evidence else None
     tools = (
         _stepper(view.tree.children[turn.parent_id], turn.answer_id)
@@ -37,14 +38,14 @@ def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
     )
     # Each figure gets a box of its own, so that lines break only between figures.
     figures = [each for note in notes if note for each in str(note).split(" · ")]
-    receipt = " · ".join(f"<span>{escape(each)}</span>" for each in figures)
+    small_print = " · ".join(f"<span>{escape(each)}</span>" for each in figures)
     return (
         f'<article class="turn" data-number="{number}">{line("question", turn.question)}'
         + (line("dropped", _DROPPED) if number < view.num_dropped_turns else "")
         + _render_answer(output.thinking, output.text, is_final=True)
         + notice(answer.error)
         + (render_evidence(cited) if cited else "")
-        + f'<footer><div class="tools">{tools}</div><div class="receipt">{receipt}</div></footer></article>'
+        + f'<footer><div class="tools">{tools}</div><div class="receipt">{small_print}</div></footer></article>'
     )
 
 

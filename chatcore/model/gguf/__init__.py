@@ -1,0 +1,1 @@
+"""Runs llama.cpp's GGUF files: a file's metadata becomes a folder in transformers' format."""
