@@ -119,7 +119,8 @@ struct FetchShare {
     const char* next;
 
     ALWAYS_INLINE void operator()(int run) {
-        UNROLLED for (int line = run * kLines / kRuns; line < (run + 1) * kLines / kRuns; ++line) {
+        const int end = (run + 1) * kLines / kRuns;
+        UNROLLED for (int line = run * kLines / kRuns; line < end; ++line) {
             fetch_ahead(next + GroupBytes + line * kCacheLine, kCacheLine);
             __builtin_prefetch(next + kNearLeadBytes + line * kCacheLine, 0, 3);
         }

@@ -37,7 +37,7 @@ def test_the_kernels_compile_once_and_fit_a_consumer_card(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert len(re.findall(r"^sm_80 .* [1-9]\d+ +\d+ +0$", result.stdout, re.MULTILINE)) == 13
+    assert len(re.findall(r"^sm_80 .* [1-9]\d+ +\d+ +0$", result.stdout, re.MULTILINE)) == 14
 
 
 def test_every_check_and_timing_runs(launches, monkeypatch, capsys):

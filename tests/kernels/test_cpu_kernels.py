@@ -42,7 +42,11 @@ EMULATED = {"avx512": "FLOAT32", "avx512_bf16": "BFLOAT16", "avx512_vnni": "INT1
 BUILDS = [(name, False) for name in INSTRUCTION_SETS if LIBRARY.lanes(name)]
 BUILDS += [(name, True) for name in EMULATED if not GUEST]
 CASES = [
-    pytest.param((name, is_emulated, dtype), id=f"{'emulated_' * is_emulated}{name}-{dtype.name}")
+    pytest.param(
+        (name, is_emulated, dtype),
+        id=f"{'emulated_' * is_emulated}{name}-{dtype.name}",
+        marks=[pytest.mark.slow] * is_emulated,
+    )
     for name, is_emulated in BUILDS
     for dtype in INSTRUCTION_SETS[name]
 ]

@@ -58,7 +58,8 @@ def attend(
                 BLOCK_TOKENS=BLOCK_TOKENS,
                 HEAD_DIM=head_dim,
                 HEADS=heads,
-                num_warps=4,
+                # Widening 8-bit KV takes registers, of which a wide tile on four warps has none left.
+                num_warps=8 if kv_scales is not None and heads == WIDE_HEADS else 4,
                 num_stages=_STAGES,
             )
     output, heads = torch.empty_like(queries), _MERGED_ELEMENTS // head_dim
