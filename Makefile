@@ -55,7 +55,7 @@ test-arm: .venv/dev-tools
 	cmake -S kernels -B build/arm -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=$(ARM_CXX) \
 	-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
 	cmake --build build/arm --parallel 2
-	$(ARM_CXX) -O2 tests/kernels/guest.cpp -o build/arm/guest -ldl
+	$(ARM_CXX) -O2 -rdynamic tests/kernels/guest.cpp -o build/arm/guest -ldl
 	KERNELS_IN_GUEST='qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/guest build/arm/libchatcore.so' \
 	$(BIN)/pytest --noconftest --numprocesses 2 tests/kernels/test_cpu_kernels.py
 

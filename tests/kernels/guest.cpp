@@ -35,6 +35,12 @@ void fetch_page(int, siginfo_t* fault, void*) {
 
 }  // namespace
 
+// The kernels get this one. The C library's zeroes with `dc zva`, which qemu does not resume correctly after a fault.
+extern "C" void* memset(void* target, int value, size_t size) noexcept {
+    for (size_t index = 0; index < size; ++index) static_cast<volatile char*>(target)[index] = value;
+    return target;
+}
+
 int main(int, char** arguments) {
     void* library = dlopen(arguments[1], RTLD_NOW);
     if (!library) return 1;
