@@ -6,6 +6,7 @@ import httpx
 from playwright.sync_api import expect
 
 import families
+from chatcore.errors import ModelError
 from chatcore.model import files
 from serving import serving
 from tabs import ask, press, wait_for_chat
@@ -22,9 +23,12 @@ def test_a_model_is_picked_cancelled_refused_and_used(
     families.save(other := tmp_path / "<b>other", "qwen3")
     chats, tab, fetch = open_chats(), new_device().new_page(), files.fetch_weights
 
-    def download_for_ever(_name, _folder, on_progress):
-        while not threading.Event().wait(0.05):
+    broken = threading.Event()
+
+    def download_until_broken(_name, _folder, on_progress):
+        while not broken.wait(0.05):
             on_progress("Downloading a quarter", 0.25)
+        raise ModelError("The connection broke.")
 
     with serving(chats, weights="float32", kv_memory=20_000_000) as url:
         tab.goto(url)
@@ -36,12 +40,17 @@ def test_a_model_is_picked_cancelled_refused_and_used(
         tab.get_by_role("link", name=first).click()
         expect(tab.get_by_text("HuggingFaceTB/SmolLM2-1.7B-Instruct")).to_be_visible()
 
-        monkeypatch.setattr(files, "fetch_weights", download_for_ever)
+        monkeypatch.setattr(files, "fetch_weights", download_until_broken)
         pick(tab, other)
         expect(tab.get_by_role("status")).to_have_text("Downloading a quarter")
         expect(tab.get_by_role("progressbar")).to_have_attribute("value", "0.25")
         press(tab, "Cancel")
         expect(tab.locator("form", has_text="In use")).to_contain_text(first)
+
+        pick(tab, other)
+        expect(tab.get_by_role("status")).to_have_text("Downloading a quarter")
+        broken.set()
+        expect(tab.get_by_role("alert")).to_contain_text("The connection broke.")
         monkeypatch.setattr(files, "fetch_weights", fetch)
 
         pick(tab, tmp_path / "missing.gguf")

@@ -6,6 +6,7 @@ from fastapi.responses import RedirectResponse
 from chatcore.accounts.accounts import require_admin
 from chatcore.app.switching import Switcher
 from chatcore_ui.web.entry_pages import Field
+from chatcore_ui.web.response_headers import PRIVATE
 from chatcore_ui.web.templating import show
 
 
@@ -13,9 +14,12 @@ def model_routes(switcher: Switcher) -> APIRouter:
     router = APIRouter(dependencies=[Depends(_require_right)])
 
     @router.get("/models")
-    def models_page() -> Response:
+    def models_page(poll: bool = False) -> Response:
         if running := switcher.running:
             return show("switching", switch=running, switcher=switcher)
+        if poll:
+            # A failure is told once, so it must be left for the page that the user will see.
+            return Response(status_code=204, headers=PRIVATE)
         models = switcher.models()
         others = [name for name in switcher.earlier() if name not in (it.name for it in models)]
         values = {"switcher": switcher, "failure": switcher.take_news()}
