@@ -42,7 +42,8 @@ def test_preempted(tiny_model, load, any_backend):
     folder, oracle = tiny_model
     engine = load(folder, kv_memory=8 * BLOCK_BYTES).engine
     prompts = [text(seed, 20 + 7 * seed) for seed in range(6)]
-    runs = [Run(engine, prompt, 100) for prompt in prompts]
+    with stepping(engine):
+        runs = [Run(engine, prompt, 100) for prompt in prompts]
     assert [run.wait().tokens for run in runs] == [
         tiny.oracle_greedy(oracle, p, 100) for p in prompts
     ]
@@ -58,7 +59,8 @@ def test_the_real_model_alone_batched_cached_and_preempted(load):
     prompts = [llm.tokenizer.encode_chat([document, Message("user", q)]) for q in questions]
     expected = [tiny.oracle_greedy(oracle, prompt, 40) for prompt in prompts]
     assert Run(llm.engine, prompts[0], 40).wait().tokens == expected[0]
-    runs = [Run(llm.engine, prompt, 40) for prompt in prompts]
+    with stepping(llm.engine):
+        runs = [Run(llm.engine, prompt, 40) for prompt in prompts]
     assert [run.wait().tokens for run in runs] == expected
     assert min(run.cached for run in runs) > 100
     assert llm.engine._engine.scheduler.num_preemptions > 0

@@ -6,6 +6,7 @@ from chatcore.engine.protocol import Sampling
 from chatcore_kernels.contract import block_bytes
 from formats import poison
 from runs import Run, assert_no_leak, swap_out, text
+from waiting import stepping
 
 DOCUMENT = text(0, 600)
 PROMPTS = [DOCUMENT[:cut] + text(cut + 1, 9) for cut in (0, 33, 255, 300, 599, 600)]
@@ -21,16 +22,20 @@ def ask(engine, prompt, scope="user"):
     return Run(engine, prompt, 60, scope, sampling=Sampling(temperature=1, seed=len(prompt)))
 
 
+def ask_together(engine):
+    with stepping(engine):  # Otherwise one may end before the next is asked.
+        return [ask(engine, prompt) for prompt in PROMPTS]
+
+
 def test_an_answer_is_the_same_alone_in_a_crowd_and_preempted(start):
     llm = start(disk_cache=0)
     alone = [ask(llm.engine, prompt, str(n)).wait().tokens for n, prompt in enumerate(PROMPTS)]
-    crowd = [ask(llm.engine, prompt) for prompt in PROMPTS]
+    crowd = ask_together(llm.engine)
     assert [run.wait().tokens for run in crowd] == alone
     assert crowd[-1].cached > 500
 
     engine = start(kv_memory=24 * block_bytes(llm.backend, llm.config.shape), disk_cache=0).engine
-    crowd = [ask(engine, prompt) for prompt in PROMPTS]
-    assert [run.wait().tokens for run in crowd] == alone
+    assert [run.wait().tokens for run in ask_together(engine)] == alone
     assert engine._engine.scheduler.num_preemptions > 0
     assert_no_leak(engine)
 
