@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
 from chatcore.documents import limits
-from chatcore.jobs.tables.delimited import MAX_CELL_CHARACTERS
+from chatcore.documents.grids.delimited import MAX_CELL_CHARACTERS
 from chatcore.jobs.tables.writing import MAX_XLSX_ROWS
 from chatcore.settings import SMALL_MODEL
 

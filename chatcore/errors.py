@@ -27,6 +27,10 @@ class PasswordError(DocumentError):
     """The file would open with the right password."""
 
 
+class ReaderError(DocumentError):
+    """The process that reads files could not run, whatever the file."""
+
+
 class RequestError(ChatcoreError):
     """A message or an option is invalid."""
 

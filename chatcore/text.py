@@ -2,6 +2,7 @@
 
 import csv
 import json
+import unicodedata
 
 
 def well_formed(text: str) -> str:
@@ -11,6 +12,11 @@ def well_formed(text: str) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(text.split())
+
+
+def letters_of(text: str) -> str:
+    """Keep what stays the same when spaces, hyphens and ligatures are mended."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text)))
 
 
 def cell_text(value: object) -> str:

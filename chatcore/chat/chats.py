@@ -15,11 +15,13 @@ from chatcore.engine.protocol import BringBack, Locate, Tier
 from chatcore.errors import RequestError
 from chatcore.library.cleanup import Cleaner
 from chatcore.library.library import Library
+from chatcore.library.rereading import moved
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.output_parser import parse_stored
 from chatcore.llm.tags import chat_tag, tags_of
 from chatcore.qa.answer import Answer
+from chatcore.qa.corpus import Corpus
 from chatcore.qa.evidence import Evidence
 from chatcore.qa.plan import PastTurn, plan_answer
 from chatcore.qa.prefill import Prefill, is_cached
@@ -190,7 +192,7 @@ class Chats:
             chosen = ChatOptions.from_stored(chat.options, self.llm.recommended_sampling)
             plan = plan_answer(
                 text,
-                list(map(_as_past_turn, chat.turns)),
+                [_as_past_turn(turn, corpus) for turn in chat.turns],
                 corpus,
                 self.llm.prompter,
                 PromptOptions(chosen.instructions, chosen.thinks),
@@ -283,9 +285,10 @@ class Chats:
         return chat, unsaved.get(chat.tree.branch[-1]) if chat.tree.branch else None
 
 
-def _as_past_turn(turn: Turn) -> PastTurn:
+def _as_past_turn(turn: Turn, corpus: Corpus | None) -> PastTurn:
     stored = turn.answer
     evidence = Evidence.from_json(stored.evidence) if stored.evidence else Evidence("whole")
+    evidence = moved(evidence, corpus.documents if corpus else {})
     return PastTurn(turn.question, parse_stored(stored.text).text, stored.tokens, evidence)
 
 

@@ -11,7 +11,6 @@ from chatcore.chat.chats import Chats
 from chatcore.errors import NotFoundError
 from chatcore.library.citations import Citation
 from chatcore.llm.output_parser import parse_stored
-from chatcore.qa.evidence import Evidence
 from chatcore.store.turns import Turn
 from chatcore.text import one_line
 
@@ -68,5 +67,5 @@ def all_as_json(chats: Chats) -> Iterator[dict[str, object]]:
 
 def _sources(chats: Chats, turn: Turn) -> list[Citation]:
     """Passages that are only the closest are no sources."""
-    evidence = Evidence.from_json(turn.answer.evidence) if turn.answer.evidence else None
+    evidence = chats.library.load_evidence(turn.answer.evidence) if turn.answer.evidence else None
     return chats.library.cite(evidence.sources) if evidence and evidence.is_supported else []

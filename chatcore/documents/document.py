@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chatcore.documents import limits, worker
+from chatcore.documents.moves import Move
+from chatcore.documents.table import Table
 from chatcore.errors import DocumentError
 from chatcore.sizes import format_size
 from chatcore.text import well_formed
@@ -36,6 +38,19 @@ class Document:
     warning: str = ""  # It says what the text leaves out, or may have got wrong.
     places: tuple[Place, ...] = ()
     file_digest: str = ""  # It is taken from the file as it was given.
+    # The reader's tables and a PDF's headings are kept as they are stored, in JSON's types.
+    structure: dict[str, Any] = field(default_factory=dict)
+    # If it was stored by 0.1.0 and read again, these say where its old text's words are now.
+    moves: tuple[Move, ...] = ()
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        return [Table(**each) for each in self.structure.get("tables", ())]
+
+    @cached_property
+    def headings(self) -> list[Place]:
+        """Only a PDF has these, since in other files the places are the headings."""
+        return [Place(*each) for each in self.structure.get("headings", ())]
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -48,7 +63,9 @@ class Document:
         return hashlib.sha256(f"{self.file_digest}{self.text}".encode()).hexdigest()
 
 
-def read_document(path: Path, password: str = "") -> Document:
+def read_document(
+    path: Path, password: str = "", on_progress: worker.OnProgress | None = None
+) -> Document:
     try:
         with path.open("rb") as file:
             data = file.read(limits.MAX_FILE_BYTES + 1)
@@ -58,18 +75,24 @@ def read_document(path: Path, password: str = "") -> Document:
     if len(data) > limits.MAX_FILE_BYTES:
         limit = format_size(limits.MAX_FILE_BYTES)
         raise DocumentError(f"{path.name} cannot be read: it is larger than the limit of {limit}.")
-    return parse_document(path.name, data, password)
+    return parse_document(path.name, data, password, on_progress)
 
 
-def parse_document(name: str, data: bytes, password: str = "") -> Document:
+def parse_document(
+    name: str, data: bytes, password: str = "", on_progress: worker.OnProgress | None = None
+) -> Document:
     name = well_formed(name)
     try:
-        found, copy = worker.run({"job": "read", "name": name, "password": password}, data)
+        found, copy = worker.run(
+            {"job": "read", "name": name, "password": password}, data, on_progress
+        )
     except DocumentError as error:
         raise type(error)(f"{name} cannot be read: {error}") from error
     places = tuple(Place(*place) for place in found["places"])
     digest = hashlib.sha256(data).hexdigest()
-    return Document(name, found["text"], copy or data, found["warning"], places, digest)
+    return Document(
+        name, found["text"], copy or data, found["warning"], places, digest, found["structure"]
+    )
 
 
 def render_page(pdf: bytes, page: int, before: str, quote: str) -> Picture:

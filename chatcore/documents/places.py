@@ -11,7 +11,7 @@ from chatcore.documents.document import Document, Place
 
 MAX_MENTIONS = 5000
 _PART_CHARACTERS = 6000
-_MAX_ROW_CHARACTERS = 300
+_MAX_HEADER_CHARACTERS = 1000
 
 
 def place_at(document: Document, offset: int) -> Place:
@@ -50,19 +50,25 @@ def part_around(document: Document, start: int, end: int) -> tuple[int, int]:
     return boundary(first), boundary(last)
 
 
-def table_header(document: Document, offset: int) -> str:
-    """The first row of the table that has a later row at `offset`, or else nothing."""
-    text = document.text
-    start = text.rfind("\n", 0, offset) + 1
-    row = text[start : start + _MAX_ROW_CHARACTERS].partition("\n")[0]
-    if " | " in row:
-        gap = text.rfind("\n\n", 0, start)
-        top, separator = gap + 2 if gap >= 0 else 0, " | "
-    else:
-        top, separator = 0, max(",;\t", key=row.count)
-    header = text[top : top + _MAX_ROW_CHARACTERS].partition("\n")[0]
-    is_data = separator == " | " or (not document.places and f"{separator} " not in header)
-    return header if is_data and top < start and separator in row and separator in header else ""
+def section_at(document: Document, offset: int) -> str:
+    """Return the heading above a passage of a PDF. Elsewhere its place is that heading."""
+    index = bisect_right(document.headings, offset, key=attrgetter("start"))
+    return document.headings[index - 1].label if index else ""
+
+
+def with_headers(document: Document, start: int, end: int) -> list[str]:
+    """Return a span's text, below its table's headers if it begins in a row."""
+    text = document.text[start:end]
+    index = bisect_right(document.tables, start, key=attrgetter("start"))
+    table = document.tables[index - 1] if index else None
+    if table is None or (row := table.row_at(start)) is None or not any(table.headers):
+        return [text]
+    if (start, end) != (table.row_starts[row], table.row_ends[row]):
+        return [" | ".join(table.headers)[:_MAX_HEADER_CHARACTERS], text]
+    # Without the empty cells, nobody has to count columns to pair a value with its name.
+    pairs = [pair for pair in zip(table.headers, table.cells(row), strict=False) if pair[1]]
+    names, cells = map(" | ".join, zip(*pairs, strict=True)) if pairs else ("", text)
+    return [names[:_MAX_HEADER_CHARACTERS], cells]
 
 
 def find_mentions(text: str, words: str) -> tuple[list[tuple[int, int]], int]:

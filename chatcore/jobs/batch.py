@@ -10,15 +10,17 @@ from contextlib import closing
 from datetime import timedelta
 from typing import Any
 
+from chatcore.documents.grids.headers import fold
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.journal import Journal
 from chatcore.jobs.sources import Source
-from chatcore.jobs.tables.rows import fold
 from chatcore.jobs.task import ERROR, Result, Task, results_of
 
 
 class Batch:
     def __init__(self, task: Task, source: Source, journal: Journal) -> None:
+        if source.in_first_release and journal.is_of_first_release():
+            source = source.in_first_release()
         self.num_rows = source.num_rows
         self.num_done = self.num_failed = 0
         self.journal = journal

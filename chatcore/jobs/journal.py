@@ -13,6 +13,7 @@ from chatcore.errors import JobError
 from chatcore.jobs.task import Result
 
 FORMAT = 1
+_TABLE_READER = "table reader"  # The journals of 0.1.0 lack this key.
 _SYNC_SECONDS = 2
 
 
@@ -30,6 +31,9 @@ class Journal:
     def has_only_its_stamp(self) -> bool:
         first_size = next((size for _, size in self._sound_lines()), 0)
         return self.path.exists() and self.path.stat().st_size == first_size
+
+    def is_of_first_release(self) -> bool:
+        return next((_TABLE_READER not in stamp for stamp, _ in self._sound_lines()), False)
 
     def require_same(self, stamp: dict[str, str]) -> None:
         for stored, _ in self._sound_lines():
@@ -58,7 +62,7 @@ class Journal:
         with self.path.open("ab") as file:
             file.truncate(length)
             if not length:
-                add({"format": FORMAT, **stamp})
+                add({"format": FORMAT, _TABLE_READER: 2, **stamp})
             yield add
             os.fsync(file.fileno())
 

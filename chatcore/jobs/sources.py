@@ -7,15 +7,16 @@ import hashlib
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from chatcore.documents.document import read_document
+from chatcore.documents.grids.headers import fold
 from chatcore.documents.readers.plain_text import decode_text
 from chatcore.errors import JobError, RequestError
 from chatcore.jobs.tables.reading import encoding_of, read_table
-from chatcore.jobs.tables.rows import Row, find_column, fold
+from chatcore.jobs.tables.rows import Row, find_column
 from chatcore.model.fingerprint import hash_files
 from chatcore.text import cell_text
 
@@ -35,13 +36,14 @@ class Source(NamedTuple):
     num_rows: int
     digest: str
     items: Callable[[], Iterator[Item]]
+    in_first_release: Callable[[], Source] | None = None  # It gives the rows as 0.1.0 found them.
 
 
-def table_source(path: Path, column: str | None) -> Source:
+def table_source(path: Path, column: str | None, as_first_release: bool = False) -> Source:
     """Without a column, all of a row is its text. The file is checked to its end first."""
     columns: dict[str, None] = {}
     num_rows = 0
-    for row in read_table(path, column):
+    for row in read_table(path, column, as_first_release):
         columns |= dict.fromkeys(row.values)
         num_rows += 1
         if len(columns) > MAX_COLUMNS:
@@ -55,14 +57,17 @@ def table_source(path: Path, column: str | None) -> Source:
     version = _version(path)
 
     def items() -> Iterator[Item]:
-        for row in read_table(path, column):
+        for row in read_table(path, column, as_first_release):
             if _version(path) != version:
                 break
             yield Item(row.values, partial(_text_of, row, name))
         if _version(path) != version:
             raise JobError(f"{path.name} was changed while it was being read.")
 
-    return Source(list(columns), num_rows, f"{hash_files([path]).hex()} {name}", items)
+    former = partial(table_source, path, column, as_first_release=True)
+    return Source(
+        list(columns), num_rows, f"{hash_files([path]).hex()} {name}", items, cache(former)
+    )
 
 
 def folder_source(folder: Path, leave_out: Callable[[Path], bool]) -> Source:
@@ -145,13 +150,14 @@ def _version(path: Path) -> tuple[int, int] | None:
 def _text_of(row: Row, column: str | None) -> str:
     if row.error:
         raise RequestError(row.error)
+    shown = row.values | (row.shown or {})
     if column is None:
         return "\n".join(
-            f"{name}: {cell_text(value)}" for name, value in row.values.items() if cell_text(value)
+            f"{name}: {cell_text(value)}" for name, value in shown.items() if cell_text(value)
         )
     # JSON's rows may each spell it in their own way.
     spellings = (name for name in row.values if fold(name) == fold(column))
-    return cell_text(row.values.get(column if column in row.values else next(spellings, column)))
+    return cell_text(shown.get(column if column in row.values else next(spellings, column)))
 
 
 def _read_file(path: Path) -> str:

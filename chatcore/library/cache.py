@@ -11,7 +11,9 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache, cachedmethod
 
 from chatcore.documents.document import Document, Place
+from chatcore.documents.moves import Move
 from chatcore.errors import NotFoundError
+from chatcore.library.rereading import read_again
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.corpus import Corpus, IndexedDocument
 from chatcore.qa.prefill import Prefill
@@ -92,8 +94,16 @@ class DocumentCache:
     )
     def _document(self, document_id: str, rows: DocumentStore) -> Document:
         row = rows.get(document_id)
-        places = tuple(Place(*place) for place in row.places or ())
-        return Document(row.name, row.text, warning=row.warning, places=places)
+        if row.structure is None:
+            row = read_again(document_id, row, rows)
+        return Document(
+            row.name,
+            row.text,
+            warning=row.warning,
+            places=tuple(Place(*place) for place in row.places or ()),
+            structure=row.structure or {},
+            moves=tuple(Move(*move) for move in row.moves or ()),
+        )
 
     @cachedmethod(lambda it: it._corpora, lambda _, ids, __: ids, condition=lambda it: it._lock)
     def _open(self, ids: Ids, rows: DocumentStore) -> OpenCorpus:
@@ -103,5 +113,6 @@ class DocumentCache:
 
 def _size(*documents: Document) -> int:
     """The floor limits the number of items, and the ceiling lets any single one be kept."""
-    characters = sum(len(each.text) for each in documents)
+    # A table holds its text a second time.
+    characters = sum(len(each.text) * (1 + bool(each.tables)) for each in documents)
     return min(max(characters, _MAX_CHARACTERS // _MAX_ITEMS), _MAX_CHARACTERS)

@@ -18,6 +18,7 @@ class Citation(NamedTuple):
     place: str
     page: int  # It is 0 outside a PDF.
     text: str
+    section: str = ""  # This is the heading above it in a PDF.
 
 
 class CitedEvidence(NamedTuple):

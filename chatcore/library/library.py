@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from chatcore.accounts.quotas import Quotas
 from chatcore.documents import limits
 from chatcore.documents.document import Document, Picture, render_page
-from chatcore.documents.places import describe, place_at
+from chatcore.documents.places import describe, place_at, section_at
 from chatcore.errors import NotFoundError, TooLongError
 from chatcore.library.cache import DocumentCache, OpenCorpus
 from chatcore.library.citations import Citation, CitedEvidence, describe_evidence
 from chatcore.library.cleanup import Cleaner
+from chatcore.library.rereading import moved
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.tags import questions_tag
 from chatcore.qa.answer import Answer
@@ -21,7 +23,7 @@ from chatcore.qa.plan import plan_answer
 from chatcore.qa.prefill import Prefill
 from chatcore.qa.run import start_answer
 from chatcore.retrieval.passages import Passage
-from chatcore.store.documents import NO_SUCH_DOCUMENT, ListedDocument
+from chatcore.store.documents import NO_SUCH_DOCUMENT, ListedDocument, StoredDocument
 from chatcore.store.store import Store
 from chatcore.text import well_formed
 
@@ -55,17 +57,19 @@ class Library:
                 f"{document.name} has {len(document.text):,} characters, and the limit for "
                 f"questions is {limits.MAX_TEXT_CHARACTERS:,}. Split it into several files."
             )
+        # The same file's digest changes with its text, so a copy from 0.1.0 is brought up to date.
+        for document_id in self._rows.to_read_again(document.name):
+            self.get(document_id)
+        stored = StoredDocument(
+            document.name,
+            document.warning,
+            document.text,
+            list(document.places),
+            document.structure,
+        )
         with self.quotas.locks[self.owner_id]:
-            size = len(document.data) + len(document.text.encode())
-            self.quotas.require_storage(self.owner_id, size)
-            row = self._rows.add(
-                document.name,
-                document.digest,
-                document.data,
-                document.text,
-                document.warning,
-                list(document.places),
-            )
+            self.quotas.require_storage(self.owner_id, len(document.data) + stored.num_bytes)
+            row = self._rows.add(document.digest, document.data, stored)
         return row.id
 
     def describe(self, document_ids: Sequence[str]) -> dict[str, ListedDocument]:
@@ -145,8 +149,15 @@ class Library:
                 document = self._cache.document(document_id, self._rows)
                 place, page = describe(document, start, end), place_at(document, start).page
                 name, text = self._names.get(document_id, document.name), document.text[start:end]
-                citations.append(Citation(passage, name, place, page, text))
+                section = section_at(document, start)
+                citations.append(Citation(passage, name, place, page, text, section))
         return citations
+
+    def load_evidence(self, stored: dict[str, Any]) -> Evidence:
+        """Return a stored answer's evidence, with spans that fit its documents' texts of today."""
+        evidence = Evidence.from_json(stored)
+        readable = self.describe(evidence.document_ids) if evidence.is_of_first_text else ()
+        return moved(evidence, {each: self._cache.document(each, self._rows) for each in readable})
 
     def cite_evidence(self, evidence: Evidence) -> CitedEvidence:
         return describe_evidence(self.cite, evidence)

@@ -24,6 +24,8 @@ def recover_document(store: Store, document_id: str, path: Path) -> str:
     first_line = document.text.lstrip("# \n")[:_NAME_CHARACTERS].partition("\n")[0]
     words = one_line(first_line).rstrip(".")
     name = f"Recovered - {words}.{filetype.guess_extension(document.data) or 'txt'}"
-    stored = StoredDocument(name, document.warning, document.text, list(document.places))
+    stored = StoredDocument(
+        name, document.warning, document.text, list(document.places), document.structure
+    )
     store.documents().adopt(document_id, document.digest, stored)
     return name

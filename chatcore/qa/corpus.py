@@ -35,7 +35,10 @@ class IndexedDocument:
             document, prompter.tokenizer.count, whole - wrapping, section - wrapping
         )
         self.document = document
-        self.index = DocumentIndex(document_id, document.text)
+        rows = (
+            row for it in document.tables for row in zip(it.row_starts, it.row_ends, strict=True)
+        )
+        self.index = DocumentIndex(document_id, document.text, rows)
         # Each section is mapped to nearly the number of tokens that it takes in a prompt.
         self.sections = {
             Passage(document_id, start, end): wrapping
@@ -56,11 +59,13 @@ class Corpus:
         self._lock = threading.Lock()
 
     def context_of(self, passage: Passage) -> Context:
+        """An empty span that was carried over from an earlier text may lie at the very end."""
+        start = min(passage.start, len(self.documents[passage.document_id].text) - 1)
         return next(
             context
             for context in self.contexts
             for part in context
-            if part.document_id == passage.document_id and part.start <= passage.start < part.end
+            if part.document_id == passage.document_id and part.start <= start < part.end
         )
 
     def prefix(self, context: Context) -> DocumentPrefix:

@@ -26,13 +26,20 @@ class Evidence:
     false_quotes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # A summary has one note on each of its `sections`.
     sections: tuple[tuple[Passage, ...], ...] = ()
+    # Its spans count in the texts that 0.1.0 read. What that release stored lacks this key.
+    is_of_first_text: bool = False
+
+    @property
+    def document_ids(self) -> list[str]:
+        groups = (self.given, self.excerpts, self.sources, *self.sections)
+        return list({each.document_id: None for group in groups for each in group})
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Evidence:
-        return _ADAPTER.validate_python(stored)
+        return _ADAPTER.validate_python({"is_of_first_text": True} | stored)
 
 
 _ADAPTER = TypeAdapter(Evidence)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
-from chatcore.documents.places import table_header
+from chatcore.documents.places import with_headers
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.corpus import Corpus
 from chatcore.retrieval.passages import Passage
@@ -34,7 +34,7 @@ def quote(corpus: Corpus, excerpts: Sequence[Passage]) -> list[str]:
     for document_id, start, end in excerpts:
         if document := documents.get(document_id):
             label = f"({document.name}) " if len(documents) > 1 else ""
-            parts = table_header(document, start), document.text[start:end]
+            parts = with_headers(document, start, end)
             lines.append(label + "\n".join(one_line(part) for part in parts if part))
     return lines
 

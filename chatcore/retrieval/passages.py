@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 MAX_PASSAGE_CHARACTERS = 600
@@ -25,9 +25,19 @@ class Passage(NamedTuple):
     end: int
 
 
-def split_passages(text: str) -> Iterator[tuple[int, int]]:
-    start = line_start = 0
-    for found in _BREAK.finditer(text):
+def split_passages(text: str, rows: Iterable[tuple[int, int]] = ()) -> Iterator[tuple[int, int]]:
+    """`rows` are the spans of tables' rows, in order. Each stays whole, though it holds sentences."""
+    done = 0
+    for start, end in rows:
+        yield from _sentences(text, done, start)
+        yield from _pieces(text, start, end)
+        done = end
+    yield from _sentences(text, done, len(text))
+
+
+def _sentences(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    line_start = start
+    for found in _BREAK.finditer(text, start, end):
         following = text[found.end() : found.end() + 4]
         if found[0][0] == "\n":
             line, line_start = text[line_start : found.start()], found.end()
@@ -39,7 +49,7 @@ def split_passages(text: str) -> Iterator[tuple[int, int]]:
             continue
         yield from _pieces(text, start, found.end())
         start = found.end()
-    yield from _pieces(text, start, len(text))
+    yield from _pieces(text, start, end)
 
 
 def unwrap(text: str) -> str:

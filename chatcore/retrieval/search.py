@@ -26,10 +26,10 @@ _FORM_BONUS = 1.2  # This is about half of what a rare word scores.
 class DocumentIndex:
     """The inverted index of one document. It holds counts, which no other document changes."""
 
-    def __init__(self, document_id: str, text: str) -> None:
+    def __init__(self, document_id: str, text: str, rows: Iterable[tuple[int, int]] = ()) -> None:
         self.document_id = document_id
         self.text = text
-        self.passages = [Passage(document_id, *span) for span in split_passages(text)]
+        self.passages = [Passage(document_id, *span) for span in split_passages(text, rows)]
         ids = self.term_ids = {"": 0}
         terms = [
             [ids.setdefault(term, len(ids)) for term in terms_of(text[start:end])] or [0]
@@ -38,8 +38,8 @@ class DocumentIndex:
         self.lengths = np.array([len(each) for each in terms], np.int32)
         # One number stands for a term and a passage, so that sorting groups the postings by term.
         flat = np.array([term for each in terms for term in each], np.int64)
-        rows = np.repeat(np.arange(len(terms)), self.lengths)
-        pairs, counts = np.unique(flat << 32 | rows, return_counts=True)
+        numbers = np.repeat(np.arange(len(terms)), self.lengths)
+        pairs, counts = np.unique(flat << 32 | numbers, return_counts=True)
         self._rows, self._counts = (pairs & 0xFFFFFFFF).astype(np.int32), counts.astype(np.int32)
         self._starts = np.searchsorted(pairs >> 32, np.arange(len(ids) + 1))
 

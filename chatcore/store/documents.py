@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import shutil
 import time
 import uuid
@@ -38,9 +39,11 @@ _LISTING = (
     .where(is_kept(DocumentRow.id))
     .order_by(DocumentRow.added_at.desc())
 )
-_CONTENT = select(
-    DocumentRow.name, DocumentRow.warning, DocumentTextRow.text, DocumentTextRow.places
-).join(DocumentTextRow)
+_CONTENT = (
+    select(DocumentRow.name, DocumentRow.warning, DocumentTextRow.text, DocumentTextRow.places)
+    .add_columns(DocumentTextRow.structure, DocumentTextRow.moves)
+    .join(DocumentTextRow)
+)
 
 
 class ListedDocument(NamedTuple):
@@ -58,6 +61,13 @@ class StoredDocument(NamedTuple):
     warning: str
     text: str
     places: list[Any]
+    structure: dict[str, Any] | None  # None means that it must be read again.
+    moves: list[Any] | None = None
+
+    @property
+    def num_bytes(self) -> int:
+        tables = (self.structure or {}).get("tables")
+        return len(self.text.encode()) + (len(json.dumps(tables)) if tables else 0)
 
 
 class DocumentStore:
@@ -68,21 +78,14 @@ class DocumentStore:
         self._owner_id = owner_id
         self._is_own = DocumentRow.owner_id == owner_id
 
-    def add(
-        self, name: str, digest: str, data: bytes, text: str, warning: str, places: list[Any]
-    ) -> DocumentRow:
+    def add(self, digest: str, data: bytes, stored: StoredDocument) -> DocumentRow:
         """The same content again is the same document, which keeps the name that it has."""
-        num_text_bytes = len(text.encode())
         with contextlib.ExitStack() as undo:
             with self._database.writing() as session:
                 require_owner(session, self._owner_id)
                 row = self._with_digest(session, digest)
                 if is_new := row is None:
-                    # The text is written twice, first to the log. A disk that took only the first
-                    # copy would have no room left for deleting it.
-                    if shutil.disk_usage(self._data_dir).free < len(data) + 2 * num_text_bytes:
-                        raise disk_full(self._data_dir)
-                    stored = StoredDocument(name, warning, text, places)
+                    self._require_room(len(data), stored)
                     row = self._insert(session, uuid.uuid4().hex, digest, len(data), stored)
                 row.added_at = time.time()
                 if not (path := self._path(row.id)).exists():
@@ -92,6 +95,36 @@ class DocumentStore:
         if is_new:
             self.fill_reserve()
         return row
+
+    def replace_text(
+        self, document_id: str, digest: str | None, stored: StoredDocument
+    ) -> StoredDocument:
+        """Store a new reading, and return it. If another process was first, return that one's."""
+        query = select(DocumentRow, DocumentTextRow).join(DocumentTextRow)
+        query = query.where(DocumentRow.id == document_id, is_kept(DocumentRow.id))
+        with self._database.writing() as session:
+            for row, content in session.execute(query.where(DocumentTextRow.structure.is_(None))):
+                self._require_room(0, stored)
+                row.num_bytes += stored.num_bytes - len(content.text.encode())
+                row.warning, content.text, content.places = (
+                    stored.warning,
+                    stored.text,
+                    stored.places,
+                )
+                content.structure, content.moves = stored.structure, stored.moves
+                twins = select(DocumentRow.id).filter_by(owner_id=row.owner_id, digest=digest)
+                if digest and not session.scalar(twins):
+                    row.digest = digest
+        self.fill_reserve()
+        return self.get(document_id)
+
+    def to_read_again(self, name: str) -> list[str]:
+        """List the owner's documents of this name that still have the text of 0.1.0."""
+        is_old = DocumentTextRow.structure.is_(None)
+        query = select(DocumentRow.id).join(DocumentTextRow).where(self._is_own, is_old)
+        return self._database.scalars(
+            query.where(DocumentRow.name == name, is_kept(DocumentRow.id))
+        )
 
     def fill_reserve(self) -> None:
         """Deleting a document writes as much as its text, and frees only its file first."""
@@ -175,11 +208,19 @@ class DocumentStore:
     ) -> DocumentRow:
         row = DocumentRow(id=document_id, owner_id=self._owner_id, digest=digest)
         row.name, row.warning, row.added_at = stored.name, stored.warning, time.time()
-        row.num_bytes = size + len(stored.text.encode())
+        row.num_bytes = size + stored.num_bytes
         session.add(row)
         session.flush()
-        session.add(DocumentTextRow(document_id=row.id, text=stored.text, places=stored.places))
+        content = DocumentTextRow(document_id=row.id, text=stored.text, places=stored.places)
+        content.structure = stored.structure
+        session.add(content)
         return row
+
+    def _require_room(self, num_file_bytes: int, stored: StoredDocument) -> None:
+        # The text is written twice, first to the log. A disk that took only the first copy would
+        # have no room left for deleting it.
+        if shutil.disk_usage(self._data_dir).free < num_file_bytes + 2 * stored.num_bytes:
+            raise disk_full(self._data_dir)
 
     def _own(self, session: Session, document_id: str) -> DocumentRow:
         query = select(DocumentRow).where(self._is_own, DocumentRow.id == document_id)

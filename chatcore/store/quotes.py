@@ -12,6 +12,7 @@ from sqlalchemy import select
 from chatcore.store import files
 from chatcore.store.database import Database
 from chatcore.store.tables import DocumentTextRow, JobRow
+from chatcore.text import letters_of
 
 
 def jobs_about(database: Database, document_id: str) -> list[Path]:
@@ -29,9 +30,12 @@ def recovered_jobs_quoting(database: Database, document_id: str) -> list[Path]:
             return []
         text = session.scalar(select(DocumentTextRow.text).filter_by(document_id=document_id)) or ""
 
+    letters = letters_of(text)
+
     def quotes_it(journal: Path) -> bool:
         sources = (each for result in _results(journal) for each in _listed(result, "sources"))
-        return any(text.startswith(each["text"], each["start"]) for each in sources)
+        # The document may have been read again since, with other offsets and separators.
+        return any((quote := letters_of(each["text"])) and quote in letters for each in sources)
 
     return [journal.parent for journal in journals if quotes_it(journal)]
 

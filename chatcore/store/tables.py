@@ -120,6 +120,10 @@ class DocumentTextRow(Base):
     document_id: Mapped[str] = _part_of("documents.id", primary_key=True)
     text: Mapped[str] = mapped_column(Text)
     places: Mapped[list[Any]] = mapped_column(JSON)  # [start, label, page]
+    # It has the tables and headings. None means that 0.1.0 read the text, and nothing has since.
+    structure: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    # Each [old start, new start, length] says where a part of the text of 0.1.0 is now.
+    moves: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
 
 
 class ChatRow(Base):

@@ -1,8 +1,6 @@
 """Each kind of file, read in this process. test_reading_files.py covers the worker."""
 
 import datetime
-import io
-import zipfile
 
 import docx
 import openpyxl
@@ -10,52 +8,18 @@ import pptx
 import pytest
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
+from pptx.opc.package import Part
+from pptx.opc.packuri import PackURI
 
 from chatcore.documents import limits
-from chatcore.documents.readers.blocks import join_blocks
-from chatcore.documents.readers.detection import extract
 from chatcore.errors import DocumentError
+from files import joined, saved, word_file, zipped
 
 
 def read(data, name="unknown.bin"):
     """The text, and its places' labels by the text that each begins with."""
-    text, places = join_blocks(extract(name, data, "").blocks)
+    text, places, _, _ = joined(data, name)
     return text, {label: text[start:].partition("\n")[0] for start, label, _ in places}
-
-
-def saved(document):
-    document.save(file := io.BytesIO())
-    return file.getvalue()
-
-
-def zipped(parts):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in parts.items():
-            archive.writestr(name, content)
-    return file.getvalue()
-
-
-def word_file(body, **parts):
-    def listing(links):
-        return (
-            "<Relationships>"
-            + "".join(
-                f'<Relationship Id="{i}" Type="x/{k}" Target="{t}"/>'
-                for i, (k, t) in enumerate(links)
-            )
-            + "</Relationships>"
-        )
-
-    return zipped(
-        {
-            "_rels/.rels": listing([("officeDocument", "/word/main.xml")]),
-            "word/main.xml": f'<document xmlns="any"><body>{body}</body></document>',
-            "word/_rels/main.xml.rels": listing(
-                [(kind.rstrip("2"), f"{kind}.xml") for kind in parts] + [("image", "NULL")]
-            ),
-            **{f"word/{kind}.xml": f"<root>{xml}</root>" for kind, xml in parts.items()},
-        }
-    )
 
 
 def run(text):
@@ -75,7 +39,7 @@ def test_word_headings_lists_and_tables():
     table.cell(0, 0).merge(table.cell(0, 1)).text = "Merged"
     table.cell(1, 0).text, table.cell(1, 2).text = "North", "7"
     assert read(saved(document)) == (
-        "# Ferries\n\n1. Item\n2. Item\n- Item\nMerged\nNorth |  | 7",
+        "# Ferries\n\n1. Item\n2. Item\n- Item\nMerged\nNorth | 7",
         {"Ferries": "# Ferries"},
     )
 
@@ -111,10 +75,10 @@ def test_word_changes_notes_boxes_and_margins_stand_once():
 
 def test_powers_and_spanning_cells_keep_their_meaning():
     power = f'<p>{run("10")}<r><rPr><vertAlign val="superscript"/></rPr><t>3</t></r></p>'
-    cells = f'<tr><tc><tcPr><gridSpan val="2"/></tcPr>{paragraph("A")}</tc><tc>{power}</tc></tr>'
-    assert read(word_file(cells))[0] == "A |  | 10^3"
+    cells = f'<tbl><tr><tc><tcPr><gridSpan val="2"/></tcPr>{paragraph("A")}</tc><tc>{power}</tc></tr></tbl>'
+    assert read(word_file(cells))[0] == "A | 10^3"
     page = b"<html>10<sup>-3</sup> 1<sup>st</sup><table><tr><td rowspan=2>A<td>B<tr><td>C<tr><td colspan=2>D<td>E</table><ol start=3><li>x"
-    assert read(page)[0] == "10^-3 1st\n\nA | B\n| C\nD |  | E\n3. x"
+    assert read(page)[0] == "10^-3 1st\n\nA | B\nA | C\nD |  | E\n\n3. x"
 
 
 def test_word_clauses_have_their_numbers():
@@ -140,7 +104,7 @@ def test_slides_with_groups_tables_charts_and_notes():
     slide.shapes.add_chart(XL_CHART_TYPE.LINE, 0, 9000, 9, 9, chart)
     slide.notes_slide.notes_text_frame.text = "Speak up."
     assert read(saved(deck)) == (
-        "Crossings\n\nGrouped\n\n| Cell\nRiders | May: 3 | June: 4\n\nNotes: Speak up.",
+        "Crossings\n\nGrouped\n\nCell\n\nRiders | May: 3 | June: 4\n\nNotes: Speak up.",
         {"slide 2": "Crossings"},
     )
 
@@ -151,7 +115,7 @@ def test_sheets_under_any_name():
     book.create_sheet("Empty")
     book.create_sheet("Fares")["C9"] = 1234567890123
     assert read(saved(book), "renamed.txt") == (
-        "# Sheet\n\nQuay |  | 5 | 0.3 | 2024-01-02 | a b\n\n# Fares\n\n1234567890123",
+        "# Sheet\n\nQuay | 5 | 0.3 | 2024-01-02 0:00:00 | a b\n\n# Fares\n\n1234567890123",
         {"sheet Sheet": "# Sheet", "sheet Fares": "# Fares"},
     )
 
@@ -205,7 +169,6 @@ def test_markdown_and_code_stay_as_written(name, places):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (zipped({"a.txt": "a"}), "ZIP archive, but no document"),
         (zipped({"a": "0" * 200_001}), "unpacked, it is larger than the limit of 200 kB"),
         (b"<html>" + b"<div>" * 102, "nested deeper than the limit of 100"),
         (zipped({"content.xml": "", "META-INF/manifest.xml": "encryption-data"}), "encrypted"),
@@ -215,9 +178,6 @@ def test_markdown_and_code_stay_as_written(name, places):
             ),
             "DRM",
         ),
-        (b"\xd0\xcf\x11\xe0" + "EncryptedPackage\0".encode("utf-16-le"), "encrypted"),
-        (b"\xd0\xcf\x11\xe0", "old Office file"),
-        (b"{\\rtf1", "RTF"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -236,12 +196,14 @@ def test_a_heading_is_found_after_any_empty_lines(gap):
     )
 
 
-def test_a_table_away_from_the_corner_and_a_stray_cell_far_from_it():
+def test_a_table_away_from_the_corner_and_a_stray_cell_far_from_it(monkeypatch):
     book = openpyxl.Workbook()
     book.active["C2"], book.active["D2"], book.active["C9000"] = "Quay", 0, "Late"
     assert read(saved(book))[0] == "# Sheet\n\nQuay | 0\nLate"
     book.active["XFD1048576"] = "Stray"
-    with pytest.raises(DocumentError, match=r"Sheet spans .* 100,000,000 cells.*stray"):
+    assert read(saved(book))[0].endswith("Stray")
+    monkeypatch.setattr(limits, "MAX_SHEET_CELLS", 10_000)
+    with pytest.raises(DocumentError, match=r"Sheet spans .* 10,000 cells.*stray"):
         read(saved(book))
 
 
@@ -284,3 +246,53 @@ def test_a_power_may_be_written_in_several_runs():
 def test_empty_opendocument_lists_may_nest_deeply():
     lists = f"{'<list><list-item>' * 60}{'</list-item></list>' * 60}"
     assert read(zipped({"content.xml": f"<d><body>{lists}<p>Heron</p></body></d>"}))[0] == "Heron"
+
+
+def math(kind, **parts):
+    inside = "".join(
+        f"<{name}>{xml if '<' in xml else run(xml)}</{name}>" for name, xml in parts.items()
+    )
+    return f"<{kind}>{inside}</{kind}>"
+
+
+@pytest.mark.parametrize(
+    ("xml", "text"),
+    [
+        (run("2") + math("f", num="3", den="8"), "2 3/8"),
+        (math("f", num="a+b", den="2c"), "(a+b)/(2c)"),
+        (math("sSup", e="10", sup="-4") + run("+") + math("sSub", e="x", sub="1"), "10^(-4)+x_1"),
+        (math("rad", e="x+1") + run("=") + math("rad", deg="3", e="8"), "√(x+1)=8^(1/3)"),
+        (math("sSup", e=math("d", e="a-b"), sup="2"), "(a-b)^2"),
+        (math("nary", naryPr='<chr val="∑"/>', sub="i=1", sup="n", e="i"), "∑_(i=1)^n i"),
+        (math("func", fName="sin", e="x"), "sin(x)"),
+    ],
+)
+def test_an_equation_keeps_its_meaning(xml, text):
+    assert read(word_file(f"<p>{run('So ')}<oMath>{xml}</oMath></p>"))[0] == f"So {text}"
+
+
+def test_tick_boxes_in_word_and_html():
+    field = "<r><fldChar><ffData><checkBox><default val='0'/>{}</checkBox></ffData></fldChar></r>".format
+    boxes = [
+        run("☒ "),
+        run("☐"),
+        field("<checked/>"),
+        field(""),
+        '<r><sym font="Wingdings" char="F0FE"/></r>',
+    ]
+    text = read(word_file("".join(f"<p>{box}{run('Yes')}</p>" for box in boxes)))[0]
+    assert text.split("\n\n") == ["[ticked] Yes", "[not ticked] Yes"] * 2 + ["[ticked] Yes"]
+    page = b"<html><input type=checkbox checked>A <input type=radio>B"
+    assert read(page)[0] == "[ticked] A [not ticked] B"
+
+
+def test_old_and_modern_comments_on_a_slide():
+    deck = pptx.Presentation()
+    part = deck.slides.add_slide(deck.slide_layouts[6]).part
+    body = "<txBody><p><r><t>{}</t></r></p></txBody>".format
+    modern = f"<replyLst><reply>{body('Done')}</reply></replyLst>{body('Fix the fare')}"
+    for number, xml in enumerate(["<text>Too long</text>", modern]):
+        blob = f"<cmLst><cm>{xml}</cm></cmLst>".encode()
+        comments = Part(PackURI(f"/ppt/comments/{number}.xml"), "text/xml", part.package, blob)
+        part.relate_to(comments, "http://example.org/comments")
+    assert read(saved(deck))[0] == "Comment: Too long\n\nComment: Fix the fare\n\nComment: Done"

@@ -9,9 +9,10 @@ from PIL import Image, ImageChops
 
 from chatcore.documents import limits, worker
 from chatcore.documents.document import read_document, render_page
-from chatcore.documents.readers import ocr, pdf
-from chatcore.documents.readers.blocks import clean, join_blocks
+from chatcore.documents.readers import ocr, scans
+from chatcore.documents.readers.blocks import clean
 from chatcore.documents.readers.detection import extract
+from chatcore.documents.readers.joining import join_blocks
 from chatcore.errors import DocumentError
 from pdfs import write_pdf
 
@@ -154,7 +155,7 @@ def test_without_ocr_the_pages_and_the_command_are_named(scan, monkeypatch):
         extract("a", scan[0].read_bytes(), "")
     warning = extract("a", scan[1].read_bytes(), "").warning
     assert "No text on page 2" in warning and "chatcore[ocr]" in warning
-    assert pdf._named([1, 2, 3, 7]) == "pages 1-3, 7"
+    assert scans.name_pages([1, 2, 3, 7]) == "pages 1-3, 7"
 
 
 def test_too_many_pages(tmp_path, monkeypatch):

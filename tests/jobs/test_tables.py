@@ -9,6 +9,9 @@ import openpyxl
 import pytest
 
 from chatcore.errors import JobError
+from chatcore.jobs.batch import Batch
+from chatcore.jobs.journal import Journal
+from chatcore.jobs.questions import Questions
 from chatcore.jobs.sources import table_source
 from chatcore.jobs.tables.reading import read_table
 from chatcore.jobs.tables.writing import write_table
@@ -78,6 +81,13 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, how):
         ('id\ttext\n1\t"Great" I said\n2\tb\n', ['"Great" I said', "b"]),
         ("Export,2024-03-01\nid,text\n1,a\n", ["a"]),
         ("text\n\na b\n\nc d\n\ne f\n", ["a b", "c d", "e f"]),
+        ("text,Feedback 2024-05-01\na,b\nc,d\n", ["a", "c"]),
+        ("text,Feedback 2024-05-01\n\na,b\nc,d\n", ["a", "c"]),
+        ("id,text\n\n1,a\n2,b\n", ["a", "b"]),
+        ("```csv\nid,text\n1,a\n2,b\n```\n", ["a", "b"]),
+        ("```\ntext\na\nb\n```", ["a", "b"]),
+        ('id,text\n1,"a\n```\nb"\n', ["a\n```\nb"]),
+        ("| id | text |\n|---|:--|\n| 1 | a b |\n| 2 | c |\n", ["a b", "c"]),
         ("My tickets\n\ntext\na\nb\n", ["a", "b"]),
         (
             '{"columns": ["id"], "errors": [], "data": [\n{"text": "a"},\n{"text": "b"}\n]}',
@@ -204,3 +214,43 @@ def test_rows_are_not_held_in_memory(tmp_path, suffix):
     count, peak = sum(1 for _ in rows), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (count, peak < 1_000_000) == (4999, True)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Customer feedback\n\nIt was late.\nGood\nIt broke.\n",
+        "Feedback 2024-05-01\nIt was late.\nGood\nIt broke.\n",
+    ],
+)
+def test_a_name_of_several_words_over_one_column_is_no_title(tmp_path, data):
+    source = source_of(tmp_path, data, None)
+    assert (source.columns, source.num_rows) == ([data.partition("\n")[0]], 3)
+
+
+def test_a_sheets_values_pass_through_exactly_and_the_model_sees_them_as_shown(tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (
+        ["Depot", "Share", None],
+        [None, "May", "June"],
+        ["North", 0.125, 1],
+        [None, 0.5, 2],
+    ):
+        sheet.append(row)
+    for cells in ("A1:A2", "B1:C1", "A3:A4"):
+        sheet.merge_cells(cells)
+    sheet["B4"].number_format = "0%"
+    book.save(data := io.BytesIO())
+    _, last = source_of(tmp_path, data.getvalue(), None).items()
+    assert last.values == {"Depot": "North", "Share May": 0.5, "Share June": 2}
+    assert last.text() == "Depot: North\nShare May: 50%\nShare June: 2"
+
+
+def test_a_job_of_the_first_release_keeps_its_results_beside_their_rows(tmp_path):
+    source = source_of(tmp_path, "id,Feedback 2024-05-01\n1,a\n2,b\n3,c\n", None)
+    (path := tmp_path / "journal").write_text('{"format": 1}\n{"answer": "On b"}\n')
+    old = Batch(Questions([], 1), source, Journal(path))
+    assert list(old.rows_so_far()) == [{"1": "2", "a": "b", "answer": "On b"}]
+    with (journal := Journal(tmp_path / "new")).adding({}):
+        pass
+    assert Batch(Questions([], 1), source, journal).num_rows == 3

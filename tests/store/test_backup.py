@@ -15,6 +15,7 @@ import pytest
 from chatcore.accounts.accounts import Accounts
 from chatcore.errors import StoreError
 from chatcore.store.backup import back_up
+from chatcore.store.documents import StoredDocument
 from chatcore.store.restore import restore
 from chatcore.store.store import Store
 from traces import files_holding
@@ -33,7 +34,11 @@ def contents(folder):
 
 
 def add(store, word):
-    return store.documents().add(f"{word[:9]}.txt", word[:64], word.encode(), word[:64], "", []).id
+    return (
+        store.documents()
+        .add(word[:64], word.encode(), StoredDocument(f"{word[:9]}.txt", "", word[:64], [], {}))
+        .id
+    )
 
 
 @pytest.fixture
@@ -215,7 +220,7 @@ def test_what_is_deleted_during_a_backup_is_in_it_whole_or_not_at_all(data_dir, 
     owner_id = accounts.join(accounts.invitation(), "Bo").id
     job = store.jobs(owner_id).add("rows.csv", b"text\na")
     for name in "abc" if deleted == "a user" else "":
-        store.documents(owner_id).add(name, name, b"x", "x", "", [])
+        store.documents(owner_id).add(name, b"x", StoredDocument(name, "", "x", [], {}))
     acts = [
         lambda: accounts.remove("Bo") if deleted == "a user" else store.jobs(owner_id).delete(job)
     ]

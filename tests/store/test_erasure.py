@@ -13,6 +13,7 @@ from chatcore.engine.protocol import ListTags
 from chatcore.errors import JobError, NotFoundError, StoreError
 from chatcore.jobs.form import Form
 from chatcore.jobs.journal import Journal
+from chatcore.store.documents import StoredDocument
 from chatcore.store.erasure import STORED, Eraser
 from chatcore.store.store import Store
 from rooms import TEXT, add
@@ -30,7 +31,9 @@ def stored_files(data_dir):
 
 def put_back_older(database):
     with closing(Store(database.parent)) as store:
-        store.documents().add("new.md", "digest", b"# Tides\n\nHigh.", "# Tides\n\nHigh.", "", [])
+        store.documents().add(
+            "digest", b"# Tides\n\nHigh.", StoredDocument("new.md", "", "# Tides\n\nHigh.", [], {})
+        )
         store.jobs().add("new.csv", b"text\nHeron\n")
     next(database.parent.glob("*.backup")).replace(database)
 

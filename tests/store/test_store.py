@@ -12,6 +12,7 @@ from sqlalchemy.schema import CreateTable
 
 from chatcore.errors import RequestError, StoreError
 from chatcore.store import upgrade
+from chatcore.store.documents import StoredDocument
 from chatcore.store.store import Store
 from chatcore.store.tables import Base, MessageRow
 from chatcore.store.turns import SavedAnswer, save_answers
@@ -67,7 +68,7 @@ def add_migration(tmp_path, monkeypatch):
         folder = shutil.copytree(upgrade.MIGRATIONS, tmp_path / "migrations 100%")
         (folder / "versions" / "0099.py").write_text(
             "import sqlalchemy as sa\nfrom alembic import op\n"
-            "revision, down_revision = '0099', '0002'\n"
+            "revision, down_revision = '0099', '0003'\n"
             "def upgrade():\n"
             "    with op.batch_alter_table('chats', recreate='always') as table:\n"
             "        table.add_column(sa.Column('mood', sa.Text))\n"
@@ -80,14 +81,14 @@ def add_migration(tmp_path, monkeypatch):
 
 def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migration):
     add_migration("pass")
-    document = store.documents().add("a.txt", "digest", b"a", "a", "", [])
+    document = store.documents().add("digest", b"a", StoredDocument("a.txt", "", "a", [], {}))
     store.chats().attach(CHAT, document.id)
     chat = Store(data_dir).chats().load(CHAT, "")  # Dropping the old table must not cascade.
     assert (len(chat.turns), chat.document_ids) == (1, [document.id])
     (backup,) = data_dir.glob("*.backup")
     assert backup.stat().st_mode & 0o077 == 0
     assert sql(backup, "SELECT version_num, COUNT(*) FROM alembic_version, messages") == [
-        ("0002", 2)
+        ("0003", 2)
     ]
     assert sql(
         data_dir / "chatcore.db", "SELECT version_num, mood FROM alembic_version, chats"
@@ -104,7 +105,9 @@ def test_a_failed_migration_changes_nothing(store, data_dir, add_migration):
 def test_many_writers_at_once_lose_nothing(store, data_dir):
     def write(writer):
         with closing(Store(data_dir)) as own:
-            document = own.documents().add("a.txt", "digest", b"same", "same", "", [])
+            document = own.documents().add(
+                "digest", b"same", StoredDocument("a.txt", "", "same", [], {})
+            )
             own.chats().create(f"{writer:032}")
             for _ in range(10):
                 own.chats().add_turn(f"{writer:032}", None, "Why?", 0, "Why?")
@@ -171,7 +174,7 @@ def test_the_count_of_stored_bytes_follows_answers_and_deletions(store):
 
 
 def test_another_owner_sees_nothing(store, data_dir):
-    document = store.documents().add("a.txt", "digest", b"a", "a", "", [])
+    document = store.documents().add("digest", b"a", StoredDocument("a.txt", "", "a", [], {}))
     chats, documents = store.chats("other"), store.documents("other")
     assert chats.search("", 9) == documents.search("", 9) == []
     for act in (

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import sys
 import threading
 from contextlib import closing
 
@@ -10,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tiny
+from chatcore.documents import worker
 from chatcore.documents.document import parse_document
 from chatcore.errors import PasswordError
 from chatcore.llm.llm import GenerationOptions
@@ -71,7 +73,7 @@ def test_a_pdf_is_read_at_upload_and_once(open_tab, real_llm, tmp_path):
 def test_a_locked_long_file_is_asked_at_once_and_joined_by_another(
     open_tab, open_chats, tmp_path, monkeypatch
 ):
-    def locked(name, data, password):
+    def locked(name, data, password, on_progress):
         if name == "locked.txt" and password != "sécret 100%":
             raise PasswordError("It needs a password.")
         return parse_document(name, data)
@@ -108,6 +110,29 @@ def test_a_locked_long_file_is_asked_at_once_and_joined_by_another(
         expect(tab.locator(".document .name")).to_have_text(["locked.txt"])
         tab.get_by_role("button", name="Take locked.txt out").click()
         expect(tab.locator("#header")).to_contain_text("from the model alone")
+
+
+def test_a_slow_file_shows_its_page_and_can_be_cancelled(
+    open_tab, open_chats, tmp_path, monkeypatch
+):
+    script = (
+        "import json, time; steps = open(json.loads(input())['progress'], 'a');"
+        "print('OCR, page 2 of 9', file=steps, flush=True); time.sleep(200)"
+    )
+    chats = open_chats()
+    with serving(chats) as url:
+        tab = open_tab(url)
+        (path := tmp_path / "scan.txt").write_text("Words.")
+        with monkeypatch.context() as patch:
+            patch.setattr(worker, "_COMMAND", [sys.executable, "-c", script])
+            tab.locator("input[type=file]").set_input_files(path)
+            expect(tab.locator("#alert")).to_contain_text("Reading scan.txt: OCR, page 2 of 9")
+        tab.locator("#alert").get_by_role("button", name="Cancel").click()
+        expect(tab.locator("#alert")).to_have_text("scan.txt was cancelled.")
+        wait_until(lambda: not uploads._uploads)
+        assert not chats.search("").documents
+        tab.locator("input[type=file]").set_input_files(path)
+        expect(tab.locator(".document .name")).to_have_text("scan.txt")
 
 
 def test_reading_goes_on_after_a_restart_and_a_pause(open_tab, open_chats):

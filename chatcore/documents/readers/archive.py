@@ -1,9 +1,10 @@
-"""The ZIP file behind an Office, OpenDocument or EPUB document, and the XML in it."""
+"""A ZIP archive, such as an Office, OpenDocument or EPUB document, and the XML in it."""
 
 from __future__ import annotations
 
 import io
 import posixpath
+import re
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,7 @@ from chatcore.errors import DocumentError
 from chatcore.sizes import format_size
 
 Element = Any
+_HIDDEN = re.compile(r"(?:^|/)(?:\.[^./]|~\$|__MACOSX/|Thumbs\.db$|desktop\.ini$)|/$")
 
 
 class Archive:
@@ -35,6 +37,14 @@ class Archive:
 
     def __contains__(self, name: str) -> bool:
         return name.lower() in self._entries
+
+    def user_files(self) -> list[str]:
+        """List the files in the order of a file manager, without those that it hides."""
+        names = (each.filename.replace("\\", "/") for each in self._entries.values())
+        return sorted(
+            (name for name in names if not _HIDDEN.search(name)),
+            key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.lower()),
+        )
 
     def read(self, name: str) -> bytes:
         if name not in self:

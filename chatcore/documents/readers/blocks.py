@@ -1,4 +1,4 @@
-"""What readers give, and how it becomes one text."""
+"""What readers give, and the spellings that they share."""
 
 from __future__ import annotations
 
@@ -7,19 +7,25 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from chatcore.documents.table import Table
 from chatcore.text import one_line, well_formed
 
 MAX_SPAN = 1000  # One cell may span this many rows or columns.
-_MAX_LABEL_CHARACTERS = 80
-# Past this, a table only lays a page out.
-_MAX_CELL_CHARACTERS = 1000
+# Wingdings has its boxes at these codes: empty ones first, then crossed and ticked ones.
+WINGDINGS_BOXES = dict.fromkeys(b"\x6f\x70\x71\x72\xa8", "\u2610") | dict.fromkeys(
+    b"\x78\xfd\xfe", "\u2612"
+)
+_EMPTY_BOX = "\u2610"
+_TICK_BOX = re.compile("([\u2610-\u2612\u22a0\u2327\u2705\U0001f5f7\U0001f5f9])\ufe0f? ?")
 
 
 class Block(NamedTuple):
     text: str
-    kind: Literal["paragraph", "heading", "line"] = "paragraph"  # Lines: list items and rows
-    place: str = ""  # It names a place that begins here, as a heading does too.
+    # Lines are list items and single rows. A sequel goes on with the last page's sentence or table.
+    kind: Literal["paragraph", "heading", "line", "sequel"] = "paragraph"
+    place: str = ""  # It names a place that begins here, as a heading outside a PDF does too.
     page: int = 0
+    table: Table | None = None  # Its offsets count from the start of the block's text.
 
 
 class Extraction(NamedTuple):
@@ -28,18 +34,21 @@ class Extraction(NamedTuple):
     copy: bytes = b""  # It is stored in place of the file.
 
 
-def row(cells: list[list[Block]]) -> list[Block]:
-    """Make a row one line, so that it is found and quoted whole."""
-    texts = [one_line(" ".join(block.text for block in cell)) for cell in cells]
-    if any(len(text) > _MAX_CELL_CHARACTERS for text in texts):
-        return [block for cell in cells for block in cell]
-    return [line_of(texts)]
+def line_of(cells: Iterable[str]) -> str:
+    """An empty cell keeps its column, unless no filled one follows it."""
+    texts = list(map(one_line, cells))
+    while texts and not texts[-1]:
+        texts.pop()
+    return " | ".join(texts).lstrip()
 
 
-def line_of(cells: Iterable[str]) -> Block:
-    """An empty cell keeps its place, unless many run together, as in a form."""
-    text = " | ".join(map(one_line, cells)).rstrip(" |")
-    return Block(re.sub(r"(?:\s*\|){7,}", " |", text).strip() if text.strip(" |") else "", "line")
+def tick_box(is_ticked: bool) -> str:
+    return "[ticked]" if is_ticked else "[not ticked]"
+
+
+def name_tick_boxes(text: str) -> str:
+    """A small model cannot tell the symbols apart, and a search does not see them."""
+    return _TICK_BOX.sub(lambda found: f"{tick_box(found[1] != _EMPTY_BOX)} ", text)
 
 
 def list_item(bullet: str, blocks: list[Block]) -> list[Block]:
@@ -55,27 +64,7 @@ def raised(before: str, superscript: str) -> str:
 
 
 def without_repeats(blocks: Iterable[Block]) -> list[Block]:
-    return list(dict.fromkeys(blocks))
-
-
-def join_blocks(blocks: list[Block]) -> tuple[str, list[tuple[int, str, int]]]:
-    """The text, and its places as (start, label, page)."""
-    parts: list[str] = []
-    places: list[tuple[int, str, int]] = []
-    length, previous = 0, ""
-    pending: tuple[str, int] | None = None
-    for block in blocks:
-        text = clean(block.text)
-        if label := one_line(clean(block.place) or (text if block.kind == "heading" else "")):
-            pending = label[:_MAX_LABEL_CHARACTERS], block.page
-        if not text:
-            continue
-        gap = "" if not parts else "\n" if block.kind == previous == "line" else "\n\n"
-        if pending:
-            places.append((length + len(gap), *pending))
-        parts.append(gap + (f"# {one_line(text)}" if block.kind == "heading" else text))
-        length, previous, pending = length + len(parts[-1]), block.kind, None
-    return "".join(parts), places
+    return list({block.text: block for block in blocks}.values())
 
 
 def clean(text: str) -> str:

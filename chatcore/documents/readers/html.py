@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import re
+from itertools import takewhile
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from chatcore.documents import limits
-from chatcore.documents.readers.blocks import MAX_SPAN, Block, list_item, raised, row
+from chatcore.documents.readers.blocks import (
+    MAX_SPAN,
+    Block,
+    list_item,
+    name_tick_boxes,
+    raised,
+    tick_box,
+)
+from chatcore.documents.readers.tables import RichCell, rich_table
 from chatcore.errors import DocumentError
 from chatcore.text import one_line
 
@@ -70,7 +79,6 @@ def _blocks(parent: LexborNode, depth: int) -> list[Block]:
 def _walk(parent: LexborNode, depth: int, blocks: list[Block], words: list[str]) -> None:
     _require_depth(depth)
     number = _number(parent, "start") - 1 if parent.tag == "ol" else 0
-    covered: dict[int, int] = {}  # By column, how many more rows a cell from above fills
     for node in parent.iter(include_text=True):
         if node.is_text_node:
             words.append(re.sub(r"\s+", " ", node.text_content or ""))
@@ -80,8 +88,8 @@ def _walk(parent: LexborNode, depth: int, blocks: list[Block], words: list[str])
             words.append("\n")
         elif node.tag == "sup" and (text := node.text()) != raised("".join(words[-1:]), text):
             words.append(f"^{text}")
-        elif node.tag == "tr":
-            blocks += row(_cells(node, depth + 1, covered))
+        elif node.tag == "input" and node.attributes.get("type") in ("checkbox", "radio"):
+            words.append(f" {tick_box('checked' in node.attributes)} " if _is_choice(node) else "")
         elif node.tag in _BLOCKS:
             _end_paragraph(blocks, words)
             number += node.tag == "li"
@@ -93,6 +101,8 @@ def _walk(parent: LexborNode, depth: int, blocks: list[Block], words: list[str])
 def _element(node: LexborNode, depth: int, bullet: str) -> list[Block]:
     if node.tag == "pre":
         return [Block(_preformatted(node, depth))]
+    if node.tag == "table":
+        return _table(node, depth)
     blocks = _blocks(node, depth)
     if node.tag in _HEADINGS:
         return [Block(" ".join(block.text for block in blocks), "heading")]
@@ -110,20 +120,49 @@ def _preformatted(parent: LexborNode, depth: int) -> str:
     return "".join(pieces)
 
 
-def _cells(table_row: LexborNode, depth: int, covered: dict[int, int]) -> list[list[Block]]:
-    """Add empty cells where one spans, so that each value stays in its column."""
-    cells: list[list[Block]] = []
-    for cell in table_row.iter():
-        if cell.tag not in ("td", "th") or _is_unseen(cell):
+def _table(table: LexborNode, depth: int) -> list[Block]:
+    captions: list[Block] = []
+    rows: list[list[RichCell]] = []
+    are_headers: list[bool] = []
+    # A footer may be written before the body, but is shown below it.
+    for group in sorted(_shown_children(table), key=lambda group: group.tag == "tfoot"):
+        if group.tag == "caption":
+            captions += _blocks(group, depth + 1)
             continue
+        covered: dict[int, int] = {}
+        for row in _shown_children(group):
+            cells = [cell for cell in _shown_children(row) if cell.tag in ("td", "th")]
+            rows.append(_cells(cells, depth + 2, covered))
+            are_headers.append(group.tag == "thead" or all(cell.tag == "th" for cell in cells))
+    blocks = rich_table(rows, len(list(takewhile(bool, are_headers))))
+    if captions and blocks and blocks[-1].table:
+        blocks[-1].table.caption = one_line(" ".join(block.text for block in captions))
+    return captions + blocks
+
+
+def _cells(nodes: list[LexborNode], depth: int, covered: dict[int, int]) -> list[RichCell]:
+    """Add the cells that others span. `covered` says, by column, how many more rows one fills."""
+    cells: list[RichCell] = []
+    for node in nodes:
         while covered.get(len(cells), 0) > 0:
-            cells.append([])
-        for index in range(max(1, min(_number(cell, "colspan"), MAX_SPAN))):
-            covered[len(cells)] = _number(cell, "rowspan")
-            cells.append([] if index else _blocks(cell, depth + 1))
+            cells.append(RichCell([]))
+        width, height = max(1, min(_number(node, "colspan"), MAX_SPAN)), _number(node, "rowspan")
+        for index in range(width):
+            covered[len(cells)] = height
+            blocks = [] if index else _blocks(node, depth + 1)
+            cells.append(RichCell([]) if index else RichCell(blocks, width, height))
     for column in covered:
         covered[column] -= 1
     return cells
+
+
+def _shown_children(parent: LexborNode) -> list[LexborNode]:
+    return [node for node in parent.iter() if node.is_element_node and not _is_unseen(node)]
+
+
+def _is_choice(box: LexborNode) -> bool:
+    """Sites also use tick boxes that nobody sees, to open their menus."""
+    return box.attributes.get("role") != "button"
 
 
 def _require_depth(depth: int) -> None:
@@ -138,7 +177,7 @@ def _number(node: LexborNode, name: str) -> int:
 
 def _end_paragraph(blocks: list[Block], words: list[str]) -> None:
     if text := "\n".join(map(one_line, "".join(words).split("\n"))).strip():
-        blocks.append(Block(text))
+        blocks.append(Block(name_tick_boxes(text).rstrip()))
     words.clear()
 
 

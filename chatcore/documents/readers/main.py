@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from chatcore.documents import limits
-from chatcore.documents.readers import ocr
-from chatcore.documents.readers.blocks import join_blocks
+from chatcore.documents.readers import progress
+from chatcore.documents.readers.bundle import describe_failure
 from chatcore.documents.readers.detection import extract
+from chatcore.documents.readers.joining import join_blocks
 from chatcore.errors import DocumentError, PasswordError
-from chatcore.text import one_line
+from chatcore.text import well_formed
 
 
 def _do(request: dict[str, Any], data: bytes) -> tuple[dict[str, object], bytes]:
@@ -22,28 +24,31 @@ def _do(request: dict[str, Any], data: bytes) -> tuple[dict[str, object], bytes]
         jpeg, top = render(data, request["page"], request["before"], request["quote"])
         return {"top": top}, jpeg
     found = extract(request["name"], data, request["password"])
-    text, places = join_blocks(found.blocks)
+    text, places, headings, tables = join_blocks(found.blocks)
     if not text:
-        raise DocumentError("it is empty: there is no text in it.")
-    return {"text": text, "places": places, "warning": found.warning}, found.copy
+        raise DocumentError(f"it is empty: there is no text in it. {found.warning}".strip())
+    structure = {"headings": headings, "tables": [table.to_json() for table in tables]}
+    result = {"text": text, "places": places, "structure": structure}
+    return result | {"warning": well_formed(found.warning)}, found.copy
 
 
 def main() -> None:
     if hasattr(os, "nice"):
         os.nice(10)  # Answers come first.
     sys.setrecursionlimit(5 * limits.MAX_HTML_DEPTH)
+    request = json.loads(sys.stdin.buffer.readline())
     # Libraries may print, so the answer has a descriptor of its own.
-    with os.fdopen(os.dup(1), "wb") as output:
+    with (
+        os.fdopen(os.dup(1), "wb") as output,
+        Path(request["progress"]).open("a", buffering=1, encoding="utf-8") as steps,
+    ):
         os.dup2(2, 1)
-        ocr.on_page.append(lambda: os.write(output.fileno(), b"\n"))
-        request = json.loads(sys.stdin.buffer.readline())
+        progress.listeners.append(lambda step: print(step, file=steps))
         try:
             result, attachment = _do(request, sys.stdin.buffer.read())
         except Exception as error:  # Each parser has its own kinds.
-            detail = one_line(str(error))[:200] or type(error).__name__
-            cause = str(error) if isinstance(error, DocumentError) else f"it is damaged ({detail})."
+            cause, attachment = well_formed(describe_failure(error)), b""
             result = {"error": cause, "needs_password": isinstance(error, PasswordError)}
-            attachment = b""
         output.writelines([json.dumps(result).encode(), b"\n", attachment])
 
 

@@ -1,17 +1,28 @@
-"""ODT and ODP, as they read with all changes accepted."""
+"""ODT, ODP and ODS, as they read with all changes accepted."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
+from chatcore.documents import limits
+from chatcore.documents.grids.cells import EMPTY, Cell, Row
 from chatcore.documents.readers.archive import Archive, Element, attribute, find, find_all, tag
-from chatcore.documents.readers.blocks import Block, Extraction, list_item, row, without_repeats
+from chatcore.documents.readers.blocks import (
+    MAX_SPAN,
+    Block,
+    Extraction,
+    list_item,
+    name_tick_boxes,
+    without_repeats,
+)
+from chatcore.documents.readers.sheets import Comments, sheet_blocks, too_many_cells
+from chatcore.documents.readers.tables import RichCell, rich_table
 from chatcore.errors import DocumentError
 
 _LEFT_OUT = {"tracked-changes", "binary-data", "ruby-text", "title", "desc"}
 _FIELDS = "urn:oasis:names:tc:opendocument:xmlns:text:1.0"  # Its title is text; a drawing's is not.
 _HOLD_BLOCKS = {"annotation", "text-box", "frame", "custom-shape", "g", "rect", "ellipse"}
-_MAX_REPEATS = 100
 
 
 def refuse_encrypted(archive: Archive) -> None:
@@ -22,6 +33,8 @@ def refuse_encrypted(archive: Archive) -> None:
 
 def read_opendocument(archive: Archive) -> Extraction:
     body = find(archive.xml("content.xml"), "body")
+    if (sheets := find(body, "spreadsheet")) is not None:
+        return Extraction([b for each in sheets if tag(each) == "table" for b in _sheet(each)])
     if (slides := find(body, "presentation")) is not None:
         pages = enumerate(find_all(slides, "page"), 1)
         return Extraction(
@@ -45,10 +58,11 @@ def _blocks(parent: Element) -> list[Block]:
         name = tag(element)
         if name in ("p", "h"):
             following: list[Block] = []
-            text = _text(element, following).strip()
+            text = name_tick_boxes(_text(element, following)).strip()
             blocks += [Block(text, "heading" if name == "h" else "paragraph"), *following]
-        elif name == "table-row":
-            blocks += row([_blocks(cell) for cell in element for _ in range(_repeats(cell))])
+        elif name == "table":
+            num_levels = len(list(_rows(find(element, "table-header-rows"))))
+            blocks += rich_table([_rich_cells(row) for row in _rows(element)], num_levels)
         elif name == "list-item":
             blocks += list_item("-", _blocks(element))
         elif name not in _LEFT_OUT:
@@ -75,8 +89,64 @@ def _text(parent: Element, following: list[Block]) -> str:
     return text
 
 
-def _repeats(cell: Element) -> int:
-    return min(int(attribute(cell, "number-columns-repeated", "1")), _MAX_REPEATS)
+def _rows(parent: Element | None) -> Iterator[Element]:
+    for child in () if parent is None else parent:
+        if tag(child) == "table-row":
+            yield child
+        elif tag(child) in ("table-header-rows", "table-rows", "table-row-group"):
+            yield from _rows(child)
+
+
+def _rich_cells(row: Element) -> list[RichCell]:
+    cells: list[RichCell] = []
+    for cell in row:
+        found = RichCell(_blocks(cell), *_spans(cell))
+        cells += [found] * min(_count(cell, "columns-repeated"), MAX_SPAN)
+    return cells
+
+
+def _sheet(table: Element) -> list[Block]:
+    """A sheet is padded to its full size by repeating empty rows and cells, which must cost nothing."""
+    name, rows, top, num_cells = attribute(table, "name"), list[Row](), 0, 0
+    comments: Comments = {}
+    drawn = [block for shapes in table.iterfind("{*}shapes") for block in _blocks(shapes)]
+    for element in _rows(table):
+        row: Row = []
+        left, height = 0, _count(element, "rows-repeated")
+        for each in element:
+            cell, width = _sheet_cell(each), _count(each, "columns-repeated")
+            if cell.text:
+                if (num_cells := num_cells + (left + width - len(row)) * height) > (
+                    limits.MAX_SHEET_CELLS
+                ):
+                    raise too_many_cells(name)
+                row += [EMPTY] * (left - len(row)) + [cell] * width
+            for part in each:
+                if tag(part) == "annotation":
+                    comments[top, left] = " ".join(block.text for block in _blocks(part))
+                elif tag(part) != "p":
+                    drawn += _blocks(part)
+            left += width
+        if row:
+            rows += [[]] * min(top - len(rows), limits.MAX_SHEET_CELLS) + [row] * height
+        top += height
+    return sheet_blocks(name, rows, comments, drawn)
+
+
+def _sheet_cell(cell: Element) -> Cell:
+    """The file holds each value both as it is shown and exactly."""
+    shown = " ".join(_text(part, []) for part in cell if tag(part) == "p")
+    number, date = attribute(cell, "value"), attribute(cell, "date-value").replace("T", " ")
+    value = float(number) if number and not shown.startswith("#") else date or None
+    return Cell(shown or number or date, value, *_spans(cell))
+
+
+def _spans(cell: Element) -> tuple[int, int]:
+    return min(_count(cell, "columns-spanned"), MAX_SPAN), _count(cell, "rows-spanned")
+
+
+def _count(element: Element, name: str) -> int:
+    return int(attribute(element, f"number-{name}", "1"))
 
 
 def _collapse(text: str | None) -> str:

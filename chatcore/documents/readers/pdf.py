@@ -1,23 +1,28 @@
-"""PDF: each page's text in the order in which it was set, and OCR for pages that have none."""
+"""PDF: each page's text and tables, and OCR for the pages that are scans."""
 
 from __future__ import annotations
 
 import contextlib
 import io
-import re
-from itertools import groupby
+from itertools import islice
 
 import pypdfium2
 import pypdfium2.raw as pdfium
 
 from chatcore.documents import limits
-from chatcore.documents.readers import ocr
+from chatcore.documents.readers import progress
 from chatcore.documents.readers.blocks import Block, Extraction, clean
+from chatcore.documents.readers.layout.page import Page, arrange
+from chatcore.documents.readers.layout.reading import read_pages
+from chatcore.documents.readers.layout.tick_boxes import with_tick_boxes, without_empty_boxes
+from chatcore.documents.readers.pdf_drawings import find_drawings
 from chatcore.documents.readers.pdf_forms import take_fields
+from chatcore.documents.readers.pdf_scans import PdfScans
+from chatcore.documents.readers.pdf_words import PageText
 from chatcore.errors import DocumentError, PasswordError
 
-# A scan may carry a stamp or a page number as text.
-_MAX_STAMP_CHARACTERS = 60
+_PAGES_A_STEP = 100
+_MAX_OUTLINE_ENTRIES = 20_000
 
 
 def read_pdf(data: bytes, password: str) -> Extraction:
@@ -26,28 +31,53 @@ def read_pdf(data: bytes, password: str) -> Extraction:
         raise DocumentError(f"it has {len(pdf):,} pages, and the limit is {limits.MAX_PAGES:,}.")
     if password and pdfium.FPDF_GetSecurityHandlerRevision(pdf) != -1:
         pdf.save(copy, flags=pdfium.FPDF_REMOVE_SECURITY)
-    pages = []
-    unread: list[int] = []
-    recognised: list[int] = []
-    for index in range(len(pdf)):
-        fields = take_fields(pdf, index)
-        with contextlib.closing(load_page(pdf, index)) as page:
-            text = page.get_textpage().get_text_range()
-            if _may_be_scanned(page, clean(text).strip() or "".join(fields)[:1]):
-                can_read = ocr.is_installed() and pdfium.FPDFPage_CountObjects(page) > 0
-                found = ocr.recognise(picture(page, ocr.LONGEST_SIDE).to_pil()) if can_read else ""
-                (recognised if found else unread).append(index + 1)
-                text = max(found, text, key=len)
-            pages.append("\n\n".join(filter(None, [text, *fields])))
-    advice = "" if ocr.is_installed() else f" {ocr.ADVICE}"
-    if not any(clean(page).strip() for page in pages):
-        raise DocumentError(f"there is no text on {_named(unread)}, which may be scanned.{advice}")
-    warnings = [f"No text on {_named(unread)}, which may be scanned.{advice}"] if unread else []
-    warnings += [f"The text of {_named(recognised)} was read {ocr.CAUTION}"] if recognised else []
-    blocks = [
-        Block(text, place=f"page {n}", page=n) for n, text in enumerate(_mend_hyphens(pages), 1)
+    scans = PdfScans(len(pdf))
+    pages = [_read_page(pdf, index, scans) for index in range(len(pdf))]
+    blocks = []
+    for number, found in enumerate(read_pages(pages, _outline(pdf)), 1):
+        blocks.append(Block("", place=f"page {number}", page=number))
+        blocks += [block._replace(page=number) for block in found]
+    if not any(clean(block.text).strip() for block in blocks):
+        raise scans.refusal()
+    return Extraction(blocks, scans.warning(), copy.getvalue())
+
+
+def _read_page(pdf: pypdfium2.PdfDocument, index: int, scans: PdfScans) -> Page:
+    if index and not index % _PAGES_A_STEP:
+        progress.report(f"page {index:,} of {len(pdf):,}")
+    fields = take_fields(pdf, index)
+    with contextlib.closing(load_page(pdf, index)) as page:
+        text = PageText(page)
+        lines, drawings = text.lines(), find_drawings(page, text.upright)
+        is_bare_form = fields and not (lines or drawings.pictures)
+        scan = None if is_bare_form else scans.read(page, index + 1, lines, drawings)
+        # Under a form's field a box is printed empty, whatever the field says.
+        if fields:
+            lines = without_empty_boxes(lines)
+        else:
+            lines = with_tick_boxes(lines, drawings.squares, drawings.marks)
+        items = arrange(lines, drawings.rules)
+    if not scan:
+        return Page(items, text.height, fields)
+    # The scan may have been turned, so only its heights can be set beside those of the typed text.
+    scale = text.height / scan.height
+    scaled = [
+        line._replace(words=[word.scaled(scale) for word in line.words]) for line in scan.lines
     ]
-    return Extraction(blocks, " ".join(warnings), copy.getvalue())
+    scanned = arrange(scaled, [])
+    above = [item for item in items if item.bottom <= min(each.top for each in scanned)]
+    below = [item for item in items if item not in above]
+    return Page([*above, *scanned, *below], text.height, fields)
+
+
+def _outline(pdf: pypdfium2.PdfDocument) -> list[tuple[int, str]]:
+    entries = []
+    for bookmark in islice(pdf.get_toc(), _MAX_OUTLINE_ENTRIES):
+        index = target.get_index() if (target := bookmark.get_dest()) else None
+        if index is not None and index < len(pdf):
+            with contextlib.suppress(UnicodeError):
+                entries.append((index, bookmark.get_title()))
+    return entries
 
 
 def open_pdf(data: bytes, password: str = "") -> pypdfium2.PdfDocument:
@@ -76,41 +106,3 @@ def load_page(pdf: pypdfium2.PdfDocument, index: int) -> pypdfium2.PdfPage:
     with contextlib.closing(page):
         pdfium.FPDFPage_Flatten(page, pdfium.FLAT_NORMALDISPLAY)
     return pdf[index]
-
-
-def picture(page: pypdfium2.PdfPage, longest_side: int) -> pypdfium2.PdfBitmap:
-    return page.render(scale=longest_side / max(*page.get_size(), 1))
-
-
-def _may_be_scanned(page: pypdfium2.PdfPage, text: str) -> bool:
-    if not text or len(text) > _MAX_STAMP_CHARACTERS:
-        return not text
-    width, height = page.get_size()
-    images = (image.get_bounds() for image in page.get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]))
-    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in images)
-    return covered > width * height / 2
-
-
-def _named(numbers: list[int]) -> str:
-    runs = [
-        [n for _, n in run]
-        for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    ]
-    listed = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-    return f"page {listed}" if len(numbers) == 1 else f"pages {listed}"
-
-
-def _mend_hyphens(pages: list[str]) -> list[str]:
-    """PDFium marks a hyphen at a line's end. It stays where it seems to belong to the word."""
-    compounds = set(re.findall(r"\b(?=(\w++-\w+))", " ".join(pages).lower()))
-
-    def mend(match: re.Match[str]) -> str:
-        left, right = match.groups()
-        is_plain = (
-            left[-1].islower()
-            and right[0].islower()
-            and left.lower() not in ("well", "non", "self")
-        )
-        return left if is_plain and f"{left}-{right}".lower() not in compounds else f"{left}-"
-
-    return [re.sub(r"\b(\w++)(?:\ufffe|-\n)(?=(\w+))", mend, page) for page in pages]

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import io
 import re
-import unicodedata
 
 import pypdfium2
-import pypdfium2.raw as pdfium
 from PIL import Image, ImageChops, ImageDraw
 
-from chatcore.documents.readers.pdf import load_page, open_pdf, picture
+from chatcore.documents.readers.pdf import load_page, open_pdf
+from chatcore.documents.readers.pdf_words import characters
+from chatcore.text import letters_of
 
 _LONGEST_SIDE = 1500
+_MAX_PIECES, _MAX_MATCHES = 300, 100
+Rectangle = tuple[float, float, float, float]
 _HIGHLIGHT = (255, 232, 110)
 
 
 def render(data: bytes, number: int, before: str, quote: str) -> tuple[bytes, float]:
     pdf = open_pdf(data)
     page = load_page(pdf, number - 1)
-    bitmap = picture(page, _LONGEST_SIDE)
+    bitmap = page.render(scale=_LONGEST_SIDE / max(*page.get_size(), 1))
     image, to_pixels = bitmap.to_pil().convert("RGB"), bitmap.get_posconv(page).to_bitmap
     marks = Image.new("RGB", image.size, "white")
     tops = []
@@ -34,20 +36,34 @@ def render(data: bytes, number: int, before: str, quote: str) -> tuple[bytes, fl
     return output.getvalue(), tops[0] if tops else 0
 
 
-def _rectangles(text: pypdfium2.PdfTextPage, before: str, quote: str) -> list[tuple[float, ...]]:
+def _rectangles(text: pypdfium2.PdfTextPage, before: str, quote: str) -> list[Rectangle]:
     """Find the quote by its letters alone, since spaces, hyphens and ligatures were mended."""
-    letters = [
-        _letters(chr(pdfium.FPDFText_GetUnicode(text, i))) for i in range(text.count_chars())
-    ]
-    indexes = [index for index, some in enumerate(letters) for _ in some]
-    wanted, expected = _letters(quote), len(_letters(before))
-    starts = [found.start() for found in re.finditer(re.escape(wanted), "".join(letters))]
-    if not (wanted and starts):
-        return []
-    start = min(starts, key=lambda start: abs(start - expected))
-    first, last = indexes[start], indexes[start + len(wanted) - 1]
-    return [text.get_rect(index) for index in range(text.count_rects(first, last + 1 - first))]
+    each_letters = list(map(letters_of, characters(text)))
+    indexes = [index for index, some in enumerate(each_letters) for _ in some]
+    letters, expected = "".join(each_letters), len(letters_of(before))
 
+    def matches(piece: str) -> list[list[Rectangle]]:
+        """List the piece's places, the likeliest first."""
+        wanted = letters_of(piece)
+        starts = [found.start() for found in re.finditer(re.escape(wanted), letters)]
+        places = []
+        for start in sorted(starts if wanted else (), key=lambda at: abs(at - expected))[
+            :_MAX_MATCHES
+        ]:
+            first, last = indexes[start], indexes[start + len(wanted) - 1]
+            places.append(
+                list(map(text.get_rect, range(text.count_rects(first, last + 1 - first))))
+            )
+        return list(filter(None, places))
 
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text)))
+    if whole := matches(quote):
+        return whole[0]
+    # A row's cells may be stored far apart. The rarest says at which height the others stand.
+    rectangles = []
+    for line in quote.split("\n")[:_MAX_PIECES]:
+        cells = re.split(r" \| |\[(?:not )?ticked\]", line)[:_MAX_PIECES]
+        if found := list(filter(None, map(matches, cells))):
+            height = min(found, key=len)[0][0][1]
+            for places in found:
+                rectangles += min(places, key=lambda place: abs(place[0][1] - height))
+    return rectangles

@@ -51,10 +51,24 @@ def text_blocks(text: str, may_be_markdown: bool) -> list[Block]:
         elif fence:
             open_fence = fence
         else:
-            blocks.append(Block(text[start : found.start()], place=place))
+            blocks += _with_tables(text[start : found.start()], place)
             start = found.start("heading")
             place = _label(found["hashed"] or found["underlined"])
-    return [*blocks, Block(text[start:], place=place)]
+    rest = text[start:]
+    return [*blocks, *(_with_tables(rest, place) if may_be_markdown else [Block(rest)])]
+
+
+def _with_tables(text: str, place: str) -> list[Block]:
+    """Give each table a block of its own. Only the gaps around it may change."""
+    if "|" not in text:
+        return [Block(text, place=place)]
+    from chatcore.documents.readers.text_tables import markdown_tables
+
+    blocks, done = [Block("", place=place)], 0
+    for start, end, table in markdown_tables(text):
+        blocks += [Block(text[done:start]), Block(text[start:end], table=table)]
+        done = end
+    return [*blocks, Block(text[done:].lstrip(" "))]
 
 
 def _label(heading: str) -> str:

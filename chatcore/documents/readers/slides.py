@@ -1,4 +1,4 @@
-"""PPTX: each slide's shapes from the top down, then its notes."""
+"""PPTX: each slide's shapes from the top down, then its notes and comments."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from pptx.package import Package
 
 from chatcore.documents.readers import drawings
 from chatcore.documents.readers.archive import Element, attribute, find, find_all, parse_xml, tag
-from chatcore.documents.readers.blocks import Block, Extraction, row
+from chatcore.documents.readers.blocks import Block, Extraction
+from chatcore.documents.readers.tables import RichCell, rich_table
+from chatcore.text import one_line
 
 # These placeholders repeat on every slide.
 _MARGINS = ("sldNum", "dt", "ftr", "hdr")
@@ -30,7 +32,28 @@ def read_slides(data: bytes) -> Extraction:
         frame = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
         if frame is not None and frame.text.strip():
             blocks.append(Block(f"Notes: {frame.text.strip()}"))
+        blocks += _comments(slide.part)
     return Extraction(blocks)
+
+
+def _comments(part: Any) -> list[Block]:  # noqa: ANN401 (python-pptx's SlidePart)
+    """Old comments have a `text`. Modern ones have a `txBody`, which follows their replies."""
+    texts = []
+    for link in part.rels.values():
+        if link.reltype.endswith("/comments") and not link.is_external:
+            for comment in find_all(parse_xml(link.target_part.blob), "cm"):
+                texts += [each.text or "" for each in find_all(comment, "text")]
+                for each in (comment, *find_all(comment, "reply")):
+                    body = drawings.paragraphs(find(each, "txBody"))
+                    texts.append(" ".join(block.text for block in body))
+    return [Block(f"Comment: {one_line(text)}") for text in texts if text.strip()]
+
+
+def _cell(cell: Element) -> RichCell:
+    if any(attribute(cell, name) in ("1", "true") for name in ("hMerge", "vMerge")):
+        return RichCell([])
+    width, height = (int(attribute(cell, name, "1")) for name in ("gridSpan", "rowSpan"))
+    return RichCell(drawings.paragraphs(cell), width, height)
 
 
 def _in_reading_order(slide: Any) -> list[Element]:  # noqa: ANN401 (python-pptx's Slide)
@@ -51,8 +74,9 @@ def _shape_blocks(element: Element, part: Any) -> list[Block]:  # noqa: ANN401 (
     match tag(element):
         case "txBody":
             return drawings.paragraphs(element)
-        case "tr":
-            return row([drawings.paragraphs(cell) for cell in find_all(element, "tc")])
+        case "tbl":
+            rows = [list(map(_cell, find_all(row, "tc"))) for row in find_all(element, "tr")]
+            return rich_table(rows)
         case "chart":
             return drawings.chart_blocks(
                 parse_xml(part.related_part(attribute(element, "id")).blob)

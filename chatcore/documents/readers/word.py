@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from chatcore.documents.readers import drawings
 from chatcore.documents.readers.archive import Archive, Element, attribute, find, find_all, tag
 from chatcore.documents.readers.blocks import (
     MAX_SPAN,
+    WINGDINGS_BOXES,
     Block,
     Extraction,
+    name_tick_boxes,
     raised,
-    row,
+    tick_box,
     without_repeats,
 )
+from chatcore.documents.readers.equations import linear
+from chatcore.documents.readers.tables import RichCell, rich_table
 from chatcore.documents.readers.word_styles import Styles
 from chatcore.text import one_line
 
@@ -59,20 +63,36 @@ class _Reader:
         for element in _children(parent):
             if tag(element) == "p":
                 blocks += self._paragraph(element)
-            elif tag(element) != "tr":
+            elif tag(element) == "tbl":
+                blocks += self._table(element)
+            else:
                 blocks += self.blocks(element)
-            elif find(element, "trPr", "del") is None:
-                blocks += row([each for cell in _cells(element) for each in self._columns(cell)])
         return blocks
 
-    def _columns(self, cell: Element) -> list[list[Block]]:
-        span = int(attribute(find(cell, "tcPr", "gridSpan"), "val", "1"))
-        return [self.blocks(cell), *([] for _ in range(1, min(span, MAX_SPAN)))]
+    def _table(self, table: Element) -> list[Block]:
+        kept = [row for row in _nearest(table, "tr") if find(row, "trPr", "del") is None]
+        rows: list[list[RichCell]] = []
+        merge_tops: dict[int, int] = {}
+        for row in kept:
+            rows.append(cells := [RichCell([])] * _count(find(row, "trPr", "gridBefore"), 0))
+            for cell in _nearest(row, "tc"):
+                merge, column = find(cell, "tcPr", "vMerge"), len(cells)
+                width = max(1, _count(find(cell, "tcPr", "gridSpan"), 1))
+                goes_on = merge is not None and attribute(merge, "val") != "restart"
+                if goes_on and (top := merge_tops.get(column)) is not None:
+                    rows[top][column] = rows[top][column]._replace(height=len(rows) - top)
+                    cells.append(RichCell(self.blocks(cell)))
+                else:
+                    merge_tops[column] = len(rows) - 1
+                    cells.append(RichCell(self.blocks(cell), width))
+                cells += [RichCell([])] * (width - 1)
+        header = takewhile(lambda row: _is_on(find(row, "trPr", "tblHeader")), kept)
+        return rich_table(rows, len(list(header)))
 
     def _paragraph(self, paragraph: Element) -> list[Block]:
         """Notes and text boxes follow their paragraph, and leave no mark to break a sentence."""
         following: list[Block] = []
-        text = self._text(paragraph, following).strip()
+        text = name_tick_boxes(self._text(paragraph, following)).strip()
         if not text:
             return following
         properties = find(paragraph, "pPr")
@@ -98,13 +118,20 @@ class _Reader:
             return element.text or ""
         if name in _CHARACTERS:
             return _CHARACTERS[name]
+        if name in ("oMath", "oMathPara"):
+            return linear(element)
+        if name == "checkBox":
+            checked = find(element, "checked")
+            return f"{tick_box(_is_on(find(element, 'default') if checked is None else checked))} "
+        if name == "sym" and attribute(element, "font") == "Wingdings":
+            return WINGDINGS_BOXES.get(int(attribute(element, "char", "0"), 16) & 0xFF, "")
         if name == "txbxContent":
             following += self.blocks(element)
         elif (kind := name.removesuffix("Reference")) in _NOTES:
             following += self._note(kind, attribute(element, "id"))
         elif name in ("chart", "relIds"):
             following += self._drawing(attribute(element, "id") or attribute(element, "dm"))
-        elif not _is_hidden(element):
+        elif not _is_on(find(element, "rPr", "vanish")):
             return self._text(element, following)
         return ""
 
@@ -128,15 +155,19 @@ def _children(parent: Element) -> Iterator[Element]:
     return (child for child in children if tag(child) not in _LEFT_OUT)
 
 
-def _cells(parent: Element) -> Iterator[Element]:
+def _nearest(parent: Element, name: str) -> Iterator[Element]:
+    """Find a table's rows or a row's cells, which content controls may wrap."""
     for child in _children(parent):
-        yield from [child] if tag(child) == "tc" else _cells(child)
+        yield from [child] if tag(child) == name else _nearest(child, name)
+
+
+def _count(element: Element | None, default: int) -> int:
+    return min(int(attribute(element, "val", str(default))), MAX_SPAN)
 
 
 def _is_raised(run: Element) -> bool:
     return attribute(find(run, "rPr", "vertAlign"), "val") == "superscript"
 
 
-def _is_hidden(run: Element) -> bool:
-    vanish = find(run, "rPr", "vanish")
-    return vanish is not None and attribute(vanish, "val") not in ("0", "false", "off")
+def _is_on(switch: Element | None) -> bool:
+    return switch is not None and attribute(switch, "val") not in ("0", "false", "off")

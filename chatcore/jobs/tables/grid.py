@@ -1,76 +1,66 @@
-"""Turns a spreadsheet's cells into rows: it finds the header, and passes over what is empty."""
+"""Turns a spreadsheet's cells into named rows, and passes over what is empty."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
-from typing import Any
 
+from chatcore.documents.grids import cells as grid
+from chatcore.documents.grids.cells import EMPTY, Cell, count_filled
+from chatcore.documents.grids.headers import (
+    DATE,
+    SAMPLE_ROWS,
+    choose_header,
+    find_header,
+    find_levels,
+    join_levels,
+    wide_rows,
+)
 from chatcore.errors import JobError
-from chatcore.jobs.tables.rows import Row, fold
-
-SAMPLE_ROWS = 50
-_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
-Cells = Sequence[Any]
+from chatcore.jobs.tables.rows import Row
 
 
-def find_header(sample: list[Cells], wanted: str | None) -> int:
-    """The first row that is no title, or a later one if only that names the wanted column."""
-    widths = [_count_filled(cells) for cells in sample]
-    usual = max(Counter(filter(None, widths)).items(), key=lambda pair: pair[::-1], default=(0,))[0]
-    rows = [index for index, cells in enumerate(sample) if _is_wide_enough(cells, usual)]
-    if rows[:1] == [0] and _starts_with_title(sample[0], widths):
-        del rows[0]
-    named = [index for index, cells in enumerate(sample) if has_column(cells, wanted)]
-    return next(chain((index for index in named if index in rows), named, rows), 0)
+def header_rows(sample: list[grid.Row], wanted: str | None, as_first_release: bool) -> range:
+    if not as_first_release:
+        return find_levels(sample, find_header(sample, wanted))
+    rows, widths = wide_rows(sample), list(map(count_filled, sample))
+    if rows[:1] == [0]:
+        text = " ".join(str(_exact(cell)) for cell in sample[0]).strip()
+        if (widths[:4] == [1, 0, 1, 1] and " " in text) or (widths[0] <= 2 and DATE.search(text)):
+            del rows[0]
+    return range(top := choose_header(sample, rows, wanted), top + 1)
 
 
-def _is_wide_enough(cells: Cells, usual: int) -> bool:
-    # A header may leave its first name out, as pandas does for the index.
-    lacks_first = len(cells) == usual > 1 and not _is_filled(cells[0])
-    return 2 * (_count_filled(cells) + lacks_first) > usual
-
-
-def _starts_with_title(first: Cells, widths: list[int]) -> bool:
-    """A narrow table's title is a name with a date, or a phrase set apart from the lines below."""
-    text = " ".join(map(str, first)).strip()
-    stands_apart = widths[:4] == [1, 0, 1, 1] and " " in text
-    return stands_apart or (widths[0] <= 2 and _DATE.search(text) is not None)
-
-
-def has_column(cells: Cells, wanted: str | None) -> bool:
-    return wanted is not None and fold(wanted) in (fold(cell) for cell in cells if _is_filled(cell))
-
-
-def read_grid(lines: Iterator[Cells], wanted: str | None, file_name: str) -> Iterator[Row]:
-    sample = list(islice(dropwhile(lambda cells: not _count_filled(cells), lines), SAMPLE_ROWS))
-    start = find_header(sample, wanted)
-    if not sample[start + 1 :]:
+def read_grid(
+    lines: Iterator[grid.Row], wanted: str | None, file_name: str, as_first_release: bool
+) -> Iterator[Row]:
+    sample = list(islice(dropwhile(lambda cells: not count_filled(cells), lines), SAMPLE_ROWS))
+    levels = header_rows(sample, wanted, as_first_release) if sample else range(0)
+    if not sample[levels.stop :]:
         return
-    header = sample[start]
-    if sum(str(cell).strip() == wanted for cell in header) > 1:
+    width = max(len(sample[index]) for index in levels)
+    header = [sample[index] + [EMPTY] * (width - len(sample[index])) for index in levels]
+    names = join_levels(header, width) if header[1:] else [cell.own_text for cell in header[0]]
+    names = [name.strip() for name in names]
+    if names.count(wanted or "\0") > 1:
         raise JobError(f"{file_name} has more than one column named {wanted!r}. Rename one.")
     # A column with no name is kept if the first rows hold anything in it.
     columns: dict[int, str] = {}
-    for index, cell in enumerate(header):
-        if any(_count_filled(cells[index : index + 1]) for cells in sample[start:]):
-            name = str(cell).strip() if _is_filled(cell) else f"column {index + 1}"
+    for index, given in enumerate(names):
+        if any(count_filled(cells[index : index + 1]) for cells in sample[levels.start :]):
+            name = given or f"column {index + 1}"
             columns[index] = f"{name} ({index + 1})" if name in columns.values() else name
-    for cells in chain(sample[start + 1 :], lines):
-        if _count_filled(cells) or (cells == [""] and len(columns) == 1):
+    for cells in chain(sample[levels.stop :], lines):
+        if count_filled(cells) or (cells == [EMPTY] and len(columns) == 1):
             rest = dict(enumerate(cells))
-            values = {name: rest.pop(index, "") for index, name in columns.items()}
-            stray = list(filter(_is_filled, rest.values()))
+            named = {name: rest.pop(index, EMPTY) for index, name in columns.items()}
+            stray = [_exact(cell) for cell in rest.values() if cell.own_text.strip()]
             yield Row(
-                values, f"It has cells outside the header's columns: {stray!r}" if stray else ""
+                {name: _exact(cell) for name, cell in named.items()},
+                f"It has cells outside the header's columns: {stray!r}" if stray else "",
+                {name: cell.own_text for name, cell in named.items() if cell.value is not None},
             )
 
 
-def _is_filled(cell: object) -> bool:
-    return cell is not None and bool(str(cell).strip())
-
-
-def _count_filled(cells: Cells) -> int:
-    return sum(map(_is_filled, cells))
+def _exact(cell: Cell) -> object:
+    return cell.own_text if cell.value is None or cell.is_spill else cell.value

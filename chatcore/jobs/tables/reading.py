@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import datetime
 import json
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator
 from decimal import Decimal
@@ -15,11 +13,13 @@ from typing import TextIO
 
 import ijson
 
+from chatcore.documents.grids.cells import count_filled, unmerge
+from chatcore.documents.grids.delimited import SAMPLE_CHARACTERS, find_dialect, read_records
+from chatcore.documents.grids.headers import SAMPLE_ROWS, has_column
 from chatcore.documents.limits import MAX_UNPACKED_BYTES
 from chatcore.documents.readers.plain_text import find_encoding
-from chatcore.errors import JobError
-from chatcore.jobs.tables.delimited import read_delimited
-from chatcore.jobs.tables.grid import SAMPLE_ROWS, has_column, read_grid
+from chatcore.errors import DocumentError, JobError
+from chatcore.jobs.tables.grid import header_rows, read_grid
 from chatcore.jobs.tables.rows import Row
 from chatcore.sizes import format_size
 
@@ -27,17 +27,21 @@ _SAMPLE_BYTES = 1 << 20
 _KINDS = "Give CSV, TSV, XLSX, JSON or JSON Lines."
 
 
-def read_table(path: Path, wanted: str | None) -> Iterator[Row]:
-    """`wanted` is a column that it should have, which helps to find the header."""
+def read_table(path: Path, wanted: str | None, as_first_release: bool = False) -> Iterator[Row]:
+    """`wanted` is a column that it should have, which helps to find the header.
+
+    A journal pairs results with rows by position, so a job that 0.1.0 began must be read
+    `as_first_release` did, with its faults.
+    """
     try:
         with path.open("rb") as file:
             start = file.read(8)
         if start.startswith(b"PK"):
-            yield from _read_workbook(path, wanted)
+            yield from _read_workbook(path, wanted, as_first_release)
         elif start.startswith((b"%PDF", b"\xd0\xcf")) or not (encoding := encoding_of(path)):
             raise JobError(f"{path.name} is not a table. {_KINDS}")
         else:
-            yield from _read_text(path, encoding, wanted)
+            yield from _read_text(path, encoding, wanted, as_first_release)
     except OSError as error:
         raise JobError(f"{path.name} cannot be read: {error.strerror}.") from error
 
@@ -52,7 +56,9 @@ def encoding_of(path: Path) -> str | None:
     return "utf-8-sig" if encoding in ("ascii", "utf-8") else encoding
 
 
-def _read_text(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
+def _read_text(
+    path: Path, encoding: str, wanted: str | None, as_first_release: bool
+) -> Iterator[Row]:
     with path.open(encoding=encoding, errors="replace") as file:
         start, suffix = file.read(1000).lstrip(), path.suffix.lower()
         file.seek(0)
@@ -69,7 +75,25 @@ def _read_text(path: Path, encoding: str, wanted: str | None) -> Iterator[Row]:
         elif suffix == ".json" and start.startswith(("```", "//", "/*")):
             raise JobError(f"{path.name} begins with a comment or a code fence. Remove that.")
         else:
-            yield from read_delimited(path, encoding, wanted)
+            yield from _read_delimited(path, encoding, wanted, as_first_release)
+
+
+def _read_delimited(
+    path: Path, encoding: str, wanted: str | None, as_first_release: bool
+) -> Iterator[Row]:
+    with path.open(encoding=encoding, errors="replace", newline="") as file:
+        dialect = find_dialect(
+            file.read(SAMPLE_CHARACTERS),
+            lambda rows: header_rows(rows, wanted, as_first_release).start,
+        )
+        file.seek(0)
+        records = read_records(file, dialect, keeps_markdown=as_first_release)
+        try:
+            yield from read_grid(
+                (each.cells for each in records), wanted, path.name, as_first_release
+            )
+        except DocumentError as error:
+            raise JobError(f"{path.name} cannot be read {error}") from error
 
 
 def _has_json_lines(file: TextIO) -> bool:
@@ -121,11 +145,10 @@ def _record(item: object, wanted: str | None) -> Row:
     return Row(item if isinstance(item, dict) else {wanted or "text": item})
 
 
-def _read_workbook(path: Path, wanted: str | None) -> Iterator[Row]:
+def _read_workbook(path: Path, wanted: str | None, as_first_release: bool) -> Iterator[Row]:
     """Read the one sheet that has the column."""
-    import openpyxl  # Slow to import
+    from chatcore.documents.grids.xlsx import open_sheets  # openpyxl is slow to import.
 
-    warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it cannot keep
     with path.open("rb") as file:
         try:
             entries = zipfile.ZipFile(file).infolist()
@@ -133,30 +156,22 @@ def _read_workbook(path: Path, wanted: str | None) -> Iterator[Row]:
                 raise JobError(
                     f"Unpacked, {path.name} is larger than {format_size(MAX_UNPACKED_BYTES)}."
                 )
-            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
             filled, found = [], []
-            for sheet in sheets:
-                sheet.reset_dimensions()  # Some programs state them wrongly.
-                start = list(islice(filter(any, sheet.values), SAMPLE_ROWS))
-                if start[1:] and sheet.sheet_state == "visible":
+            for sheet in open_sheets(file):
+                start = list(islice(filter(count_filled, sheet.unmerged_rows()), SAMPLE_ROWS))
+                if start[1:] and sheet.is_visible:
                     filled.append(sheet)
                     if any(has_column(row, wanted) for row in start):
                         found.append(sheet)
             if len(found := found or filled) > 1:
-                titles = " and ".join(repr(sheet.title) for sheet in found)
+                titles = " and ".join(repr(sheet.name) for sheet in found)
                 raise JobError(
                     f"In {path.name}, the sheets {titles} could each be the table. Keep one."
                 )
             for sheet in found:
-                lines = (tuple(map(_cell, cells)) for cells in sheet.values)
-                yield from read_grid(lines, wanted, path.name)
+                lines = sheet.unmerged_rows() if as_first_release else unmerge(sheet.rows())
+                yield from read_grid(lines, wanted, path.name, as_first_release)
         except JobError:
             raise
         except Exception as error:  # openpyxl raises whatever its parsers do.
             raise JobError(f"{path.name} is damaged, or is not a workbook. {_KINDS}") from error
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    return "" if value is None else value if isinstance(value, str | int | float) else str(value)

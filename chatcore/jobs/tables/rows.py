@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from chatcore.documents.grids.headers import fold
 from chatcore.errors import JobError
 
 
 class Row(NamedTuple):
     values: dict[str, Any]
     error: str = ""  # It says why the row could not be read whole.
-
-
-def fold(name: object) -> str:
-    """Column names that differ only in case, spaces or underscores are the same."""
-    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
+    shown: dict[str, str] | None = None  # A sheet shows its numbers and dates so, as in 12.5%.
 
 
 def find_column(columns: Iterable[str], wanted: str, file_name: str) -> str:

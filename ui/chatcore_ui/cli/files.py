@@ -4,19 +4,33 @@ import getpass
 import sys
 from pathlib import Path
 
+from rich.live import Live
+from rich.text import Text
+
 from chatcore.documents.document import Document, read_document
 from chatcore.errors import PasswordError
-from chatcore_ui.cli.console import warn
+from chatcore_ui.cli.console import console, warn
 
 
 def open_file(path: Path, password: str) -> Document:
     try:
-        document = read_document(path, password)
+        document = _read(path, password)
     except PasswordError as error:
         if password:
             raise
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
             raise PasswordError(f"{error} Give it with --password.") from error
-        document = read_document(path, getpass.getpass(f"Password for {path.name}: "))
+        document = _read(path, getpass.getpass(f"Password for {path.name}: "))
     warn(document.warning and f"{document.name}: {document.warning}")
     return document
+
+
+def _read(path: Path, password: str) -> Document:
+    """A terminal shows one line that changes. A log gets none, since it would be one a page."""
+    with Live(console=console, transient=True, auto_refresh=False) as line:
+
+        def show(step: str) -> None:
+            if step:
+                line.update(Text(f"Reading {path.name}: {step}. Ctrl+C cancels."), refresh=True)
+
+        return read_document(path, password, show)

@@ -100,7 +100,8 @@ def render_mentions(document_id: str, document: Document, words: str) -> str:
 
 
 def _quote(target: Passage, citation: Citation, text: str, css_class: str) -> str:
-    where = f'<div class="where">{escape(citation.name)}, {escape(citation.place)}</div>'
+    names = ", ".join(filter(None, [citation.name, citation.place, citation.section]))
+    where = f'<div class="where">{escape(names)}</div>'
     return link(target, css_class, f'{where}<div class="quote" dir="auto">{escape(text)}</div>')
 
 

@@ -10,7 +10,6 @@ from chatcore.library.library import Library
 from chatcore.llm.generation import Receipt
 from chatcore.llm.output_parser import parse_stored
 from chatcore.qa.answer import Answer
-from chatcore.qa.evidence import Evidence
 from chatcore.store.turns import Turn
 from chatcore_ui.web.elements import icon_button, line, notice, short_name
 from chatcore_ui.web.markdown import render_markdown
@@ -29,7 +28,9 @@ def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
     output = parse_stored(answer.text)
     receipt = Receipt(**answer.receipt) if answer.receipt else None
     notes = _ENDINGS.get(answer.finish_reason), receipt, receipt and short_name(receipt.model)
-    cited = library.cite_evidence(Evidence.from_json(answer.evidence)) if answer.evidence else None
+    cited = (
+        library.cite_evidence(library.load_evidence(answer.evidence)) if answer.evidence else None
+    )
     tools = (
         _stepper(view.tree.children[turn.parent_id], turn.answer_id)
         + icon_button("copy", "copy", "Copy the answer", text=output.text)

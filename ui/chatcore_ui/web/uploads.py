@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import IO, Annotated
 from urllib.parse import unquote
@@ -25,6 +26,22 @@ _parsing: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Sema
 _threads = ThreadPoolExecutor(thread_name_prefix="upload")
 
 
+@dataclass
+class _Upload:
+    name: str = ""
+    step: str = ""
+    is_cancelled: bool = False
+
+    def watch(self, step: str) -> None:
+        self.step = step
+        if self.is_cancelled:
+            raise RequestError(f"{self.name} was cancelled.")
+
+
+# These are keyed by their owner, and by the id that the page gave each.
+_uploads: dict[tuple[str, str], _Upload] = {}
+
+
 @router.post("/documents")
 async def upload(
     request: Request,
@@ -32,24 +49,44 @@ async def upload(
     chat_id: str,
     name: str,
     x_password: Annotated[str, Header()] = "",
+    upload_id: str = "",
 ) -> str | None:
     """Add the file to the chat, and return what the user should be told, if anything."""
     name = name[-_MAX_NAME_CHARACTERS:]
+    state = _uploads[chats.owner_id, upload_id] = _Upload(name)
 
     def add(file: IO[bytes]) -> str | None:
         chats.require(chat_id)  # Refusals come before the slow part.
         chats.library.quotas.require_storage(chats.owner_id, file.tell())
         file.seek(0)
-        return _attach(chats, chat_id, parse_document(name, file.read(), unquote(x_password)))
+        state.watch("")
+        document = parse_document(name, file.read(), unquote(x_password), state.watch)
+        state.watch("")
+        return _attach(chats, chat_id, document)
 
-    async with _receiving[chats.owner_id]:
-        with (
-            reporting_os_errors(tempfile.gettempdir()),
-            tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as file,
-        ):
-            await _receive(request, name, file)
-            async with _parsing[chats.owner_id]:
-                return await asyncio.get_running_loop().run_in_executor(_threads, add, file)
+    try:
+        async with _receiving[chats.owner_id]:
+            with (
+                reporting_os_errors(tempfile.gettempdir()),
+                tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as file,
+            ):
+                await _receive(request, name, file)
+                async with _parsing[chats.owner_id]:
+                    return await asyncio.get_running_loop().run_in_executor(_threads, add, file)
+    finally:
+        _uploads.pop((chats.owner_id, upload_id), None)
+
+
+@router.get("/uploads/{upload_id}")
+async def upload_step(chats: OwnChats, upload_id: str) -> str:
+    """Say how far a slow file is, as in "OCR, page 3 of 12"."""
+    return _uploads.get((chats.owner_id, upload_id), _Upload()).step
+
+
+@router.delete("/uploads/{upload_id}")
+async def cancel_upload(chats: OwnChats, upload_id: str) -> None:
+    """A closed tab does not do this, so that a long scan is not lost to a reload."""
+    _uploads.get((chats.owner_id, upload_id), _Upload()).is_cancelled = True
 
 
 @router.post("/sample")

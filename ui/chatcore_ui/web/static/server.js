@@ -25,8 +25,9 @@ export async function call(method, path, body, signal) {
     return response.json();
 }
 
+// `text` may also be a list of elements.
 export function tell(text, isError = true) {
-    const line = make("div", { className: isError ? "notice" : "done" }, text);
+    const line = make("div", { className: isError ? "notice" : "done" }, ...[text].flat());
     if (isError) line.setAttribute("role", "alert");
     find("#alert").replaceChildren(...(text ? [line] : []));
 }

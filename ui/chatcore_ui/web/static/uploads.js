@@ -1,11 +1,12 @@
 // Sends files into a chat. Those chosen together go in their order, and wait for no others.
 import { ask } from "./dialog.js";
-import { find } from "./dom.js";
-import { Refusal, tell } from "./server.js";
+import { find, make } from "./dom.js";
+import { Refusal, call, tell } from "./server.js";
 
 // The uploads since there was none under way. Each gives its errors and its notes.
 let batches = [];
 let numRunning = 0;
+const POLL_MILLISECONDS = 700;
 
 export const isUploading = () => numRunning > 0;
 
@@ -51,14 +52,39 @@ async function send(file, chatId) {
 
 // This uses XMLHttpRequest, because fetch reports no upload progress.
 function post(file, chatId, password) {
-    tell(`Opening ${file.name}…`, false);
+    const id = Math.random().toString(36).slice(2);
+    const path = `chats/${chatId}/uploads/${id}`;
+    const request = new XMLHttpRequest();
+    const [text, cancel] = [make("span"), make("button", { className: "small" }, "Cancel")];
+    let isOver = false;
+    const show = (step) => {
+        text.textContent = `${step} `;
+        // Putting the button back would swallow a click that is under way.
+        if (!text.isConnected) tell([text, cancel], false);
+    };
+    const poll = async () => {
+        const step = isOver ? "" : await call("GET", path).catch(() => "");
+        if (isOver) return;
+        if (step) show(`Reading ${file.name}: ${step}`);
+        setTimeout(poll, POLL_MILLISECONDS);
+    };
+    show(`Opening ${file.name}…`);
     return new Promise((resolve, reject) => {
-        const request = new XMLHttpRequest();
-        request.open("POST", `/page/chats/${chatId}/documents?${new URLSearchParams({ name: file.name })}`);
+        cancel.onclick = async () => {
+            await call("DELETE", path).catch(() => {});
+            reject(new Error(`${file.name} was cancelled.`));
+            request.abort();
+        };
+        request.open("POST", `/page/chats/${chatId}/documents?${new URLSearchParams({ name: file.name, upload_id: id })}`);
         request.setRequestHeader("X-Password", encodeURIComponent(password));
         request.upload.onprogress = ({ loaded, total }) =>
-            tell(loaded < total ? `Sending ${file.name}: ${Math.floor((100 * loaded) / total)}%` : `Opening ${file.name}…`, false);
-        request.onloadend = () => (request.status === 200 ? resolve(JSON.parse(request.responseText)) : reject(new Refusal(request.status, request.responseText)));
+            show(loaded < total ? `Sending ${file.name}: ${Math.floor((100 * loaded) / total)}%` : `Opening ${file.name}…`);
+        request.upload.onload = () => setTimeout(poll, POLL_MILLISECONDS);
+        request.onloadend = () => {
+            isOver = true;
+            if (request.status === 200) resolve(JSON.parse(request.responseText));
+            else reject(new Refusal(request.status, request.responseText));
+        };
         request.send(file);
     });
 }

@@ -1,0 +1,1 @@
+"""Reads rows of cells and finds their header, for documents and batch jobs alike."""
