@@ -15,6 +15,9 @@ _FIGURE = regex.compile(
 )
 _WITH_POINT = re.compile(r"\d*(?:\.\d+)?|\d{1,3}(?:,\d\d)*(?:,\d{3})+(?:\.\d+)?")
 _SWAPPED = str.maketrans(".,", ",.")
+_NARROW = {
+    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
+}  # East Asian text has wide digits.
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _NO_VALUE = re.compile(r"[$€£]? ?[-\u2013\u2014]+ ?%?|n\.?/?[am]\.?|#[A-Z/0]+[!?]?", re.IGNORECASE)
 
@@ -30,7 +33,7 @@ def is_year(text: str) -> bool:
 
 def parse_figure(text: str, decimal_comma: bool) -> float | None:
     """Brackets make a number negative, and 12.5% is 0.125, as in a spreadsheet."""
-    if not (found := _FIGURE.fullmatch(text)):
+    if not (found := _FIGURE.fullmatch(text.translate(_NARROW))):
         return None
     digits = _digits(found["digits"], decimal_comma)
     signs = found["before"] + found["after"]

@@ -211,6 +211,10 @@ def test_an_excerpt_of_a_row_is_whole_and_has_its_own_headers():
     assert with_headers(document, 0, 4) == ["Name"]
 
 
+def test_a_separator_at_each_lines_end_makes_no_column():
+    assert grids(b"Name;Fee;\nAnn;5;\n", "a.csv") == [[["Name", "Fee"], ["Ann", "5"]]]
+
+
 def test_a_stray_quotation_mark_keeps_the_text_and_is_named():
     found = extract("a.csv", b'id,text\n1,a\n2,"b\n3,c\n', "")
     assert found.blocks[0].text.endswith("3,c") and "from line 3 on" in found.warning
@@ -222,6 +226,7 @@ def test_a_stray_quotation_mark_keeps_the_text_and_is_named():
         (["(1,234)", "$ 5.50", "12.5%", "−3", "1.2e3", "7-"], [-1234, 5.5, 0.125, -3, 1200, -7]),
         (["1.234", "12,5 €", "1 234,5", "(2.000,25)"], [1234, 12.5, 1234.5, -2000.25]),
         (["1,234", "12,34,567", "CHF 1'000", "$(8)"], [1234, 1234567, 1000, -8]),
+        (["１２．５", "（３）"], [12.5, -3]),
         (["1.2.3", "2024-05-01", "—", "(5", "A4"], ["1.2.3", "2024-05-01", "—", "(5", "A4"]),
     ],
 )

@@ -10,7 +10,7 @@ from itertools import accumulate, chain, islice
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from chatcore.documents.grids.cells import EMPTY, count_filled
+from chatcore.documents.grids.cells import EMPTY, Row, count_filled
 from chatcore.documents.grids.delimited import SAMPLE_CHARACTERS, find_dialect, read_records
 from chatcore.documents.grids.headers import SAMPLE_ROWS, count_levels, find_header, join_levels
 from chatcore.documents.table import Table
@@ -35,11 +35,12 @@ def delimited_table(text: str) -> Table | None:
     records = read_records(io.StringIO(text), dialect)
     sample = list(islice((each for each in records if count_filled(each.cells)), SAMPLE_ROWS))
     top = find_header([each.cells for each in sample])
-    width = max((len(each.cells) for each in sample[top:]), default=0)
+    # Some programs end each line with a separator.
+    width = max((_width(each.cells) for each in sample[top:]), default=0)
     if width < 2 or not sample[top + 1 :]:
         return None
     rows = [
-        [cell._replace(text=one_line(cell.text)) for cell in cells] + [EMPTY] * (width - len(cells))
+        [cell._replace(text=one_line(cell.text)) for cell in [*cells, *[EMPTY] * width][:width]]
         for cells, _, _ in sample[top:]
     ]
     levels = count_levels(rows)
@@ -47,10 +48,14 @@ def delimited_table(text: str) -> Table | None:
     table = Table(one_line(" ".join(titles)), join_levels(rows[:levels], width), sample[top].start)
     for cells, start, end in chain(sample[top + levels :], records):
         if count_filled(cells):
-            table.headers += [""] * (len(cells) - len(table.headers))
+            table.headers += [""] * (_width(cells) - len(table.headers))
             end = start + len(text[start:end].rstrip())
             table.add_row([one_line(cell.text) for cell in cells], start, end)
     return table
+
+
+def _width(row: Row) -> int:
+    return max(column + 1 for column, cell in enumerate(row) if cell.text.strip())
 
 
 def markdown_tables(text: str) -> Iterator[tuple[int, int, Table]]:
