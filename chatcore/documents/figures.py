@@ -19,12 +19,14 @@ _NARROW = {
     code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
 }  # East Asian text has wide digits.
 _YEAR = re.compile(r"(?:19|20)\d\d")
+_THOUSANDS = regex.compile(rf"\(?{CURRENCY}? ?000\)?")
 _NO_VALUE = re.compile(r"[$€£]? ?[-\u2013\u2014]+ ?%?|n\.?/?[am]\.?|#[A-Z/0]+[!?]?", re.IGNORECASE)
 
 
 def is_figure(text: str) -> bool:
-    """A year alone is none, since it may head a column. A dash that stands for nothing is one."""
-    return bool(_FIGURE.fullmatch(text) or _NO_VALUE.fullmatch(text)) and not is_year(text)
+    """A dash for nothing is one. A year or a unit such as £000 is not: it may head a column."""
+    is_name = is_year(text) or _THOUSANDS.fullmatch(text)
+    return bool(_FIGURE.fullmatch(text) or _NO_VALUE.fullmatch(text)) and not is_name
 
 
 def is_year(text: str) -> bool:

@@ -7,11 +7,13 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
 # The readers add bars and hashes, and take a notebook's text out of its JSON.
 _WORD = re.compile(r'[^\s|#"\\]+')
+_BREAK = re.compile(r"\n+")
 _LONGEST_KEY = 4
 
 
@@ -36,7 +38,24 @@ def find_moves(old: str, new: str) -> list[Move]:
                 moves[-1] = last._replace(length=start + length - last.old)
                 continue
         moves.append(Move(start, target, length))
-    return [*moves, Move(len(old), len(new), 0)]
+    bounds = [Move(0, 0, 0), *moves, Move(len(old), len(new), 0)]
+    breaks = (each for pair in pairwise(bounds) for each in _line_breaks(old, new, *pair))
+    return sorted([*bounds[1:], *breaks])
+
+
+def _line_breaks(old: str, new: str, before: Move, after: Move) -> Iterator[Move]:
+    """Pair the line breaks between two moves, since a sheet's row may keep none of its words."""
+    if not 0 <= after.new - before.new - before.length <= _reach(after.old - before.old):
+        return
+    first = list(_BREAK.finditer(old, before.old + before.length, after.old))
+    second = list(_BREAK.finditer(new, before.new + before.length, after.new))
+    if len(first) == len(second) or min(len(first), len(second)) > 2:
+        yield from (Move(a.start(), b.start(), 1) for a, b in zip(first, second, strict=False))
+
+
+def _reach(length: int) -> int:
+    """What took this many characters is taken to need no more than these now."""
+    return 4 * length + 100
 
 
 def move_span(moves: Sequence[Move], start: int, end: int) -> tuple[int, int]:
@@ -50,7 +69,7 @@ def move_span(moves: Sequence[Move], start: int, end: int) -> tuple[int, int]:
     inside = moves[first : bisect_left(moves, end, key=itemgetter(0))]
     after_previous = moves[first - 1].new + moves[first - 1].length if first else 0
     before_next = moves[min(first + len(inside), len(moves) - 1)].new
-    reach = 2 * (end - start) + 100  # The same words are taken to lie no further apart now.
+    reach = _reach(end - start)
     if not inside:
         length = min(max(before_next - after_previous, 0), reach) if start < end else 0
         return after_previous, after_previous + length

@@ -19,8 +19,6 @@ from chatcore.jobs.task import ERROR, Result, Task, results_of
 
 class Batch:
     def __init__(self, task: Task, source: Source, journal: Journal) -> None:
-        if source.in_first_release and journal.is_of_first_release():
-            source = source.in_first_release()
         self.num_rows = source.num_rows
         self.num_done = self.num_failed = 0
         self.journal = journal

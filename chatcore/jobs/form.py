@@ -49,7 +49,7 @@ class Form:
         return Questions([self.document_id], self.max_tokens)
 
     def source(self, job: Job) -> Source:
-        return _source(job.input, self.column or None)
+        return _source(job.input, self.column or None, Journal(job.journal).is_of_first_release())
 
 
 def batch_of(job: Job) -> Batch:
@@ -61,13 +61,13 @@ def first_rows(job: Job) -> list[dict[str, Any]]:
     if not job.input.exists():  # An older database lists jobs that have since been deleted.
         return []
     if _is_lines(job.input):
-        return [item.values for item in islice(_source(job.input, None).items(), TRIAL_ROWS)]
+        return [item.values for item in islice(_source(job.input, None, False).items(), TRIAL_ROWS)]
     return [row.values for row in islice(read_table(job.input, None), TRIAL_ROWS)]
 
 
 @lru_cache(maxsize=32)  # A job's input never changes, and a large one takes seconds to check.
-def _source(path: Path, column: str | None) -> Source:
-    return lines_source(path) if _is_lines(path) else table_source(path, column)
+def _source(path: Path, column: str | None, as_first_release: bool) -> Source:
+    return lines_source(path) if _is_lines(path) else table_source(path, column, as_first_release)
 
 
 def _is_lines(path: Path) -> bool:

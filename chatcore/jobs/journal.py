@@ -17,6 +17,10 @@ _TABLE_READER = "table reader"  # The journals of 0.1.0 lack this key.
 _SYNC_SECONDS = 2
 
 
+def journal_path(output: Path) -> Path:
+    return output.parent / f"{output.name}.progress"
+
+
 class Journal:
     """Lines are only ever added, so a crash can spoil the last alone. That row is then done again."""
 

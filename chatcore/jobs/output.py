@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from chatcore.errors import JobError, is_disk_full
 from chatcore.jobs.batch import Batch
 from chatcore.jobs.calls import Calls
-from chatcore.jobs.journal import Journal
+from chatcore.jobs.journal import Journal, journal_path
 from chatcore.jobs.tables.writing import require_form, write_table
 
 _SLACK_SECONDS = 2  # In a crash, the last writes to the two files may lie this far apart.
@@ -25,7 +25,7 @@ class Output:
     ) -> None:
         """All that can be refused without the model is refused here."""
         self.path = path
-        self.journal = Journal(path.with_name(f"{path.name}.progress"))
+        self.journal = Journal(journal_path(path))
         self._lock_path = (
             data_dir / "locks" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
         )
@@ -38,6 +38,10 @@ class Output:
         if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
             raise JobError(f"{path} is an input too. Choose another --out.")
         self._require_free()
+
+    @property
+    def resumes_first_release(self) -> bool:
+        return not self._may_overwrite and self.journal.is_of_first_release()
 
     def is_own(self, path: Path) -> bool:
         return path.resolve() in (self.path.resolve(), self.journal.path.resolve())

@@ -7,7 +7,7 @@ import hashlib
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +36,6 @@ class Source(NamedTuple):
     num_rows: int
     digest: str
     items: Callable[[], Iterator[Item]]
-    in_first_release: Callable[[], Source] | None = None  # It gives the rows as 0.1.0 found them.
 
 
 def table_source(path: Path, column: str | None, as_first_release: bool = False) -> Source:
@@ -64,10 +63,7 @@ def table_source(path: Path, column: str | None, as_first_release: bool = False)
         if _version(path) != version:
             raise JobError(f"{path.name} was changed while it was being read.")
 
-    former = partial(table_source, path, column, as_first_release=True)
-    return Source(
-        list(columns), num_rows, f"{hash_files([path]).hex()} {name}", items, cache(former)
-    )
+    return Source(list(columns), num_rows, f"{hash_files([path]).hex()} {name}", items)
 
 
 def folder_source(folder: Path, leave_out: Callable[[Path], bool]) -> Source:
@@ -102,12 +98,14 @@ def lines_source(path: Path) -> Source:
     return Source(["text"], sum(1 for _ in items()), hash_files([path]).hex(), items)
 
 
-def question_source(given: list[str], path: Path | None, column: str) -> Source:
+def question_source(
+    given: list[str], path: Path | None, column: str, as_first_release: bool = False
+) -> Source:
     """Take the given questions and then a file's lines, or else a table's column."""
     if path and path.suffix.lower() in _TABLE_SUFFIXES:
         if given:
             raise JobError("Questions come from -q or from a table, not from both.")
-        return table_source(path, column)
+        return table_source(path, column, as_first_release)
     if not all(text.strip() for text in given):
         raise RequestError("A question is empty.")
     lines = read_document(path).text.split("\n") if path else []

@@ -12,12 +12,12 @@ from cachetools import LRUCache, cachedmethod
 
 from chatcore.documents.document import Document, Place
 from chatcore.documents.moves import Move
-from chatcore.errors import NotFoundError
+from chatcore.errors import DiskFullError, NotFoundError, ReaderError
 from chatcore.library.rereading import read_again
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.corpus import Corpus, IndexedDocument
 from chatcore.qa.prefill import Prefill
-from chatcore.store.documents import NO_SUCH_DOCUMENT, DocumentStore
+from chatcore.store.documents import NO_SUCH_DOCUMENT, DocumentStore, StoredDocument
 
 Ids = tuple[str, ...]
 _MAX_ITEMS = 500
@@ -50,6 +50,13 @@ class DocumentCache:
     def document(self, document_id: str, rows: DocumentStore) -> Document:
         with self._unless_deleted((document_id,), rows):
             return self._document(document_id, rows)
+
+    def to_show(self, document_id: str, rows: DocumentStore) -> Document:
+        """An old chat must open even while its document cannot be read again or stored."""
+        try:
+            return self.document(document_id, rows)
+        except (ReaderError, DiskFullError):
+            return _as_document(rows.get(document_id))
 
     @cachedmethod(lambda it: it._indexed, lambda _, key, __: key, condition=lambda it: it._lock)
     def indexed(self, document_id: str, rows: DocumentStore) -> IndexedDocument:
@@ -94,21 +101,23 @@ class DocumentCache:
     )
     def _document(self, document_id: str, rows: DocumentStore) -> Document:
         row = rows.get(document_id)
-        if row.structure is None:
-            row = read_again(document_id, row, rows)
-        return Document(
-            row.name,
-            row.text,
-            warning=row.warning,
-            places=tuple(Place(*place) for place in row.places or ()),
-            structure=row.structure or {},
-            moves=tuple(Move(*move) for move in row.moves or ()),
-        )
+        return _as_document(read_again(document_id, row, rows) if row.structure is None else row)
 
     @cachedmethod(lambda it: it._corpora, lambda _, ids, __: ids, condition=lambda it: it._lock)
     def _open(self, ids: Ids, rows: DocumentStore) -> OpenCorpus:
         indexed = {each: self.indexed(each, rows) for each in ids}
         return OpenCorpus(Corpus(self._prompter, indexed), {})
+
+
+def _as_document(row: StoredDocument) -> Document:
+    return Document(
+        row.name,
+        row.text,
+        warning=row.warning,
+        places=tuple(Place(*place) for place in row.places or ()),
+        structure=row.structure or {},
+        moves=tuple(Move(*move) for move in row.moves or ()),
+    )
 
 
 def _size(*documents: Document) -> int:

@@ -78,7 +78,7 @@ class Library:
 
     def get(self, document_id: str) -> Document:
         self._require([document_id])
-        return self._cache.document(document_id, self._rows)
+        return self._cache.to_show(document_id, self._rows)
 
     def file(self, document_id: str) -> tuple[str, bytes]:
         """Return the file's name, and its content as it was given."""
@@ -146,7 +146,7 @@ class Library:
         for passage in passages:
             document_id, start, end = passage
             if document_id in readable:
-                document = self._cache.document(document_id, self._rows)
+                document = self._cache.to_show(document_id, self._rows)
                 place, page = describe(document, start, end), place_at(document, start).page
                 name, text = self._names.get(document_id, document.name), document.text[start:end]
                 section = section_at(document, start)
@@ -157,7 +157,7 @@ class Library:
         """Return a stored answer's evidence, with spans that fit its documents' texts of today."""
         evidence = Evidence.from_json(stored)
         readable = self.describe(evidence.document_ids) if evidence.is_of_first_text else ()
-        return moved(evidence, {each: self._cache.document(each, self._rows) for each in readable})
+        return moved(evidence, {each: self._cache.to_show(each, self._rows) for each in readable})
 
     def cite_evidence(self, evidence: Evidence) -> CitedEvidence:
         return describe_evidence(self.cite, evidence)

@@ -14,6 +14,8 @@ from chatcore.store.database import Database
 from chatcore.store.tables import DocumentTextRow, JobRow
 from chatcore.text import letters_of
 
+_TELLING_LETTERS = 25
+
 
 def jobs_about(database: Database, document_id: str) -> list[Path]:
     kind, subject = (JobRow.form[key].as_string() for key in ("kind", "document_id"))
@@ -32,10 +34,16 @@ def recovered_jobs_quoting(database: Database, document_id: str) -> list[Path]:
 
     letters = letters_of(text)
 
+    def is_in_it(quote: str, start: int) -> bool:
+        # The document may have been read again since. A short quote is in many others too.
+        wanted = letters_of(quote)
+        return text.startswith(quote, start) or (
+            len(wanted) >= _TELLING_LETTERS and wanted in letters
+        )
+
     def quotes_it(journal: Path) -> bool:
         sources = (each for result in _results(journal) for each in _listed(result, "sources"))
-        # The document may have been read again since, with other offsets and separators.
-        return any((quote := letters_of(each["text"])) and quote in letters for each in sources)
+        return any(is_in_it(each["text"], each["start"]) for each in sources)
 
     return [journal.parent for journal in journals if quotes_it(journal)]
 

@@ -55,6 +55,12 @@ def test_a_mail_has_its_richest_body_once_and_its_attachments():
     assert extract("a", data, "").warning.startswith("logs.gz is left out: it is an archive other")
 
 
+def test_a_mail_whose_html_is_a_picture_gives_its_plain_body():
+    (message := mail()).set_content("Half price today.")
+    message.add_alternative('<img src="offer.png">', subtype="html")
+    assert joined(bytes(message)).text.endswith("Half price today.")
+
+
 def test_a_memo_that_begins_like_a_mail_stays_as_written():
     memo = "To: All crew\nFrom: The office\nRoom: 4\n\nMeet at six."
     assert joined(memo.encode(), "memo.txt").text == memo
@@ -170,7 +176,7 @@ def test_a_notebook_gives_its_cells_and_what_they_printed():
 def test_rtf_keeps_notes_powers_and_bars_and_drops_what_was_deleted():
     source = (
         r"{\rtf1\ansi\ansicpg1252{\fonttbl{\f0 Arial;}}A \'a35 fee{\*\footnote\pard In cash.} "
-        r"{\deleted was }is 10{\super 4} a|b \u8364?\par Next}"
+        r"{\deleted was }\deleted then \deleted0 is 10{\super 4} a|b \u8364?\par Next}"
     )
     assert joined(source.encode()).text == "A £5 fee is 10^4 a|b €\n\nFootnote: In cash.\n\nNext"
 

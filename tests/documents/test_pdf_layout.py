@@ -238,6 +238,51 @@ def test_what_differs_from_page_to_page_is_no_running_line():
     assert all(line in text for page in lines for line in page)
 
 
+def test_each_record_keeps_its_fields_though_they_repeat():
+    pages = [
+        [f"Invoice No. {n}", f"Customer: {name}", "Status: paid", f"Question {n} of the form"]
+        for n, name in enumerate(["Ann", "Ann", "Bob"], 1)
+    ]
+    sheets = [
+        Sheet().lines(50, 40, lines).text(50, 300, "Words.").text(50, 760, "500") for lines in pages
+    ]
+    assert joined(pdf_of(*sheets)).text.split("\n\n") == [
+        "\n".join([*it, "Words.", "500"]) for it in pages
+    ]
+
+
+def test_a_figure_that_nearly_touches_the_next_columns_text():
+    rows, sheet = (
+        [
+            ["Payee", "Amount", "Kind"],
+            ["Ann Lee", "12.5", "Food"],
+            ["Bob", "60", "Fuel oil"],
+            ["Cy", "4", "Rent"],
+        ],
+        Sheet(),
+    )
+    for index, (name, amount, kind) in enumerate(rows):
+        y = 200 + 12 * index
+        sheet.text(50, y, name).text(200, y, amount, align="right").text(203, y, kind)
+    assert grids(pdf_of(sheet)) == [rows]
+
+
+def test_a_tall_row_that_the_pages_end_cuts_is_one_row():
+    header, sheets = ["No", "Action"], [Sheet(), Sheet()]
+    draw(sheets[0], [header, ["1", "Paint"], ["2", "Mend the"]], 700, "grid")
+    draw(sheets[1], [header, ["", "gate"], ["3", "Sweep"]], 80, "grid")
+    assert grids(pdf_of(*sheets)) == [
+        [header, ["1", "Paint"], ["2", "Mend the gate"], ["3", "Sweep"]]
+    ]
+
+
+def test_symbols_that_are_stored_after_their_labels_stand_beside_them():
+    sheet = Sheet().text(62, 100, "Yes").text(102, 100, "No").text(50, 130, "Other words")
+    sheet.text(50, 100, "q", font="ZapfDingbats").text(90, 100, "q", font="ZapfDingbats")
+    text = joined(pdf_of(sheet.path((91, 94), (96, 99)))).text
+    assert text == "[not ticked] Yes [ticked] No\nOther words"
+
+
 def test_headings_come_from_fonts_and_from_the_outline():
     sheet = Sheet().text(50, 100, "Ferry rules", size=16).lines(50, 125, [*prose(1, 3), "It ends."])
     sheet.text(50, 185, "Dogs", font="Helvetica-Bold").lines(

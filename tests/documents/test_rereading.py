@@ -91,10 +91,22 @@ def test_without_its_file_it_keeps_its_text_and_says_so(old, open_chats, data_di
 
 def test_a_reader_that_cannot_start_is_tried_again(old, open_chats, monkeypatch):
     chats = open_chats()
-    with monkeypatch.context() as patch, pytest.raises(DocumentError, match="could not run"):
+    with monkeypatch.context() as patch:
         patch.setattr(worker, "_COMMAND", ["no such program"])
-        chats.library.get(old[1])
+        assert sources(chats, old[0]) == ["Bob | 0.125 | South"]
+        with pytest.raises(DocumentError, match="could not run"):
+            chats.ask(old[0], "And Cy?")
     assert "12.50%" in chats.library.get(old[1]).text
+
+
+@pytest.mark.parametrize("shop", ["", " | Food"])
+def test_a_row_is_found_though_all_its_figures_are_now_formatted(shop):
+    old = [f"2024-01-{day:02}{shop} | {day}000.5" for day in range(1, 30)]
+    new = [f"{day:02}/01/2024{shop} | ${day},000.50" for day in range(1, 30)]
+    before, after = "\n".join(["Sums", *old]), "\n".join(["Sums", *new])
+    moves = find_moves(before, after)
+    spans = (move_span(moves, at := before.index(row), at + len(row)) for row in old)
+    assert [after[start:end] for start, end in spans] == new
 
 
 def test_every_sentence_is_found_after_any_of_the_readers_changes():

@@ -155,7 +155,7 @@ def test_merged_cells_belong_to_each_row_and_column(name):
         [
             ["Depot", "Item", "Summer In", "Summer Out", "Winter In", "Winter Out"],
             ["North", "Rope", "1", "2", "3", "4"],
-            ["North", "Oar", "Closed", "", "7", "8"],
+            ["North", "Oar", "Closed", "Closed", "7", "8"],
         ]
     ]
 
@@ -184,6 +184,26 @@ def test_a_sheet_may_hold_several_tables():
     data = as_xlsx([["Fees"], *first, [], ["Boats"], [], *second])
     assert grids(data) == [first, second]
     assert [table.caption for table in joined(data).tables] == ["Fees", "Boats"]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.html", "a.csv"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",Basic,Pro/Support,Email,Phone/Users,5,50/Price,9,29",
+        ",Q1,Q2/Revenue,2010,1995/Cost,500,600/Tax,7,8",
+        "Name,Team,Pay/Ann,Ops,5/Bob,Ops,6/,,/Cy,Ops,TBD/Di,Ops,7",
+        "Item,In,Out/Rope,5,6/Oar,7,8/,,/Lamp,2000,1999/Flag,1,2",
+    ],
+)
+def test_a_row_of_words_or_years_stays_a_row(name, text):
+    rows = [line.split(",") for line in text.split("/")]
+    assert grids(WRITERS[name](rows), name) == [list(filter(any, rows))]
+
+
+def test_a_name_merged_over_two_columns_takes_no_row_with_it():
+    rows = [["Name", "Address", ""], ["Ann", "High St", "Leeds"], ["Bob", "Low Rd", "York"]]
+    assert grids(as_xlsx(rows, [(0, 1, 0, 2)])) == [[["Name", "Address", "Address"], *rows[1:]]]
 
 
 def test_a_name_or_unit_beside_one_year_holds_for_all():

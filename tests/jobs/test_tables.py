@@ -4,14 +4,14 @@ import csv
 import io
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import openpyxl
 import pytest
 
 from chatcore.errors import JobError
-from chatcore.jobs.batch import Batch
+from chatcore.jobs.form import Form
 from chatcore.jobs.journal import Journal
-from chatcore.jobs.questions import Questions
 from chatcore.jobs.sources import table_source
 from chatcore.jobs.tables.reading import read_table
 from chatcore.jobs.tables.writing import write_table
@@ -88,6 +88,9 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, how):
         ("```\ntext\na\nb\n```", ["a", "b"]),
         ('id,text\n1,"a\n```\nb"\n', ["a\n```\nb"]),
         ("| id | text |\n|---|:--|\n| 1 | a b |\n| 2 | c |\n", ["a b", "c"]),
+        ("text\na\n~~~\n``` b c\n", ["a", "~~~", "``` b c"]),
+        ("Name:,text\nAnn,a\nBob,b\n", ["a", "b"]),
+        ("Export of 2024-05-01\nid, text\n1, a\n", ["a"]),
         ("My tickets\n\ntext\na\nb\n", ["a", "b"]),
         (
             '{"columns": ["id"], "errors": [], "data": [\n{"text": "a"},\n{"text": "b"}\n]}',
@@ -246,11 +249,28 @@ def test_a_sheets_values_pass_through_exactly_and_the_model_sees_them_as_shown(t
     assert last.text() == "Depot: North\nShare May: 50%\nShare June: 2"
 
 
-def test_a_job_of_the_first_release_keeps_its_results_beside_their_rows(tmp_path):
-    source = source_of(tmp_path, "id,Feedback 2024-05-01\n1,a\n2,b\n3,c\n", None)
-    (path := tmp_path / "journal").write_text('{"format": 1}\n{"answer": "On b"}\n')
-    old = Batch(Questions([], 1), source, Journal(path))
-    assert list(old.rows_so_far()) == [{"1": "2", "a": "b", "answer": "On b"}]
-    with (journal := Journal(tmp_path / "new")).adding({}):
+@pytest.mark.parametrize(
+    ("data", "column", "rows"),
+    [
+        ("id,Feedback 2024-05-01\n1,a\n2,b\n", None, [{"1": "2", "a": "b"}]),
+        ("text\na\n```\n", "text", [{"text": "a"}, {"text": "```"}]),
+        ("Report\nid | text\n1 | a\n", None, [{"Report": "id | text"}, {"Report": "1 | a"}]),
+        ("Of 2024-05-01\nid, text\n1, a\n", "text", [{"id": "1", "text": " a"}]),
+        (workbook([["id", True], [1, 2]]), "True", [{"id": 1, "True": 2}]),
+    ],
+    ids=range(5),
+)
+def test_a_job_of_the_first_release_keeps_the_rows_that_it_had(tmp_path, data, column, rows):
+    """The rows are those that 0.1.0 gave."""
+    (path := tmp_path / "rows.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
+    (journal := tmp_path / "journal").write_text('{"format": 1}\n')
+    source = Form(column=column).source(SimpleNamespace(input=path, journal=journal))
+    assert [item.values for item in source.items()] == rows
+
+
+def test_only_the_first_releases_journal_is_taken_for_one(tmp_path):
+    journal = Journal(tmp_path / "new")
+    assert not journal.is_of_first_release()
+    with journal.adding({}):
         pass
-    assert Batch(Questions([], 1), source, journal).num_rows == 3
+    assert not journal.is_of_first_release()

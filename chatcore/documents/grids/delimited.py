@@ -10,15 +10,15 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from chatcore.documents.grids.cells import Cell, Row
-from chatcore.documents.grids.headers import SAMPLE_ROWS
+from chatcore.documents.grids.headers import DATE, SAMPLE_ROWS
 from chatcore.errors import DocumentError
 
 MAX_CELL_CHARACTERS = 10_000_000
 SAMPLE_CHARACTERS = 20_000
-_NONE = "\x1f"  # A single column's text may hold any of the usual delimiters.
+NO_DELIMITER = "\x1f"  # A single column's text may hold any of the usual delimiters.
 _HINT = re.compile(r'"?sep=."?\s*')  # Excel writes and obeys this first line.
 # A table that is copied from a chat comes inside a Markdown fence, or with a rule under its header.
-_FENCE = re.compile(r" {0,3}(?:```+|~~~+)[\w ]*\s*")
+_FENCE = re.compile(r" {0,3}(```+|~~~+) ?\w*\s*")
 _RULE = re.compile(r" ?:?--+:? ?")
 csv.field_size_limit(MAX_CELL_CHARACTERS)
 
@@ -35,7 +35,7 @@ def find_dialect(start: str, find_header: Callable[[list[Row]], int]) -> dict[st
     lines = io.StringIO(start.replace("\0", ""), "")
     start = "".join(line for line in lines if not _FENCE.fullmatch(line))
     found = clevercsv.Detector().detect(start, delimiters=list(",;\t|"))
-    dialect: dict[str, Any] = {"delimiter": (found and found.delimiter) or _NONE}
+    dialect: dict[str, Any] = {"delimiter": (found and found.delimiter) or NO_DELIMITER}
     if found and found.delimiter in ("\t", "|") and '"' in start and not found.quotechar:
         dialect["quoting"] = csv.QUOTE_NONE
     records = islice(csv.reader(io.StringIO(start, ""), **dialect), SAMPLE_ROWS)
@@ -44,8 +44,11 @@ def find_dialect(start: str, find_header: Callable[[list[Row]], int]) -> dict[st
     header = sample[index] if sample else []
     is_spaced = all(cell.text.startswith(" ") for cell in header[1:])
     # Under a header of one name, commas are a part of the text. A line of prose is no header.
-    if is_spaced and (len(header) == 1 or (index and dialect["delimiter"] != "|")):
-        return {"delimiter": _NONE}
+    has_title = any(DATE.search(cell.text) for row in sample[:index] for cell in row)
+    if is_spaced and (
+        len(header) == 1 or (index and dialect["delimiter"] != "|" and not has_title)
+    ):
+        return {"delimiter": NO_DELIMITER}
     return dialect | {"skipinitialspace": is_spaced}
 
 
@@ -64,11 +67,15 @@ def read_records(
 
     # Unless it is strict, a stray quotation mark would make one cell of several rows.
     reader = csv.reader(counted(), strict=True, **dialect)
-    is_markdown = False
+    is_markdown, fence = False, ""
     try:
         for texts in reader:
             is_rule = dialect["delimiter"] == "|" and _is_rule(texts) and not keeps_markdown
-            is_fence = end - start == len(line) and _FENCE.fullmatch(line) and not keeps_markdown
+            found = end - start == len(line) and not keeps_markdown and _FENCE.fullmatch(line)
+            # In a single column, such a line may be a row, unless it opens the text or closes that.
+            is_alone = dialect["delimiter"] == NO_DELIMITER
+            fence = found[1] if found and not num_read else fence
+            is_fence = found and (not (is_alone and num_read) or line.strip() in (fence, "```"))
             is_markdown |= is_rule
             if not (is_rule or is_fence or (not num_read and _HINT.fullmatch(line))):
                 yield Record([Cell(t.strip() if is_markdown else t) for t in texts], start, end)

@@ -8,11 +8,12 @@ from collections import Counter
 from itertools import chain, groupby, pairwise
 
 from chatcore.documents.figures import is_figure, is_year
-from chatcore.documents.grids.cells import Row, count_filled
+from chatcore.documents.grids.cells import EMPTY, Row, count_filled
 
 SAMPLE_ROWS = 50
 DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
 _DATED = re.compile(r"(?:\b(?:19|20)|\bFY ?(?:20)?)\d\d\W*$")
+_TIME = re.compile(r"\d\d?:\d\d")
 _MAX_LEVELS = 4
 
 
@@ -62,7 +63,8 @@ def _is_title(sample: list[Row], index: int, following: int) -> bool:
     if any(is_figure(text) or DATE.search(text) for text in second):
         return False
     if len(first) > 1:
-        is_labelled_value = first[0].endswith(":") or DATE.match(first[1])
+        is_labelled = first[0].endswith(":") and following > index + 1
+        is_labelled_value = is_labelled or DATE.match(first[1])
         return len(first) == 2 and bool(is_labelled_value)
     # Over a single column, a title has more words than a name, and a name fewer than the rows.
     stands_apart = following > index + 1 or DATE.search(first[0])
@@ -81,11 +83,11 @@ def find_levels(sample: list[Row], top: int) -> range:
     def groups_columns(upper: int) -> bool:
         above, row = sample[upper], sample[upper + 1]
         is_title = count_filled(above) == 1 and bool(above[0].text)
-        pairs = zip(above, row, strict=False)
-        is_over_names = any(cell.is_spill and name.own_text for cell, name in pairs)
-        return is_over_names and not (is_title or has_figures(above) or has_figures(row))
+        return _is_under_groups(above, row) and not (
+            is_title or has_figures(above) or has_figures(row)
+        )
 
-    if 0 < top < len(sample) and groups_columns(top - 1):
+    if top and groups_columns(top - 1):
         return range(top - 1, top + 1)
     return range(top, top + 1 + (top + 2 < len(sample) and groups_columns(top)))
 
@@ -93,7 +95,8 @@ def find_levels(sample: list[Row], top: int) -> range:
 def count_levels(rows: list[Row]) -> int:
     """Count the rows that the header takes, which may be none. All rows must be equally long."""
     first = rows[0]
-    is_form = len(first) == 2 and first[0].text.endswith(":") and not first[1].text.endswith(":")
+    is_form = len(first) > 1 and first[-2].text.endswith(":") and not first[-1].text.endswith(":")
+    is_form = is_form and not is_year(first[-1].text)
     if len(rows) < 2 or is_form or (first[0].text and _is_data(first, rows[1:SAMPLE_ROWS])):
         return 0
     count = 1
@@ -112,6 +115,8 @@ def _is_data(row: Row, below: list[Row]) -> bool:
     steps = {after - before for before, after in pairwise(numbers)}
     if len(numbers) > 2 and steps == {1}:
         return False
+    if all(any(_TIME.fullmatch(cell.text) for cell in each[1:]) for each in (row, below[0])):
+        return True
     has_name = any(
         cell.text
         and not is_figure(cell.text)
@@ -127,12 +132,24 @@ def _is_lower_level(rows: list[Row], count: int) -> bool:
     filled = [column for column, cell in enumerate(row) if column and cell.own_text]
     if not filled or has_figures(row):
         return False
-    has_same_label = row[0].text in ("", above[0].text)
-    if any(above[column].is_spill and above[column].text for column in filled):
-        return has_same_label or count == 1
-    has_no_label = has_same_label or not above[0].text
+    if _is_under_groups(above, row):
+        return True
+    upper, lower = ([it.text for it in each[1:] if it.text] for each in (above, row))
+    # Under an empty corner, a label may be the first column's name, or that of the first row.
+    is_incomplete = len(set(upper)) < len(upper) or all(text[0].islower() for text in lower)
+    has_no_label = row[0].text in ("", above[0].text) or (is_incomplete and not above[0].text)
     has_gaps = any(not above[column].text for column in filled)
     return (has_no_label or has_gaps) and any(_are_figures(below, column) for column in filled)
+
+
+def _is_under_groups(above: Row, row: Row) -> bool:
+    """A lower level names the columns of merged cells, and adds nothing under the other names."""
+    is_grouped = [it.is_spill or after.is_spill for it, after in pairwise([*above, EMPTY])]
+    pairs = list(zip(above, row, is_grouped, strict=False))
+    return any(upper.is_spill and lower.own_text for upper, lower, _ in pairs) and all(
+        grouped or not upper.text or lower.text in ("", upper.text)
+        for upper, lower, grouped in pairs
+    )
 
 
 def _are_figures(rows: list[Row], column: int) -> bool:

@@ -16,7 +16,8 @@ WINGDINGS_BOXES = dict.fromkeys(b"\x6f\x70\x71\x72\xa8", "\u2610") | dict.fromke
     b"\x78\xfd\xfe", "\u2612"
 )
 _EMPTY_BOX = "\u2610"
-_TICK_BOX = re.compile("([\u2610-\u2612\u22a0\u2327\u2705\U0001f5f7\U0001f5f9])\ufe0f? ?")
+BOX_SYMBOLS = "\u2610\u2611\u2612\u22a0\u2327\u2705\U0001f5f7\U0001f5f9"
+_TICK_BOX = re.compile(f"([{BOX_SYMBOLS}])\ufe0f? ?")
 
 
 class Block(NamedTuple):

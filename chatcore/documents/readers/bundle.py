@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import PurePosixPath
+from zipfile import BadZipFile
 
 from chatcore.documents import limits
 from chatcore.documents.readers import progress
@@ -69,6 +70,8 @@ class Bundle:
 
 
 def describe_failure(error: Exception) -> str:
+    if isinstance(error, BadZipFile):
+        return "it is damaged, or was cut short."
     detail = one_line(str(error))[:200] or type(error).__name__
     return str(error) if isinstance(error, DocumentError) else f"it is damaged ({detail})."
 

@@ -66,5 +66,9 @@ def _caption(blocks: list[Block], index: int, taken: str) -> str:
         # Where captions stand below their tables, the one above belongs to the table before.
         if CAPTION.match(caption) and caption != taken:
             return caption
-    line = one_line(clean(above[-1])).strip("#*_ ")
-    return line if len(line) <= _MAX_CAPTION_CHARACTERS and not line.endswith(".") else ""
+    lines = [
+        re.sub(r"^#+ ", "", one_line(clean(it))).strip("*_") for it in above if " | " not in it
+    ]
+    # A note on units stands between a title and its table.
+    line = " ".join(lines[-2:] if lines and lines[-1].startswith("(") else lines[-1:])
+    return line if len(line) <= _MAX_CAPTION_CHARACTERS and not line.endswith((".", ",")) else ""

@@ -40,11 +40,13 @@ def read_mail(data: bytes, bundle: Bundle) -> Extraction:
     for part in _shown_parts(message):
         name, kind = part.get_filename(), part.get_content_type()
         if kind in ("text/plain", "text/html") and not (name or part.is_attachment()):
-            blocks += html_blocks(_text(part)) if kind == "text/html" else [Block(_text(part))]
+            blocks += _body(part)
         elif kind not in _SIGNATURES and (part.is_attachment() or not _is_decoration(part)):
             members.append((one_line(name or f"part {len(members) + 1}"), partial(_bytes, part)))
     # A saved page has the headers of a mail, but nobody sent it.
-    is_page = message.get_content_type() == "multipart/related" and "To" not in message
+    is_page = message.get_content_type() == "multipart/related" and "@" not in message.get(
+        "From", ""
+    )
     headers = {} if is_page else {name: str(message.get(name, "")) for name in _SHOWN}
     return mail_of(headers, blocks, members, bundle)
 
@@ -64,17 +66,28 @@ def _shown_parts(part: EmailMessage) -> Iterator[EmailMessage]:
     children = [each for each in part.iter_parts() if isinstance(each, EmailMessage)]
     if part.get_content_subtype() == "alternative":
         # The richest form comes last, and only that keeps a table's columns.
-        bodies = [each for each in children if each.get_body(("html", "plain")) is not None]
-        children = bodies[-1:] or children
+        children = [each for each in children if _has_text(each)][-1:] or children
     elif part.get_content_subtype() == "related":
         # The other parts are the first one's pictures and style sheets, or its frames.
         children[1:] = [
             each
             for each in children[1:]
-            if each.is_attachment() or each.get_content_type() == "text/html"
+            if each.is_attachment()
+            or each.get_content_type() == "text/html"
+            or (each.get_filename() and each.get_content_maintype() != "image")
         ]
     for child in children:
         yield from _shown_parts(child)
+
+
+def _body(part: EmailMessage) -> list[Block]:
+    text = _text(part)
+    return html_blocks(text) if part.get_content_subtype() == "html" else [Block(text)]
+
+
+def _has_text(part: EmailMessage) -> bool:
+    body = part.get_body(("html", "plain"))
+    return isinstance(body, EmailMessage) and any(block.text.strip() for block in _body(body))
 
 
 def _is_decoration(part: EmailMessage) -> bool:

@@ -30,8 +30,9 @@ def notebook_blocks(text: str) -> list[Block] | None:
 
 def _output(output: dict[str, Any]) -> list[Block]:
     data = output.get("data", {})
-    if "<table" in (html := "".join(data.get("text/html", ""))):
-        return html_blocks(html, has_title=False)
+    shown = html_blocks("".join(data.get("text/html", "")), has_title=False)
+    if any(block.text for block in shown):
+        return shown
     if "ename" in output:
         return [Block(f"Error: {output['ename']}: {output.get('evalue', '')}")]
     text = "".join(output.get("text") or data.get("text/markdown") or data.get("text/plain", ""))

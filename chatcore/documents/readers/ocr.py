@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
-from itertools import count
+from itertools import count, zip_longest
 from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -81,7 +82,7 @@ def recognise(image: Image) -> Scan:
         return Scan([], image.height, has_illegible_lines=True)
     order = count()
     lines = [
-        Line([word._replace(order=next(order)) for word in row])
+        Line([word._replace(order=next(order)) for word in _with_signs_in_place(row)])
         for column in _columns(list(_levelled(legible)))
         for row in visual_rows(column)
     ]
@@ -142,6 +143,19 @@ def _levelled(pieces: list[_Piece]) -> Iterator[Word]:
         width, height = _size(piece.corners)
         across, down = width / 2 - _MARGIN * height, height * (0.5 - _MARGIN)
         yield Word(x - across, y - down, x + across, y + down, piece.text.strip())
+
+
+def _with_signs_in_place(row: list[Word]) -> list[Word]:
+    """The next column's `$` is read with the figure before it, and a lone dash as a Chinese one."""
+    words, sign = [], ""
+    for word, following in zip_longest(row, row[1:]):
+        text, sign = sign + word.text, ""
+        if all(each.text.isascii() or each.text.strip("$ ") == "\u4e00" for each in row):
+            text = text.replace("\u4e00", "\u2014")
+        if following and text[1:].endswith("$") and re.match(r"[\d(\u4e00]", following.text):
+            text, sign = text[:-1].rstrip(), "$"
+        words.append(word._replace(text=text))
+    return words
 
 
 def _columns(words: list[Word]) -> list[list[Word]]:

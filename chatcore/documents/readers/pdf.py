@@ -11,10 +11,11 @@ import pypdfium2.raw as pdfium
 
 from chatcore.documents import limits
 from chatcore.documents.readers import progress
-from chatcore.documents.readers.blocks import Block, Extraction, clean
+from chatcore.documents.readers.blocks import Block, Extraction, clean, tick_box
 from chatcore.documents.readers.layout.page import Page, arrange
 from chatcore.documents.readers.layout.reading import read_pages
-from chatcore.documents.readers.layout.tick_boxes import with_tick_boxes, without_empty_boxes
+from chatcore.documents.readers.layout.tick_boxes import with_tick_boxes
+from chatcore.documents.readers.layout.words import Word
 from chatcore.documents.readers.pdf_drawings import find_drawings
 from chatcore.documents.readers.pdf_forms import take_fields
 from chatcore.documents.readers.pdf_scans import PdfScans
@@ -45,17 +46,17 @@ def read_pdf(data: bytes, password: str) -> Extraction:
 def _read_page(pdf: pypdfium2.PdfDocument, index: int, scans: PdfScans) -> Page:
     if index and not index % _PAGES_A_STEP:
         progress.report(f"page {index:,} of {len(pdf):,}")
-    fields = take_fields(pdf, index)
+    fields, field_boxes = take_fields(pdf, index)
     with contextlib.closing(load_page(pdf, index)) as page:
         text = PageText(page)
         lines, drawings = text.lines(), find_drawings(page, text.upright)
         is_bare_form = fields and not (lines or drawings.pictures)
         scan = None if is_bare_form else scans.read(page, index + 1, lines, drawings)
-        # Under a form's field a box is printed empty, whatever the field says.
-        if fields:
-            lines = without_empty_boxes(lines)
-        else:
-            lines = with_tick_boxes(lines, drawings.squares, drawings.marks)
+        boxes = [
+            Word(*text.upright(box.left, box.bottom, box.right, box.top), tick_box(is_ticked))
+            for box, is_ticked in field_boxes
+        ]
+        lines = with_tick_boxes(lines, boxes, drawings.squares, drawings.marks)
         items = arrange(lines, drawings.rules)
     if not scan:
         return Page(items, text.height, fields)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from typing import NamedTuple
 
 import pypdfium2
 import pypdfium2.raw as pdfium
@@ -14,11 +15,16 @@ _TICKED_KINDS = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTT
 _LABEL_POINTS = 200  # A label may begin this far from its field.
 
 
-def take_fields(pdf: pypdfium2.PdfDocument, index: int) -> list[str]:
+class Fields(NamedTuple):
+    lines: list[str]
+    tick_boxes: list[tuple[pdfium.FS_RECTF, bool]]
+
+
+def take_fields(pdf: pypdfium2.PdfDocument, index: int) -> Fields:
     """Read a page's fields and hide them, so that the page's own text does not repeat them."""
     if not pdf.formenv:
-        return []
-    page, lines = pdf[index], []
+        return Fields([], [])
+    page, lines, tick_boxes = pdf[index], [], []
     text = page.get_textpage()
     notes = [pdfium.FPDFPage_GetAnnot(page, n) for n in range(pdfium.FPDFPage_GetAnnotCount(page))]
     fields = [each for each in notes if _is_shown_field(each)]
@@ -29,7 +35,9 @@ def take_fields(pdf: pypdfium2.PdfDocument, index: int) -> list[str]:
         # The description is what the form tells a screen reader.
         described = _string(pdfium.FPDFAnnot_GetFormFieldAlternateName, pdf, field)
         if kind in _TICKED_KINDS:
-            value = "ticked" if pdfium.FPDFAnnot_IsChecked(pdf.formenv, field) else "not ticked"
+            is_ticked = bool(pdfium.FPDFAnnot_IsChecked(pdf.formenv, field))
+            tick_boxes.append((box, is_ticked))
+            value = "ticked" if is_ticked else "not ticked"
             label = after or described or before
         else:
             value = _string(pdfium.FPDFAnnot_GetFormFieldValue, pdf, field)
@@ -41,7 +49,7 @@ def take_fields(pdf: pypdfium2.PdfDocument, index: int) -> list[str]:
     for each in notes:
         pdfium.FPDFPage_CloseAnnot(each)
     page.close()
-    return lines
+    return Fields(lines, tick_boxes)
 
 
 def _is_shown_field(note: pdfium.FPDF_ANNOTATION) -> bool:

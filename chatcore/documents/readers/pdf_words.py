@@ -7,15 +7,16 @@ import math
 import re
 from collections import Counter
 from functools import partial
+from itertools import pairwise
 
 import pypdfium2
 import pypdfium2.raw as pdfium
 
-from chatcore.documents.readers.blocks import WINGDINGS_BOXES, name_tick_boxes
+from chatcore.documents.readers.blocks import BOX_SYMBOLS, WINGDINGS_BOXES
 from chatcore.documents.readers.layout.words import Box, Line, Word
 
 _LINE = re.compile(r"[^\r\n\ufffe]+\ufffe?")
-_WORD = re.compile(r"[^\s\0]+")
+_WORD = re.compile(rf"[{BOX_SYMBOLS}]|[^\s\0{BOX_SYMBOLS}]+")
 _ALEF_LAM = re.compile("[\u0622\u0623\u0625\u0627]\u0644")
 # Fonts of symbols have no Unicode, so their marks come as single letters or private characters.
 _MAYBE_SYMBOL = re.compile(
@@ -79,7 +80,9 @@ class PageText:
             words = [self._word(each, order + index, size) for index, each in enumerate(found)]
             order += len(words)
             is_turned = self._turns_at(ends[0]) != self._turns
-            lines.append(Line(words, size, all(map(self._is_bold, ends)), is_turned))
+            is_bold = all(map(self._is_bold, ends))
+            parts = [words] if is_turned else _printed_lines(words)
+            lines += [Line(part, size, is_bold, is_turned) for part in parts]
         return lines
 
     def _word(self, found: re.Match[str], order: int, size: float) -> Word:
@@ -95,9 +98,14 @@ class PageText:
         # Gaps are measured in heights, and some fonts, such as Courier, state too small a one.
         if size / 2 < box.bottom - box.top < _HEIGHT * size:
             box = box._replace(top=box.bottom - _HEIGHT * size)
-        return Word(
-            *box, found[0] if found[0].isascii() else name_tick_boxes(found[0]).strip(), order
-        )
+        return Word(*box, found[0], order, self._begins_run(found.start()))
+
+    def _begins_run(self, index: int) -> bool:
+        """Tell a word that was placed by itself from one that follows a typed space."""
+        if index < 2 or pdfium.FPDFText_IsGenerated(self._text.raw, index - 1) != 1:
+            return False
+        runs = (pdfium.FPDFText_GetTextObject(self._text.raw, at) for at in (index - 2, index))
+        return len({ctypes.cast(run, ctypes.c_void_p).value for run in runs}) > 1
 
     def _matrix_at(self, index: int) -> pdfium.FS_MATRIX:
         pdfium.FPDFText_GetMatrix(self._text.raw, index, matrix := pdfium.FS_MATRIX())
@@ -115,6 +123,16 @@ class PageText:
     def _is_bold(self, index: int) -> bool:
         is_heavy = pdfium.FPDFText_GetFontWeight(self._text.raw, index) >= _BOLD_WEIGHT
         return is_heavy or _BOLD_NAME.search(_font_name(self._text, index)) is not None
+
+
+def _printed_lines(words: list[Word]) -> list[list[Word]]:
+    """PDFium sometimes sees no line break, as before a bullet."""
+    lines = [words[:1]]
+    for before, word in pairwise(words):
+        if word.left < before.left and word.y > before.bottom and word.top > before.y:
+            lines.append([])
+        lines[-1].append(word)
+    return lines
 
 
 def _font_name(text: pypdfium2.PdfTextPage, index: int) -> bytes:

@@ -13,6 +13,7 @@ from chatcore.documents.readers.tables import table_blocks
 
 # striprtf ends a cell with a bar, which text may hold too. These private characters stand in.
 _CELL, _ROW, _ROW_START, _ASIDE, _ASIDE_END, _RAISED = "\uf8f0\uf8f1\uf8f2\uf8f3\uf8f4\uf8f5"
+_DELETED = "\uf8f6"  # It stands on both sides of a tracked deletion.
 _MARKS = {
     "cell": _CELL,
     "row": _ROW,
@@ -30,6 +31,7 @@ def read_rtf(data: bytes) -> list[Block]:
     declared = re.search(rb"\\ansicpg(125\d)", data[:1000])
     source = data.decode(f"cp{declared[1].decode()}" if declared else "cp1252", "replace")
     text = rtf_to_text(_marked(source), errors="replace")
+    text = re.sub(f"{_DELETED}[^{_DELETED}]*{_DELETED}", "", text).replace(_DELETED, "")
     text = re.sub(
         rf"(\d?){_RAISED}(\S?\S?)", lambda found: found[1] + raised(found[1], found[2]), text
     )
@@ -39,28 +41,27 @@ def read_rtf(data: bytes) -> list[Block]:
 def _marked(source: str) -> str:
     """Mark what striprtf would lose: the ends of cells, and the groups that it leaves out."""
     depth, aside_depths = 0, list[int]()
+    deleted_at = 0  # This is the depth of the group in which deleted text began, or else 0.
 
     def spelt(text: str) -> str:
         return "".join(f"{{\\uc0\\u{ord(each)} }}" for each in text)
 
     def replace(found: re.Match[str]) -> str:
-        nonlocal depth
-        word = found[1] or ""
-        if found[0] == "{":
-            depth += 1
-        elif found[0] == "}":
-            depth -= 1
-            if aside_depths and aside_depths[-1] > depth:
-                aside_depths.pop()
-                return f"{spelt(_ASIDE_END)}}}"
-        elif word in _ASIDES:
+        nonlocal depth, deleted_at
+        word, token = found[1] or "", found[0]
+        depth += (token == "{") - (token == "}")
+        is_restored = word == "plain" or (word == "deleted" and token.rstrip().endswith("0"))
+        if deleted_at and (depth < deleted_at or (is_restored and depth == deleted_at)):
+            deleted_at, token = 0, spelt(_DELETED) + token
+        elif word == "deleted" and not (deleted_at or is_restored):
+            deleted_at, token = depth, spelt(_DELETED)
+        if aside_depths and aside_depths[-1] > depth:
+            aside_depths.pop()
+            return spelt(_ASIDE_END) + token
+        if word in _ASIDES:
             aside_depths.append(depth)
             return spelt(_ASIDE + _ASIDES[word])
-        elif word == "deleted" and not found[0].rstrip().endswith("0"):
-            return "\\*\\deleted "  # The star has the rest of the group left out.
-        elif word in _MARKS or word in _WRAPPERS:
-            return spelt(_MARKS.get(word, "")) or "{}"
-        return found[0]
+        return spelt(_MARKS.get(word, "")) or "{}" if word in (*_MARKS, *_WRAPPERS) else token
 
     return _TOKEN.sub(replace, source)
 

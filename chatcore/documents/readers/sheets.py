@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from chatcore.documents import limits
+from chatcore.documents.figures import is_figure, is_year
 from chatcore.documents.grids.cells import Row, count_filled, unmerge
 from chatcore.documents.grids.headers import SAMPLE_ROWS, find_header, has_figures
 from chatcore.documents.readers.blocks import Block, line_of
@@ -83,11 +84,16 @@ def _has_own_header(chunk: list[Row], before: list[Row]) -> bool:
     earlier = [row for row in before[-SAMPLE_ROWS:] if count_filled(row) > 1]
     if len(wide) < 2 or len(earlier) < 2 or has_figures(wide[0]):
         return False
-    if any(map(has_figures, earlier)):
-        return all(count_filled(wide[0]) >= count_filled(row) - 1 for row in wide) and (
-            _columns(wide[:1]) != _columns(earlier[-1:]) or any(map(has_figures, wide[1:3]))
-        )
-    return all(map(has_figures, wide[1:])) or not _columns(wide[:1]) <= _columns(earlier)
+    names = [cell.text for cell in wide[0]]
+    if names == [cell.text for cell in earlier[0]] or _columns(wide[:1]) - _columns(earlier):
+        return True
+    # A row of data may have a word or a year for a figure, but hardly has them for all of several.
+    has_title = 1 in (count_filled(chunk[0]), count_filled(before[-1]))
+    replaced = sum(
+        is_figure(cell.text) and bool(name) and not is_year(name)
+        for cell, name in zip(earlier[-1], names, strict=False)
+    )
+    return any(map(has_figures, wide[1:3])) and (has_title or replaced > 1)
 
 
 def _columns(rows: list[Row]) -> set[int]:

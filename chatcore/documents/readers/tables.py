@@ -11,7 +11,7 @@ from chatcore.documents.readers.blocks import MAX_SPAN, Block, clean, line_of
 from chatcore.documents.table import Table
 from chatcore.text import one_line
 
-_LONG_CELL_CHARACTERS = 1000
+_SHORT_CELL_CHARACTERS, _LONG_CELL_CHARACTERS = 40, 1000
 
 
 class RichCell(NamedTuple):
@@ -56,7 +56,13 @@ def table_blocks(given: Iterable[Row], num_levels: int = 0) -> list[Block]:
     if len(rows) == 1:
         return [*lines, Block(line_of(cell.own_text for cell in rows[0]), "line")]
     marked = num_levels - num_titles
-    levels = max(marked if marked < len(rows) else 0, count_levels(rows[:SAMPLE_ROWS]))
+    # A file often marks only the upper of two levels.
+    is_marked = 0 < marked < len(rows) and all(cell.own_text for cell in rows[marked - 1][1:])
+    levels = (
+        marked
+        if is_marked
+        else max(marked * (marked < len(rows)), count_levels(rows[:SAMPLE_ROWS]))
+    )
     return [*lines, table_block(join_levels(rows[:levels], len(rows[0])), rows[levels:])]
 
 
@@ -64,7 +70,7 @@ def table_block(headers: list[str], rows: list[Row]) -> Block:
     lines = [line_of(headers)] if any(headers) else []
     table, start = Table("", headers, 0), sum(len(line) + 1 for line in lines)
     for index, row in enumerate(rows):
-        texts = [cell.own_text for cell in row]
+        texts = [cell.text if _holds_for_each(cell, row) else cell.own_text for cell in row]
         lines.append(line_of(texts))
         table.add_row(texts, start, start + len(lines[-1]))
         start += len(lines[-1]) + 1
@@ -86,6 +92,12 @@ def cleaned(cell: Cell) -> Cell:
     is_plain = cell.text.isascii() and cell.text.isprintable()
     text = one_line(cell.text if is_plain else clean(cell.text))
     return cell if text == cell.text else cell._replace(text=text)
+
+
+def _holds_for_each(cell: Cell, row: Row) -> bool:
+    """A word such as Closed holds for all columns that it spans. A sum or a label does not."""
+    is_word = cell.is_spill and len(cell.text) <= _SHORT_CELL_CHARACTERS
+    return is_word and cell.text != row[0].text and not any(map(str.isdigit, cell.text))
 
 
 def _is_title(row: Row) -> bool:

@@ -8,41 +8,31 @@ from itertools import chain, dropwhile, islice
 from chatcore.documents.grids import cells as grid
 from chatcore.documents.grids.cells import EMPTY, Cell, count_filled
 from chatcore.documents.grids.headers import (
-    DATE,
     SAMPLE_ROWS,
-    choose_header,
     find_header,
     find_levels,
     join_levels,
-    wide_rows,
 )
 from chatcore.errors import JobError
+from chatcore.jobs.tables import first_release
 from chatcore.jobs.tables.rows import Row
-
-
-def header_rows(sample: list[grid.Row], wanted: str | None, as_first_release: bool) -> range:
-    if not as_first_release:
-        return find_levels(sample, find_header(sample, wanted))
-    rows, widths = wide_rows(sample), list(map(count_filled, sample))
-    if rows[:1] == [0]:
-        text = " ".join(str(_exact(cell)) for cell in sample[0]).strip()
-        if (widths[:4] == [1, 0, 1, 1] and " " in text) or (widths[0] <= 2 and DATE.search(text)):
-            del rows[0]
-    return range(top := choose_header(sample, rows, wanted), top + 1)
 
 
 def read_grid(
     lines: Iterator[grid.Row], wanted: str | None, file_name: str, as_first_release: bool
 ) -> Iterator[Row]:
     sample = list(islice(dropwhile(lambda cells: not count_filled(cells), lines), SAMPLE_ROWS))
-    levels = header_rows(sample, wanted, as_first_release) if sample else range(0)
+    if as_first_release:
+        levels = range(top := first_release.find_header(sample, wanted), top + 1)
+    else:
+        levels = find_levels(sample, find_header(sample, wanted))
     if not sample[levels.stop :]:
         return
     width = max(len(sample[index]) for index in levels)
     header = [sample[index] + [EMPTY] * (width - len(sample[index])) for index in levels]
     names = join_levels(header, width) if header[1:] else [cell.own_text for cell in header[0]]
     names = [name.strip() for name in names]
-    if names.count(wanted or "\0") > 1:
+    if wanted is not None and names.count(wanted) > 1:
         raise JobError(f"{file_name} has more than one column named {wanted!r}. Rename one.")
     # A column with no name is kept if the first rows hold anything in it.
     columns: dict[int, str] = {}

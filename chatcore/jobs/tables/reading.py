@@ -7,19 +7,22 @@ import re
 import zipfile
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import ijson
 
+from chatcore.documents.grids import cells
 from chatcore.documents.grids.cells import count_filled, unmerge
 from chatcore.documents.grids.delimited import SAMPLE_CHARACTERS, find_dialect, read_records
-from chatcore.documents.grids.headers import SAMPLE_ROWS, has_column
+from chatcore.documents.grids.headers import SAMPLE_ROWS, find_header, has_column
 from chatcore.documents.limits import MAX_UNPACKED_BYTES
 from chatcore.documents.readers.plain_text import find_encoding
 from chatcore.errors import DocumentError, JobError
-from chatcore.jobs.tables.grid import header_rows, read_grid
+from chatcore.jobs.tables import first_release
+from chatcore.jobs.tables.grid import read_grid
 from chatcore.jobs.tables.rows import Row
 from chatcore.sizes import format_size
 
@@ -30,8 +33,7 @@ _KINDS = "Give CSV, TSV, XLSX, JSON or JSON Lines."
 def read_table(path: Path, wanted: str | None, as_first_release: bool = False) -> Iterator[Row]:
     """`wanted` is a column that it should have, which helps to find the header.
 
-    A journal pairs results with rows by position, so a job that 0.1.0 began must be read
-    `as_first_release` did, with its faults.
+    A job that 0.1.0 began is read `as_first_release` did; see first_release.py.
     """
     try:
         with path.open("rb") as file:
@@ -82,16 +84,19 @@ def _read_delimited(
     path: Path, encoding: str, wanted: str | None, as_first_release: bool
 ) -> Iterator[Row]:
     with path.open(encoding=encoding, errors="replace", newline="") as file:
-        dialect = find_dialect(
-            file.read(SAMPLE_CHARACTERS),
-            lambda rows: header_rows(rows, wanted, as_first_release).start,
-        )
-        file.seek(0)
-        records = read_records(file, dialect, keeps_markdown=as_first_release)
-        try:
-            yield from read_grid(
-                (each.cells for each in records), wanted, path.name, as_first_release
+
+        def lines(dialect: dict[str, Any]) -> Iterator[cells.Row]:
+            file.seek(0)
+            return (it.cells for it in read_records(file, dialect, keeps_markdown=as_first_release))
+
+        if as_first_release:
+            dialect = first_release.find_dialect(lines, wanted)
+        else:
+            dialect = find_dialect(
+                file.read(SAMPLE_CHARACTERS), partial(find_header, wanted=wanted)
             )
+        try:
+            yield from read_grid(lines(dialect), wanted, path.name, as_first_release)
         except DocumentError as error:
             raise JobError(f"{path.name} cannot be read {error}") from error
 
@@ -169,7 +174,8 @@ def _read_workbook(path: Path, wanted: str | None, as_first_release: bool) -> It
                     f"In {path.name}, the sheets {titles} could each be the table. Keep one."
                 )
             for sheet in found:
-                lines = sheet.unmerged_rows() if as_first_release else unmerge(sheet.rows())
+                raw = map(first_release.unformatted, sheet.unmerged_rows())
+                lines = raw if as_first_release else unmerge(sheet.rows())
                 yield from read_grid(lines, wanted, path.name, as_first_release)
         except JobError:
             raise

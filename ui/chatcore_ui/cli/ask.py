@@ -45,9 +45,11 @@ def ask(
     password: options.PasswordOption = "",
 ) -> None:
     """Answer questions about documents, which are read once for all of them."""
+    from chatcore.jobs.journal import Journal, journal_path
     from chatcore.jobs.sources import question_source
 
-    source = question_source(question or [], questions, column)
+    is_old = bool(out and not overwrite and Journal(journal_path(out)).is_of_first_release())
+    source = question_source(question or [], questions, column, is_old)
     documents = [open_file(path, password) for path in files]
     from chatcore.jobs.output import Output
     from chatcore.jobs.questions import Questions

@@ -41,7 +41,7 @@ def classify(
 
     output = Output(out, overwrite, [rows, examples], settings.data_dir)
     task = Classify(split_list(labels), read_examples(examples) if examples else [], instructions)
-    batch = plan_batch(task, table_source(rows, column), output)
+    batch = plan_batch(task, table_source(rows, column, output.resumes_first_release), output)
     with running(settings, status_if_terminated=143) as app:
         run_batch(app.library(), batch, output)
 
@@ -88,7 +88,10 @@ def extract(
     def is_no_input(path: Path) -> bool:
         return output.is_own(path) or bool(schema and path.samefile(schema))
 
-    rows = folder_source(source, is_no_input) if source.is_dir() else table_source(source, column)
+    if source.is_dir():
+        rows = folder_source(source, is_no_input)
+    else:
+        rows = table_source(source, column, output.resumes_first_release)
     batch = plan_batch(Extract(wanted, instructions, max_tokens), rows, output)
     with running(settings, status_if_terminated=143) as app:
         run_batch(app.library(), batch, output)

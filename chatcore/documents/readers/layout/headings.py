@@ -10,6 +10,7 @@ from chatcore.documents.readers.layout.page import Page, PageTable, TextLine
 from chatcore.text import letters_of
 
 _LARGER = 1.15
+_LEAST_PROSE_CHARACTERS = 150
 _MAX_LINES = 3
 _MAX_CHARACTERS = 150
 _MAX_NUMBER_CHARACTERS = 12  # The page may print "Chapter 12" before the outline's title.
@@ -20,6 +21,10 @@ def body_font(pages: list[Page]) -> tuple[float, bool]:
     counts: Counter[tuple[float, bool]] = Counter()
     for line in (line for page in pages for line in page.lines if line.size):
         counts[line.size, line.is_bold] += len(line.text)
+    # Tables are often set smaller than the text, so they decide only where there is hardly any.
+    if counts.total() < _LEAST_PROSE_CHARACTERS * len(pages):
+        for table in (it for page in pages for it in page.items if isinstance(it, PageTable)):
+            counts[table.size, False] += sum(len(cell.text) for row in table.rows for cell in row)
     return counts.most_common(1)[0][0] if counts else (0, False)
 
 

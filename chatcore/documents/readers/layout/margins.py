@@ -17,52 +17,68 @@ _PAGE = r"\b(?:page|pg|p|seite|s|página|pagina|pág|strona|sida|side|стр)\b\
 _ONLY_A_NUMBER = re.compile(
     rf"\W*(?:{_PAGE} ?)?(?:\d+|[ivx]+)(?: ?(?:of|von|de|sur|di|van|/) ?\d+)?\W*", re.IGNORECASE
 )
+_NAMED_NUMBER = re.compile(
+    r"\W*\b(?:page|seite|página) \d+(?: (?:of|von|de|sur|/) \d+)?$", re.IGNORECASE
+)
+_LABEL = re.compile(r"(?:\b(?:no|nr|number|id|ref|invoice|order)\.?|[#:]) ?$", re.IGNORECASE)
 
 
 def take_margins(pages: list[Page], body_size: float) -> tuple[list[str], list[str]]:
     """Return the running headers and the footers, each once, and without bare page numbers."""
+    margins = [(is_top, _outer_lines(page, is_top)) for page in pages for is_top in (True, False)]
     seen: dict[tuple[bool, str], list[tuple[int, TextLine]]] = defaultdict(list)
-    for index, page in enumerate(pages):
-        for is_top, line in _outer_lines(page):
-            for key in _keys(line.text, index):
-                seen[is_top, key].append((index, line))
-    dropped: set[int] = set()
-    kept: dict[bool, dict[str, None]] = {True: {}, False: {}}
-    for (is_top, _), found in seen.items():
-        if not (repeats := _repeats(found)):
-            continue
+    for index, (is_top, lines) in enumerate(margins):
+        for line in lines:
+            for key in _keys(line.text, index // 2):
+                seen[is_top, key].append((index // 2, line))
+    running: dict[int, tuple[str, bool]] = {}
+    for (_, key), found in seen.items():
+        repeats = _repeats(found)
         # A large line that comes back only here and there is a heading, as on a slide that goes on.
-        is_large = repeats[0].size > 1.15 * body_size > 0
+        is_large = repeats and repeats[0].size > 1.15 * body_size > 0
         if not is_large or len(repeats) > max(2, 0.6 * len(pages)):
-            if id(repeats[0]) not in dropped and not _ONLY_A_NUMBER.fullmatch(repeats[0].text):
-                kept[is_top][repeats[0].text] = None
-            dropped.update(map(id, repeats))
+            # It is certain if it has the page's number, or is on every page after the first.
+            is_certain = key != found[0][1].text or len({at for at, _ in found} | {0}) == len(pages)
+            running |= {id(line): (key, is_certain) for line in repeats}
+    dropped: set[int] = set()
+    kept: dict[bool, dict[str, str]] = {True: {}, False: {}}
+    for is_top, lines in margins:
+        is_outermost, is_whole = True, all(id(line) in running for line in lines)
+        for line in lines:
+            key, is_certain = running.get(id(line), ("", False))
+            # Where each page is a record, such as a payslip, a field's value may repeat by chance.
+            is_field = ": " in line.text and not (is_whole and is_certain)
+            is_outermost = is_outermost and bool(key) and not is_field
+            if key and _ONLY_A_NUMBER.fullmatch(line.text):
+                dropped.add(id(line))
+            elif is_outermost:
+                dropped.add(id(line))
+                kept[is_top].setdefault(key, _NAMED_NUMBER.sub("", line.text))
     for page in pages:
         page.items[:] = [item for item in page.items if id(item) not in dropped]
-    return list(kept[True]), list(kept[False])
+    return list(dict.fromkeys(kept[True].values())), list(dict.fromkeys(kept[False].values()))
 
 
-def _outer_lines(page: Page) -> Iterator[tuple[bool, TextLine]]:
-    """Yield the lines in each margin that a gap sets off from the text."""
-    for is_top in (True, False):
-        spans = [
-            (it.top, it.bottom) if is_top else (page.height - it.bottom, page.height - it.top)
-            for it in page.items
-        ]
-        order = sorted(range(len(spans)), key=spans.__getitem__)[: _MAX_LINES + 1]
-        count = 0
-        for position, (index, following) in enumerate(pairwise(order), 1):
-            near, far = spans[index]
-            if far > _MARGIN * page.height or not isinstance(page.items[index], TextLine):
-                break
-            count = position if spans[following][0] - far > 0.6 * (far - near) else count
-        outer = (page.items[index] for index in order[:count])
-        yield from ((is_top, line) for line in outer if isinstance(line, TextLine))
+def _outer_lines(page: Page, is_top: bool) -> list[TextLine]:
+    """List the lines in a margin that a gap sets off from the text, the outermost first."""
+    spans = [
+        (it.top, it.bottom) if is_top else (page.height - it.bottom, page.height - it.top)
+        for it in page.items
+    ]
+    order = sorted(range(len(spans)), key=spans.__getitem__)[: _MAX_LINES + 1]
+    count = 0
+    for position, (index, following) in enumerate(pairwise(order), 1):
+        near, far = spans[index]
+        if far > _MARGIN * page.height or not isinstance(page.items[index], TextLine):
+            break
+        count = position if spans[following][0] - far > 0.6 * (far - near) else count
+    return [line for index in order[:count] if isinstance(line := page.items[index], TextLine)]
 
 
 def _keys(text: str, index: int) -> Iterator[str]:
     """A number may differ between pages only as the page's own does, or invoices would lose theirs."""
-    yield text
+    if not re.fullmatch(r"\W*\d+\W*", text):  # A number that stays the same is no page's.
+        yield text
     if _ONLY_A_NUMBER.fullmatch(text) and not re.search(r"\d", text):
         yield "a Roman numeral"
     for found in re.finditer(r"(?<![\d.,])\d{1,5}(?!\d|[.,]\d)", text):
@@ -71,8 +87,9 @@ def _keys(text: str, index: int) -> Iterator[str]:
             text
         )
         # In "Step 2" or "Invoice 17" it is what the page is about.
-        is_label = re.fullmatch(r"\w+\.? #?", before) and not re.match(r" \w", after)
-        if is_named or (abs(offset) <= _MAX_FRONT_PAGES and not is_label):
+        is_label = _LABEL.search(before) or (re.fullmatch(r"\w+ ", before) and after[:1] != " ")
+        is_at_edge = not (re.search(r"\w", before) and re.search(r"\w", after))
+        if is_named or (abs(offset) <= _MAX_FRONT_PAGES and is_at_edge and not is_label):
             yield f"{before}<{offset}>{after}"
 
 

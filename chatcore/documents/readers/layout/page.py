@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from statistics import mode
 from typing import NamedTuple
 
 from chatcore.documents.grids.cells import Row
 from chatcore.documents.readers.layout.flows import flows
 from chatcore.documents.readers.layout.ruled import ruled_tables
 from chatcore.documents.readers.layout.unruled import unruled_tables
-from chatcore.documents.readers.layout.words import Box, FoundTable, Line, Word, joined
+from chatcore.documents.readers.layout.words import Box, FoundTable, Line, Span, Word, joined
 
 
 @dataclass
@@ -26,9 +27,11 @@ class TextLine:
 
 class PageTable(NamedTuple):
     rows: list[Row]
-    lefts: list[float]
+    columns: list[Span]
     top: float
     bottom: float
+    size: float  # Most of its words have this size.
+    begins_bold: bool  # Its first word is bold, and its last is not.
 
 
 class Page(NamedTuple):
@@ -44,12 +47,17 @@ class Page(NamedTuple):
 def arrange(lines: list[Line], rules: list[Box]) -> list[TextLine | PageTable]:
     """Text keeps the order in which it was set. A table stands where its first word was."""
     tables = list(ruled_tables(rules, [word for line in lines for word in line.words]))
+    homes = {word.order: line for line in lines for word in line.words}
     lines = _without(lines, tables)
     tables += [table for words in flows(lines) for table in unruled_tables(words)]
     placed: list[tuple[int, TextLine | PageTable]] = []
     for table in tables:
         box = joined(table.words)
-        placed.append((box.order, PageTable(table.rows, table.lefts, box.top, box.bottom)))
+        size = mode(homes[word.order].size for word in table.words)
+        first, last = (homes[pick(table.words, key=lambda it: it.top).order] for pick in (min, max))
+        begins_bold = first.is_bold and not last.is_bold
+        found = PageTable(table.rows, table.columns, box.top, box.bottom, size, begins_bold)
+        placed.append((box.order, found))
     for line in _without(lines, tables):
         box = joined(line.words, " ".join(word.text for word in line.words))
         placed.append((box.order, TextLine(box.text, box.top, box.bottom, line.size, line.is_bold)))

@@ -6,17 +6,19 @@ import re
 from collections.abc import Callable
 from itertools import groupby, pairwise
 
-from chatcore.documents.grids.cells import EMPTY, Row, count_filled
-from chatcore.documents.grids.headers import count_levels, has_figures, join_levels
+from chatcore.documents.grids.cells import EMPTY, Cell, Row, count_filled
+from chatcore.documents.grids.headers import has_figures, join_levels
 from chatcore.documents.readers.blocks import Block
 from chatcore.documents.readers.layout.headings import body_font, mark_headings
 from chatcore.documents.readers.layout.margins import take_margins
 from chatcore.documents.readers.layout.page import Page, PageTable, TextLine
+from chatcore.documents.readers.layout.wrapping import join_lines
 from chatcore.documents.readers.tables import cleaned, table_block, table_blocks, tidy
 from chatcore.text import letters_of
 
 _CONTINUED = re.compile(r"\bcont(?:inued|'d|d|\.)|fortsetzung|\(suite\)|continuaci", re.IGNORECASE)
 _LEAST_FULL_LINE = 45
+_FULL_PAGE = 0.75
 _SAME_COLUMN = 25  # Points
 
 
@@ -31,6 +33,7 @@ def read_pages(pages: list[Page], outline: list[tuple[int, str]]) -> list[list[B
     for (before, page), is_sequel in zip(pairwise(pages), goes_on[1:], strict=True):
         if is_sequel:
             _rejoin_word(before.lines[-1], page.lines[0])
+        _rejoin_row(before, page)
     mend = _hyphen_mender(pages)
     read: list[list[Block]] = []
     last: tuple[PageTable, list[str]] | None = None
@@ -64,7 +67,7 @@ def _page_blocks(
                 open_table, last = open_table if _CONTINUED.search(item.text) else None, None
                 continue
             rows = [[it._replace(text=mend(it.text)) for it in row] for row in item.rows]
-            sequel = open_table and _sequel(*open_table, item._replace(rows=rows))
+            sequel = open_table and _sequel(*open_table, item._replace(rows=rows), page.height)
             blocks += [sequel] if sequel else table_blocks(rows)
             table = blocks[-1].table
             # The first page of a table says best where its columns are.
@@ -81,7 +84,7 @@ def _is_prose(item: TextLine | PageTable) -> bool:
     return isinstance(item, TextLine) and not item.is_heading
 
 
-def _sequel(before: PageTable, headers: list[str], table: PageTable) -> Block | None:
+def _sequel(before: PageTable, headers: list[str], table: PageTable, height: float) -> Block | None:
     """The rest of a table repeats the header, or has the same columns and none of its own."""
     rows = _in_columns_of(before, table, len(headers))
     if not rows:
@@ -89,15 +92,23 @@ def _sequel(before: PageTable, headers: list[str], table: PageTable) -> Block | 
     for levels in range(1, min(5, len(rows))):
         if join_levels(rows[:levels], len(headers)) == headers:
             return table_block(headers, rows[levels:])._replace(kind="sequel")
-    has_own_header = count_levels(rows) and not has_figures(rows[0]) and has_figures(rows[-1])
-    is_alike = any(map(has_figures, before.rows)) == any(map(has_figures, rows))
-    pairs = zip(before.lefts, table.lefts, strict=False)
-    is_aligned = len(table.lefts) < len(before.lefts) or all(
-        abs(old - new) < _SAME_COLUMN for old, new in pairs
-    )
-    if has_own_header or not (is_alike and is_aligned):
+    has_numbers = any(map(has_figures, rows))
+    has_own_header = table.begins_bold or (has_numbers and not has_figures(rows[0]))
+    is_alike = any(map(has_figures, before.rows)) == has_numbers
+    # Nothing tells a row of words from a header, so the table before must have run out of room.
+    is_cut_off = has_numbers or before.bottom > _FULL_PAGE * height
+    if has_own_header or not (is_alike and is_cut_off and _places(before, table)):
         return None
     return table_block(headers, rows)._replace(kind="sequel")
+
+
+def _places(before: PageTable, table: PageTable) -> list[int]:
+    """Say which of the earlier columns each one is. The list is empty if they do not match."""
+    places = []
+    for left, right in table.columns:
+        gaps = [max(start - right, left - end) for start, end in before.columns]
+        places.append(gaps.index(min(gaps)) if min(gaps) < _SAME_COLUMN else -1)
+    return places if -1 not in places and len(set(places)) == len(places) else []
 
 
 def _in_columns_of(before: PageTable, table: PageTable, width: int) -> list[Row]:
@@ -105,20 +116,11 @@ def _in_columns_of(before: PageTable, table: PageTable, width: int) -> list[Row]
     rows = tidy(table.rows)
     if len(rows[0]) == width:
         return rows
-    nearest = [
-        min(range(len(before.lefts)), key=lambda at: abs(before.lefts[at] - left))
-        for left in table.lefts
-    ]
-    is_near = all(
-        abs(before.lefts[at] - left) < _SAME_COLUMN
-        for at, left in zip(nearest, table.lefts, strict=True)
-    )
-    if len(before.lefts) != width or len(set(nearest)) < len(nearest) or not is_near:
-        return []
+    places = _places(before, table) if len(before.columns) == width else []
     return [
-        [cleaned(row[nearest.index(at)]) if at in nearest else EMPTY for at in range(width)]
+        [cleaned(row[places.index(at)]) if at in places else EMPTY for at in range(width)]
         for row in table.rows
-        if count_filled(row)
+        if places and count_filled(row)
     ]
 
 
@@ -135,6 +137,17 @@ def _rejoin_word(last: TextLine, first: TextLine) -> None:
     if re.search(r"\w[-\ufffe]$", last.text) and first.text[0].islower():
         rest, _, first.text = first.text.partition(" ")
         last.text = f"{last.text[:-1]}\ufffe{rest}"
+
+
+def _rejoin_row(before: Page, page: Page) -> None:
+    """A tall row may be cut by the page's end. Its rest has no label and no figure."""
+    match [*before.items[-1:], *page.items[:1]]:
+        case [PageTable(rows=above), PageTable(rows=rows)] if len(above[0]) == len(rows[0]):
+            at = next((n for n, row in enumerate(rows) if row not in above[: n + 1]), len(rows))
+            is_rest = rows[at + 1 :] and not (rows[at][0].text or has_figures(rows[at]))
+            if is_rest and any(cell.text[:1].islower() for cell in rows[at]):
+                pairs = zip(above[-1], rows.pop(at), strict=True)
+                above[-1] = [Cell(join_lines([old.own_text, new.own_text])) for old, new in pairs]
 
 
 def _hyphen_mender(pages: list[Page]) -> Callable[[str], str]:

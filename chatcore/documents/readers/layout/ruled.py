@@ -124,7 +124,7 @@ class _Grid:
             for row in _split_band(band, contents, has_few_rules and top > 0, top == 0)
         ]
         is_table = sum(count_filled(row) > 1 for row in rows) > 1
-        return FoundTable(inside, xs[:-1], rows) if is_table else None
+        return FoundTable(inside, list(pairwise(xs)), rows) if is_table else None
 
     def _merge(self, cells: list[list[list[Word]]]) -> dict[tuple[int, int], tuple[int, int]]:
         """Move words across the rules that are missing, and return the merged cells' sizes."""

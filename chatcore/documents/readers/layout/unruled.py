@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
@@ -14,10 +15,12 @@ from chatcore.documents.grids.headers import count_levels
 from chatcore.documents.readers.joining import CAPTION
 from chatcore.documents.readers.layout.words import (
     FoundTable,
+    Span,
     Word,
     joined,
     phrase,
     split_at_gaps,
+    split_at_stops,
     visual_rows,
 )
 from chatcore.documents.readers.layout.wrapping import PrintedRow, join_wrapped
@@ -26,7 +29,7 @@ _MAX_GAP = 2.5  # Rows that are more lines apart belong to different things.
 _MAX_LONE_LINES = 6
 _PROSE_WORDS = 5
 _MARKER = re.compile(r"\W{1,2}|o|\[(?:not )?ticked\]|[(\[]?(?:[\d.]{1,7}|[a-zA-Z]|[ivx]+)[.)\]]?")
-Span = tuple[float, float]
+_BULLET = re.compile(r"[\u2022\u25aa\u25cf\u25e6\uf0b7]")
 
 
 class _Printed(NamedTuple):
@@ -49,6 +52,7 @@ def unruled_tables(words: list[Word]) -> Iterator[FoundTable]:
             continue
         end = _end_of_run(lines, start)
         first, last = _trimmed(lines, start, end)
+        lines[first:last] = _with_narrow_gaps(lines[first:last])
         if columns := _columns(lines[first:last]):
             first, last = _extended(lines, columns, done, first, last)
             yield _table(lines[first:last], columns)
@@ -67,6 +71,10 @@ def _end_of_run(lines: list[_Printed], start: int) -> int:
         if _gap(lines[index - 1], line) > _MAX_GAP or index - last > _MAX_LONE_LINES:
             break
         is_prose = line.parts[0].left < first.right and line.parts[0].right > second.x
+        if _BULLET.match(line.parts[0].text) and not any(
+            is_figure(it.text) for it in line.parts[1:]
+        ):
+            break
         if len(line.parts) > 1:
             if _begins_anew(lines[start:index], line):
                 break
@@ -107,6 +115,17 @@ def _trimmed(lines: list[_Printed], start: int, end: int) -> tuple[int, int]:
     return (filled[0], filled[-1] + 1) if filled else (start, end)
 
 
+def _with_narrow_gaps(lines: list[_Printed]) -> list[_Printed]:
+    """In a printed sheet, a figure ends nearer to the next column's text than a space is wide."""
+    starts = Counter(round(word.left) for line in lines for word in line.words if word.is_placed)
+    stops = [float(x) for x, count in starts.items() if count >= max(3, 0.6 * len(lines))]
+    return (
+        [line._replace(parts=split_at_stops(line.words, stops)) for line in lines]
+        if stops
+        else lines
+    )
+
+
 def _overlapped(columns: list[Span], part: Word) -> list[int]:
     return [
         at for at, (left, right) in enumerate(columns) if left < part.right and part.left < right
@@ -116,7 +135,7 @@ def _overlapped(columns: list[Span], part: Word) -> list[int]:
 def _columns(lines: list[_Printed]) -> list[Span]:
     """Return the columns' spans, or none if the lines are no table."""
     split = [line.parts for line in lines if len(line.parts) > 1]
-    if len(split) < 2 or _is_prose(split):
+    if len(split) < 2 or _is_prose(split) or _are_two_blocks(split):
         return []
     columns: list[Span] = []
     # The fullest rows say most, and later ones more than a header, whose names may span columns.
@@ -150,6 +169,14 @@ def _is_prose(split: list[list[Word]]) -> bool:
     return bool(is_list or boxed) or 2 * wordy >= len(split)
 
 
+def _are_two_blocks(split: list[list[Word]]) -> bool:
+    """Two addresses or signatures side by side have no figures, and each was set as a whole."""
+    if any(len(parts) > 2 or any(is_figure(it.text) for it in parts) for parts in split):
+        return False
+    left, right = ([parts[side].order for parts in split] for side in (0, 1))
+    return len(split) <= _MAX_LONE_LINES and (max(left) < min(right) or max(right) < min(left))
+
+
 def _without_false_columns(columns: list[Span], split: list[list[Word]]) -> list[Span]:
     """A name on the left of its figures makes two columns of one, and so can a wide space."""
     at = 0
@@ -178,7 +205,8 @@ def _extended(
     highest = max(lowest, first - 2)
     while first > highest and _gap(lines[first - 1], lines[first]) < 1:
         line = lines[first - 1]
-        if line.box.left < columns[0][1] or CAPTION.match(line.parts[0].text):
+        is_title = line.box.height > 1.15 * lines[last - 1].box.height
+        if is_title or line.box.left < columns[0][1] or CAPTION.match(line.parts[0].text):
             break
         first -= 1
     while last < len(lines) and len(lines[last].parts) == 1:
@@ -200,7 +228,7 @@ def _table(lines: list[_Printed], columns: list[Span]) -> FoundTable:
     levels = count_levels(rows)
     body = [PrintedRow(row, it.box.top, it.box.bottom) for row, it in zip(rows, lines, strict=True)]
     words = [word for line in lines for word in line.words]
-    return FoundTable(words, [it[0] for it in columns], rows[:levels] + join_wrapped(body[levels:]))
+    return FoundTable(words, columns, rows[:levels] + join_wrapped(body[levels:]))
 
 
 def _cells(parts: list[Word], columns: list[Span]) -> Row:

@@ -16,7 +16,11 @@ _GAP_BETWEEN_FIGURES = 0.45
 _OPENS_FIGURE = regex.compile(rf"\(?{CURRENCY}\(?|\(")
 _CLOSES_FIGURE = regex.compile(r"\)?%\)?|\)")
 _LEADER = regex.compile(r"(?: ?[.\u2026\u00b7_]){4,}$")
+_TYPED_RULE = regex.compile(r"[-=\u2500\u2550]{4,}")
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Arabic}\p{Hebrew}]")
+
+
+Span = tuple[float, float]
 
 
 class Box(NamedTuple):
@@ -35,6 +39,7 @@ class Word(NamedTuple):
     bottom: float
     text: str
     order: int = 0  # It counts the page's words in the order of reading.
+    is_placed: bool = False  # The file puts it here by itself, and not after a typed space.
 
     @property
     def height(self) -> float:
@@ -62,7 +67,7 @@ class Line(NamedTuple):
 
 class FoundTable(NamedTuple):
     words: list[Word]
-    lefts: list[float]  # This is where each column begins.
+    columns: list[Span]
     rows: list[Row]  # These include the header.
 
 
@@ -108,6 +113,18 @@ def split_at_gaps(row: Sequence[Word]) -> list[Word]:
     return list(map(phrase, groups))
 
 
+def split_at_stops(row: Sequence[Word], stops: list[float]) -> list[Word]:
+    """Cut it also where a word is placed at one of these positions, however small the gap."""
+    pieces: list[list[Word]] = []
+    for word in row:
+        is_at_stop = word.is_placed and any(abs(word.left - stop) < 1 for stop in stops)
+        is_sign = pieces and _OPENS_FIGURE.fullmatch(pieces[-1][-1].text)
+        if not pieces or (is_at_stop and not (is_sign or _CLOSES_FIGURE.fullmatch(word.text))):
+            pieces.append([])
+        pieces[-1].append(word)
+    return [part for piece in pieces for part in split_at_gaps(piece)]
+
+
 def _belongs_to(group: list[Word], word: Word) -> bool:
     last = group[-1]
     gap = (word.left - last.right) / max(last.height, word.height, 1e-3)
@@ -127,6 +144,8 @@ def _belongs_to(group: list[Word], word: Word) -> bool:
 def _without_leaders(row: Sequence[Word]) -> Iterable[Word]:
     """The dots that lead the eye to a figure would fill the gap before it."""
     for index, word in enumerate(row):
+        if _TYPED_RULE.fullmatch(word.text):
+            continue
         if word.text[-1] not in ".\u2026\u00b7_":
             yield word
         elif word.text == "." and any(row[at].text == "." for at in _beside(index, len(row))):
