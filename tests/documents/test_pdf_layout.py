@@ -340,3 +340,50 @@ def test_a_row_that_is_stored_by_column_is_highlighted_on_its_line():
         each * 792 / plain.height for each in ImageChops.difference(plain, marked).getbbox()
     )
     assert left < 54 and right > 345 and 365 < top < bottom < 410
+
+
+def scattered_page(rng, names):
+    """Words and rules that fall on a coarse grid, so that they often look like a table."""
+    others = [
+        "$",
+        "%",
+        ")",
+        "12",
+        "(3)",
+        "2024",
+        "—",
+        "•",
+        "and",
+        "Total",
+        "1.",
+        ".....",
+        "Page 2",
+        "x-",
+    ]
+    sheet, pitch = Sheet(), rng.choice([9, 12, 20])
+    xs = sorted(rng.sample(range(40, 560, 10), rng.randint(1, 7)))
+    top = rng.choice([30, 300, 600])
+    for y in range(top, top + pitch * rng.randint(1, 9), pitch):
+        for x in xs:
+            if rng.random() < 0.75:
+                name = f"w{len(names)}w"
+                names += [name] if (is_named := rng.random() < 0.4) else []
+                font, size = (
+                    rng.choice(["Helvetica"] * 5 + ["Helvetica-Bold"]),
+                    rng.choice([9] * 9 + [13]),
+                )
+                text = name if is_named else rng.choice(others)
+                sheet.text(
+                    x + rng.choice([0, 0, 3, 25]), y + rng.choice([0, 0, 0, 5]), text, size, font
+                )
+            if top == 300 or rng.random() < 0.2:
+                sheet.box(x - 2, y - 9, rng.choice([9, 40, 90]), rng.choice([9, pitch, 2 * pitch]))
+    return sheet
+
+
+def test_no_word_is_lost_however_a_page_is_laid_out():
+    for seed in range(150):
+        rng, names = random.Random(seed), []
+        sheets = [scattered_page(rng, names).text(50, 280, "Text") for _ in range(2)]
+        text = joined(pdf_of(*sheets)).text
+        assert [name for name in names if name not in text] == [], seed

@@ -13,12 +13,15 @@ import pytest
 from openpyxl.comments import Comment
 
 from chatcore.documents.document import parse_document
+from chatcore.documents.grids.cells import Cell
 from chatcore.documents.grids.number_formats import cell_of
 from chatcore.documents.places import with_headers
 from chatcore.documents.readers.detection import extract
+from chatcore.documents.readers.joining import join_blocks
+from chatcore.documents.readers.sheets import sheet_blocks
 from chatcore.documents.table import Table
 from chatcore.retrieval.passages import split_passages
-from files import grids, joined, relationships, saved, unzipped, zipped
+from files import compound_file, grids, joined, relationships, saved, unzipped, zipped
 
 
 def as_xlsx(rows, merges=()):
@@ -388,6 +391,25 @@ def test_xlsb_has_its_formats_merges_errors_and_comments():
     ]
 
 
+def test_xls_has_its_formats_merges_dates_and_errors():
+    def record(kind, form="", *values):
+        return struct.pack(f"<HH{form}", kind, struct.calcsize(f"<{form}"), *values)
+
+    def label(top, left, text):
+        return record(0x204, f"4HB{len(text)}s", top, left, 0, len(text), 0, text)
+
+    def workbook(sheet_start):
+        styles = (record(0xE0, "3H14x", 0, code, 0) for code in (0, 10, 15))
+        sheet = record(0x85, "I4B1s", sheet_start, 0, 0, 1, 0, b"S")
+        return record(0x809, "2H12x", 0x600, 5) + b"".join(styles) + sheet + record(0x0A)
+
+    sheet = record(0x809, "2H12x", 0x600, 0x10) + label(0, 0, b"Day") + label(0, 1, b"Share")
+    sheet += record(0x203, "3Hd", 1, 0, 2, 45356) + record(0x203, "3Hd", 1, 1, 1, 0.125)
+    sheet += record(0x205, "3H2B", 2, 1, 0, 7, 1) + record(0xE5, "5H", 1, 1, 2, 0, 0) + record(0x0A)
+    data = compound_file({"Workbook": workbook(len(workbook(0))) + sheet})
+    assert grids(data) == [[["Day", "Share"], ["5-Mar-24", "12.50%"], ["5-Mar-24", "#DIV/0!"]]]
+
+
 def test_an_opendocument_sheet_padded_to_its_full_size():
     cells = '<table-cell><p>Ann</p></table-cell><table-cell number-columns-repeated="200"/><table-cell value="0.125"><annotation><p>Low</p></annotation><p>13%</p></table-cell>'
     padding = '<table-row number-rows-repeated="1048570"><table-cell number-columns-repeated="16384"/></table-row>'
@@ -405,3 +427,18 @@ def test_a_table_that_only_lays_a_page_out_is_none():
     inner = as_html([["Name", "Fee"], ["Ann", "5"]]).decode().removeprefix("<html>")
     page = f"<html><table><tr><td>Home<td><h1>Fees</h1><p>{'Word. ' * 200}{inner}</table>".encode()
     assert grids(page) == [[["Name", "Fee"], ["Ann", "5"]]] and "\n# Fees\n" in joined(page).text
+
+
+def test_no_cell_is_lost_however_a_sheet_is_filled():
+    for seed in range(500):
+        rng = random.Random(seed)
+        rows = [
+            [
+                Cell(text, None, *rng.choice([(1, 1)] * 9 + [(2, 1), (1, 2), (3, 2)]))
+                for x in range(rng.choice([0, 1, 3, 3, 5]))
+                for text in [rng.choice([f"w{y}w{x}", f"w{y}w{x}", "", " ", "12", "2024", "a:"])]
+            ]
+            for y in range(rng.randint(1, 9))
+        ]
+        text = join_blocks(sheet_blocks("S", rows, {})).text
+        assert all(cell.text.strip() in text for row in rows for cell in row), seed

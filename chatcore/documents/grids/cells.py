@@ -47,7 +47,7 @@ def unmerge(rows: Iterable[Row]) -> Iterator[Row]:
         covering, from_above = from_above, {}
         for column, cell in enumerate(given):
             if cell.width > 1 or cell.height > 1:
-                row[column] = EMPTY
+                row[column] = Cell(cell.text, cell.value)
                 covering[column] = cell, cell.height
         for column, (cell, height) in covering.items():
             row += [EMPTY] * (column + cell.width - len(row)) * is_filled
