@@ -14,6 +14,7 @@ from pathlib import Path
 
 import docx
 import psutil
+import pypdfium2
 from matplotlib import rc_context
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
@@ -26,6 +27,7 @@ from chatcore.settings import SMALL_MODEL, Settings
 from chatcore.store.store import Store
 
 PAGE_CHARACTERS = 3000
+DRAWN_PAGES = 300  # Drawing is slow, so a longer PDF repeats these.
 
 
 def draw_table(figure: Figure, rng: random.Random, is_ruled: bool) -> None:
@@ -45,7 +47,7 @@ def write_files(folder: Path, sentences: list[str], num_pages: int) -> list[Path
     pages = [". ".join(rng.choices(sentences, k=60))[:PAGE_CHARACTERS] for _ in range(num_pages)]
     pdf, word, html = (folder / f"{num_pages}.{kind}" for kind in ("pdf", "docx", "html"))
     with rc_context({"pdf.use14corefonts": True, "text.parse_math": False}), PdfPages(pdf) as file:
-        for index, page in enumerate(pages):
+        for index, page in enumerate(pages[:DRAWN_PAGES]):
             figure, has_table = Figure((8.5, 11)), index % 3 == 2
             text = page[: PAGE_CHARACTERS // 2 if has_table else None].encode("ascii", "ignore")
             figure.text(0.1, 0.9, textwrap.fill(text.decode(), 90), va="top")
@@ -53,10 +55,15 @@ def write_files(folder: Path, sentences: list[str], num_pages: int) -> list[Path
             if has_table:
                 draw_table(figure, rng, is_ruled=index % 2 == 0)
             file.savefig(figure)
+    drawn, whole = pypdfium2.PdfDocument(pdf.read_bytes()), pypdfium2.PdfDocument.new()
+    while len(whole) < num_pages:
+        whole.import_pages(drawn)
+    whole.save(pdf)
     document = docx.Document()
+    end = document.add_paragraph()  # Appending would search the whole body each time.
     for page in pages:
         for paragraph in textwrap.wrap(page, 600):
-            document.add_paragraph(paragraph)
+            end.insert_paragraph_before(paragraph)
     document.save(str(word))
     html.write_text("<html>" + "".join(f"<p>{page}" for page in pages), "utf-8")
     return [pdf, word, html]

@@ -92,9 +92,9 @@ def _already_here(
     """Find a smaller model that is downloaded, to get by with this time."""
     from chatcore.model import files
 
-    names = [candidate.model for candidate in CANDIDATES]
-    for candidate in CANDIDATES[names.index(wanted.model) + 1 :]:
-        if files.is_downloaded(candidate.model):
+    size = catalog.download_bytes(wanted.model)
+    for candidate in CANDIDATES:
+        if candidate.download_bytes < size and files.is_downloaded(candidate.model):
             notices.warn(f"{error} Using {candidate.model} for now.")
             return Choice(candidate.model, settings.weights or candidate.weights[0])
     raise error

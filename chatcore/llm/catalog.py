@@ -32,7 +32,6 @@ class Capacity:
     read_bytes_per_second: float
     operations_per_second: float
     can_quantise: bool
-    is_large: bool  # With fewer than four cores, a larger model would take too long on a document.
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,6 @@ class Candidate:
     kv_elements_per_token: int
     weights: tuple[Weights, ...]  # The preferred format comes first.
     licence: str
-    needs_large_machine: bool = False
 
     @property
     def download_bytes(self) -> int:
@@ -70,22 +68,17 @@ class Candidate:
         multiplying = 2 * self.num_weights * writers / capacity.operations_per_second
         return (
             (capacity.can_quantise or not number_format.is_quantised)
-            and (capacity.is_large or not self.needs_large_machine)
             and memory <= _SHARE_OF_MEMORY * capacity.memory
             and max(reading, multiplying) * READING_TOKENS_PER_SECOND <= SHARE_OF_LIMITS_REACHED
         )
 
 
-# The best model comes first.
+_ALL: tuple[Weights, ...] = ("bfloat16", "int8", "int4")
+# They are in the order of their right answers; see docs/models.md. One that a release has chosen
+# must stay, or the data folders that remember it would change their model.
 CANDIDATES = (
-    Candidate(
-        "HuggingFaceTB/SmolLM3-3B",
-        3.075e9,
-        36_864,
-        ("bfloat16", "int8", "int4"),
-        _APACHE,
-        needs_large_machine=True,
-    ),
+    Candidate("ibm-granite/granite-3.3-2b-instruct", 2.534e9, 40_960, _ALL, _APACHE),
+    Candidate("HuggingFaceTB/SmolLM3-3B", 3.075e9, 36_864, _ALL, _APACHE),
     Candidate(
         "HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.711e9, 98_304, ("int4", "bfloat16"), _APACHE
     ),

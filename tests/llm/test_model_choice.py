@@ -6,14 +6,14 @@ import pytest
 from chatcore import machine
 from chatcore.app.choosing import with_model
 from chatcore.errors import ModelError
-from chatcore.llm.catalog import CANDIDATES, Capacity, best_for
+from chatcore.llm.catalog import CANDIDATES, Capacity, Choice, best_for, remember, remembered
 from chatcore.llm.loading import hardware
 from chatcore.model import files
 from chatcore.settings import Settings
 from chatcore_kernels.cpu.library import Library
 from chatcore_ui.cli.console import TERMINAL
 
-LAPTOP = Capacity(16 * 10**9, 30e9, 400e9, can_quantise=True, is_large=True)
+LAPTOP = Capacity(16 * 10**9, 30e9, 400e9, can_quantise=True)
 GPU = {"read_bytes_per_second": math.inf, "operations_per_second": math.inf, "can_quantise": False}
 
 
@@ -28,23 +28,22 @@ def hub(monkeypatch):
 
     monkeypatch.setattr(files, "locate", locate)
     monkeypatch.setattr(files, "fetch_weights", lambda *_: [])
-    monkeypatch.setattr(files, "is_downloaded", lambda name: "360M" in name)
+    monkeypatch.setattr(files, "is_downloaded", lambda name: "360M" in name or "3B" in name)
     return reachable
 
 
 @pytest.mark.parametrize(
     ("changes", "weights", "users", "expected"),
     [
-        ({}, None, 1, ("3B", "int4")),
-        ({"is_large": False}, None, 1, ("1.7B", "int4")),
-        ({"read_bytes_per_second": 15e9}, None, 1, ("1.7B", "int4")),
+        ({}, None, 1, ("2b", "int8")),
+        ({"read_bytes_per_second": 15e9}, None, 1, ("2b", "int4")),
+        ({"read_bytes_per_second": 12e9}, None, 1, ("1.7B", "int4")),
         ({"read_bytes_per_second": 8e9}, None, 1, ("360M", "bfloat16")),
-        ({"read_bytes_per_second": 50e9}, None, 1, ("3B", "int8")),
-        ({"read_bytes_per_second": 100e9}, None, 1, ("3B", "bfloat16")),
+        ({"read_bytes_per_second": 100e9}, None, 1, ("2b", "bfloat16")),
         ({"read_bytes_per_second": 100e9, "memory": 2 * 10**9}, None, 1, ("360M", "bfloat16")),
         ({"operations_per_second": 25e9}, None, 1, ("360M", "bfloat16")),
         ({"can_quantise": False}, None, 1, ("360M", "bfloat16")),
-        (GPU, None, 1, ("3B", "bfloat16")),
+        (GPU, None, 1, ("2b", "bfloat16")),
         ({"memory": 4 * 10**9}, None, 20, ("360M", "bfloat16")),
         ({}, "bfloat16", 1, ("360M", "bfloat16")),
         ({"memory": 10**9}, "int8", 1, ("360M", "int8")),
@@ -52,7 +51,7 @@ def hub(monkeypatch):
 )
 def test_the_choice_follows_speed_memory_and_users(changes, weights, users, expected):
     choice = best_for(replace(LAPTOP, **changes), weights, users)
-    assert (choice.model.split("-")[1], choice.weights) == expected
+    assert (choice.model.split("-")[-2], choice.weights) == expected
 
 
 def test_the_choice_is_told_and_remembered(data_dir, monkeypatch, capsys):
@@ -60,16 +59,21 @@ def test_the_choice_is_told_and_remembered(data_dir, monkeypatch, capsys):
     monkeypatch.setattr(hardware, "measure_capacity", lambda _: LAPTOP)
     first = with_model(settings, TERMINAL)
     told = capsys.readouterr().err
-    assert all(part in told for part in ("SmolLM3-3B in int4", "6.2 GB", "--model"))
+    assert all(part in told for part in ("granite-3.3-2b-instruct in int8", "5.1 GB", "--model"))
 
     monkeypatch.setattr(hardware, "measure_capacity", lambda _: replace(LAPTOP, memory=0))
     assert "360M" in with_model(replace(settings, users=5), TERMINAL).model
     assert with_model(settings, TERMINAL) == first
     assert with_model(replace(settings, model="mine"), TERMINAL) == replace(settings, model="mine")
     kept = settings.choices_file.read_text()
-    for damage in ("", "[1]", kept.replace("3B", "other"), kept.replace('"int4"', "8")):
+    for damage in ("", "[1]", kept.replace("2b", "other"), kept.replace('"int8"', "8")):
         settings.choices_file.write_text(damage)
         assert "360M" in with_model(settings, TERMINAL).model
+
+
+def test_a_folder_keeps_the_model_that_the_first_release_chose(data_dir):
+    remember(settings := Settings(data_dir), Choice("HuggingFaceTB/SmolLM3-3B", "int8"))
+    assert remembered(settings) == ("HuggingFaceTB/SmolLM3-3B", "int8")
 
 
 def test_offline_a_model_that_is_here_serves_but_is_not_remembered(data_dir, monkeypatch, hub):
@@ -86,7 +90,7 @@ def test_int8_without_the_kernels_is_refused_by_name(data_dir, monkeypatch):
     assert "360M" in with_model(Settings(data_dir), TERMINAL).model
 
 
-@pytest.mark.parametrize("cores", [2, 3, 8])
+@pytest.mark.parametrize("cores", [1, 2, 3, 8])
 def test_a_busy_machine_gets_a_model_worth_asking(data_dir, monkeypatch, cores):
     monkeypatch.setattr(machine, "allowed_cores", lambda: cores)
     monkeypatch.setattr(machine, "total_memory", lambda: 8 * 10**9)
@@ -95,7 +99,8 @@ def test_a_busy_machine_gets_a_model_worth_asking(data_dir, monkeypatch, cores):
     monkeypatch.setattr(Library, "instruction_sets", lambda *_: ["avx2_int16"])
     monkeypatch.setattr(hardware, "CpuBackend", lambda *_: None)
     chosen = with_model(Settings(data_dir), TERMINAL)
-    assert (chosen.model.split("-")[1], chosen.weights) == ("3B" if cores == 8 else "1.7B", "int4")
+    expected = {1: ("360M", "bfloat16"), 8: ("2b", "int8")}.get(cores, ("2b", "int4"))
+    assert (chosen.model.split("-")[-2], chosen.weights) == expected
 
 
 def test_a_folders_model_stays_and_a_better_one_is_named(data_dir, monkeypatch, capsys):
@@ -103,8 +108,8 @@ def test_a_folders_model_stays_and_a_better_one_is_named(data_dir, monkeypatch, 
     monkeypatch.setattr(hardware, "measure_capacity", lambda _: replace(LAPTOP, memory=0))
     with_model(settings, TERMINAL), with_model(settings, TERMINAL)
     assert "better" not in capsys.readouterr().err
-    monkeypatch.setattr(hardware, "measure_capacity", lambda _: replace(LAPTOP, is_large=False))
+    monkeypatch.setattr(hardware, "measure_capacity", lambda _: LAPTOP)
     assert "360M" in with_model(settings, TERMINAL).model
     assert (
-        "Try --model HuggingFaceTB/SmolLM2-1.7B-Instruct --weights int4" in capsys.readouterr().err
+        "Try --model ibm-granite/granite-3.3-2b-instruct --weights int8" in capsys.readouterr().err
     )

@@ -173,7 +173,7 @@ def test_a_quantisation_is_fetched_listed_used_offline_and_removed(
     rows = chatcore("models")[1]
     assert re.search(r"\n  owner/model:Q4_0 +[\d.]+ kB +yes +GGUF +\d+ +mit\n", rows)
     assert re.search(
-        r"\n\* HuggingFaceTB/SmolLM2-1.7B-Instruct +3.4 GB +no +int4 +\d+ +apache", rows
+        r"\n\* ibm-granite/granite-3.3-2b-instruct +5.1 GB +no +\w+ +\d+ +apache", rows
     )
     assert load("owner/model:Q4_0").tokenizer.end_tokens == {1}
     assert "Removed" in chatcore("models", "remove", "owner/model:Q4_0")[1]

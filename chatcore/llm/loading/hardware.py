@@ -25,7 +25,7 @@ from chatcore_kernels.reference import TorchBackend
 _WORKING_BYTES = 500_000_000  # Activations, the tokenizer and the page take about this.
 _LARGE_CORES = 4
 # A core with AVX2 or Arm's dot product is taken to reach at least these, whatever a timing says.
-_LEAST_READ_BYTES_PER_CORE = 6e9
+_LEAST_READ_BYTES_PER_CORE = 7e9
 _LEAST_OPERATIONS_PER_CORE = 100e9
 
 
@@ -59,17 +59,17 @@ def _on_cpu(settings: Settings, weights: NumberFormat) -> Backend:
 def measure_capacity(settings: Settings) -> Capacity:
     """Judge the machine by what other programs cannot change. Timing can only raise the result."""
     if gpu.is_wanted(settings):
-        return Capacity(torch.cuda.mem_get_info()[1], math.inf, math.inf, False, is_large=True)
+        return Capacity(torch.cuda.mem_get_info()[1], math.inf, math.inf, False)
     memory, cores = machine.total_memory(), min(num_threads(settings), machine.allowed_cores())
     if not (library := installed_library()):
-        return Capacity(memory, 1, 1, False, is_large=False)  # Any model will be slow.
+        return Capacity(memory, 1, 1, False)  # Any model will be slow.
     instruction_set = library.instruction_sets(INT4)[0]
     reading = min(cores, _LARGE_CORES) * _LEAST_READ_BYTES_PER_CORE
     multiplying = cores * _LEAST_OPERATIONS_PER_CORE / (8 if "portable" in instruction_set else 1)
-    if is_large := cores >= _LARGE_CORES:
+    if cores >= _LARGE_CORES:
         probed = probe_limits(CpuBackend(library, instruction_set, INT4, cores))
         reading, multiplying = max(reading, probed[0]), max(multiplying, probed[1])
-    return Capacity(memory, reading, multiplying, True, is_large)
+    return Capacity(memory, reading, multiplying, True)
 
 
 def read_rate(settings: Settings) -> float | None:
