@@ -20,10 +20,12 @@ from chatcore.app.startup import open_app
 from chatcore.chat.chats import Chats
 from chatcore.chat.options import ChatOptions
 from chatcore.documents.document import read_document
+from chatcore.documents.folders import read_folder
 from chatcore.errors import EngineError, RequestError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.classify import Classify
 from chatcore.jobs.extract import Extract, schema_of_fields
+from chatcore.jobs.held_back import HeldBack
 from chatcore.jobs.questions import Questions
 from chatcore.jobs.sources import Item
 from chatcore.jobs.task import ERROR, Task, results_of
@@ -31,6 +33,7 @@ from chatcore.machine import default_data_dir
 from chatcore.settings import DEFAULT_MAX_TOKENS, Settings, Weights
 
 PathLike = str | os.PathLike[str]
+_OFF = ("0", "false", "f", "no", "n", "off")  # The commands take these for false too.
 _log = logging.getLogger(__name__)
 
 
@@ -39,18 +42,21 @@ class Document:
     name: str
     text: str
     warning: str
-    _id: str
+    _names: tuple[tuple[str, str], ...]  # Each pairs an id with its name. A folder has several.
 
 
 class Chat:
     """A conversation. It is stored, and shown in the page like any other."""
 
-    def __init__(self, core: Chatcore, chat_id: str) -> None:
+    def __init__(self, core: Chatcore, chat_id: str, documents: tuple[Document, ...]) -> None:
+        self._documents = documents
         self._core = core
         self._id = chat_id
 
     def send(self, text: str) -> str:
-        answer = self._core._chats().ask(self._id, arguments.text("text", text), can_wait=True)
+        answer = self._core._chats(*self._documents).ask(
+            self._id, arguments.text("text", text), can_wait=True
+        )
         try:
             answer.wait()
         finally:
@@ -77,17 +83,27 @@ class Chatcore:
         name = arguments.path("model", model or os.environ.get("CHATCORE_MODEL", ""))
         notices = Notices(_log.info, lambda text: _log.warning(text) if text else None)
         self._stack = ExitStack()
-        opening = open_app(Settings(folder, name, weights), notices)
+        encoders = os.environ.get("CHATCORE_ENCODERS", "").lower() not in _OFF
+        opening = open_app(Settings(folder, name, weights, encoders=encoders), notices)
         self._app: App | None = self._stack.enter_context(opening)
         atexit.register(self.close)
 
     def read(self, path: PathLike, *, password: str = "") -> Document:
-        """Parse and store a file. Its prefill goes on after this has returned."""
+        """Parse and store a file, or all in a folder. The prefill goes on after this has returned."""
         library, password = self._chats().library, arguments.text("password", password or "")
-        document = read_document(Path(arguments.path("path", path)), password)
-        document_id = library.add(document)
-        library.prefill([document_id])
-        return Document(document.name, document.text, document.warning, document_id)
+        given = Path(arguments.path("path", path))
+        if given.is_dir():
+            documents, warnings = read_folder(given, partial(read_document, password=password))
+            warnings += (f"{each.name}: {each.warning}" for each in documents if each.warning)
+            name, warning = given.resolve().name, " ".join(warnings)
+        else:
+            documents = [read_document(given, password)]
+            name, warning = documents[0].name, documents[0].warning
+        names = {library.add(each): each.name for each in documents}
+        library.prefill(list(names))
+        return Document(
+            name, "\n\n".join(each.text for each in documents), warning, tuple(names.items())
+        )
 
     def ask(
         self, document: Document, question: str, *, max_tokens: int = DEFAULT_MAX_TOKENS
@@ -101,16 +117,16 @@ class Chatcore:
     def ask_all(
         self, document: Document, questions: Iterable[str], *, max_tokens: int = DEFAULT_MAX_TOKENS
     ) -> list[dict[str, Any]]:
-        task = Questions([_id_of(document)], arguments.token_limit(max_tokens))
+        task = Questions(list(_names_of(document)), arguments.token_limit(max_tokens))
         return _run(self._chats(document), task, arguments.rows("questions", questions))
 
     def chat(self, *documents: Document, instructions: str = "") -> Chat:
         chats = self._chats(*documents)
         options = ChatOptions(arguments.text("instructions", instructions))
         chats.set_options(chat_id := chats.create(), options)
-        for document in documents:
-            chats.attach(chat_id, document._id)
-        return Chat(self, chat_id)
+        for document_id in chats.library.names:
+            chats.attach(chat_id, document_id)
+        return Chat(self, chat_id, documents)
 
     def classify(
         self,
@@ -127,6 +143,21 @@ class Chatcore:
         )
         return _run(self._chats(), task, arguments.rows("texts", texts))
 
+    def check_labels(
+        self,
+        examples: Iterable[tuple[str, str]],
+        labels: Iterable[str] = (),
+        *,
+        instructions: str = "",
+    ) -> dict[str, Any]:
+        """Classify a fifth of the examples by the others, and report the accuracy and the confusions."""
+        trial = HeldBack(
+            arguments.entries("labels", labels),
+            arguments.pairs("examples", examples),
+            arguments.text("instructions", instructions),
+        )
+        return trial.measure(Calls(self._chats().library))
+
     def extract(
         self,
         texts: Iterable[str],
@@ -136,13 +167,19 @@ class Chatcore:
         max_tokens: int = DEFAULT_MAX_TOKENS,
     ) -> list[dict[str, Any]]:
         """`fields` are entries such as `weight:number`, or a JSON schema."""
-        task = Extract(
-            arguments.schema("fields", fields)
-            if isinstance(fields, dict)
-            else schema_of_fields(arguments.entries("fields", fields)),
-            arguments.text("instructions", instructions),
-            arguments.token_limit(max_tokens),
-        )
+        task = _extraction(fields, instructions, max_tokens, with_sources=False)
+        return _run(self._chats(), task, arguments.rows("texts", texts))
+
+    def extract_with_sources(
+        self,
+        texts: Iterable[str],
+        fields: Iterable[str] | dict[str, Any],
+        *,
+        instructions: str = "",
+        max_tokens: int = DEFAULT_MAX_TOKENS,
+    ) -> list[dict[str, Any]]:
+        """Like `extract`, with each value's passage under `sources`."""
+        task = _extraction(fields, instructions, max_tokens, with_sources=True)
         return _run(self._chats(), task, arguments.rows("texts", texts))
 
     def close(self) -> None:
@@ -164,7 +201,9 @@ class Chatcore:
             raise EngineError(
                 "This Chatcore is closed, and its engine has stopped. Make a new one."
             )
-        return app.chats(names={_id_of(each): each.name for each in documents})
+        return app.chats(
+            names={key: name for each in documents for key, name in _names_of(each).items()}
+        )
 
 
 def _run(chats: Chats, task: Task, texts: Iterable[object]) -> list[dict[str, Any]]:
@@ -177,7 +216,20 @@ def _run(chats: Chats, task: Task, texts: Iterable[object]) -> list[dict[str, An
         return [result for _, result in results]
 
 
-def _id_of(document: Document) -> str:
+def _extraction(
+    fields: Iterable[str] | dict[str, Any], instructions: str, max_tokens: int, with_sources: bool
+) -> Extract:
+    return Extract(
+        arguments.schema("fields", fields)
+        if isinstance(fields, dict)
+        else schema_of_fields(arguments.entries("fields", fields)),
+        arguments.text("instructions", instructions),
+        arguments.token_limit(max_tokens),
+        with_sources,
+    )
+
+
+def _names_of(document: Document) -> dict[str, str]:
     if not isinstance(document, Document):
         raise arguments.wrong_type("document", document, "a document that read() has returned")
-    return document._id
+    return dict(document._names)

@@ -6,6 +6,7 @@ from typing import Literal
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_MAX_TOKENS = 512  # Of an answer outside a chat
+WORDS_ALONE = "Without the encoders, documents are searched and answers checked by words alone."
 Weights = Literal["float32", "bfloat16", "int8", "int4"]
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -25,6 +26,7 @@ class Settings:
     users: int = 1  # How many are expected, for the choice of model
     device: Device = "auto"
     kv_bits: int | None = None
+    encoders: bool = True
 
     @property
     def cache_folder(self) -> Path:

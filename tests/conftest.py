@@ -7,7 +7,11 @@ import pytest
 import devices
 import tiny
 from chatcore.app.app import App
+from chatcore.engine.protocol import EngineInfo
 from chatcore.llm.llm import LLM
+from chatcore.llm.loading.section_sizes import SectionSizes
+from chatcore.llm.prompter import Prompter
+from chatcore.llm.tokenizer import Tokenizer
 from chatcore.settings import Settings
 from chatcore.store.store import Store
 from chatcore_ui.cli.main import main
@@ -25,6 +29,7 @@ def own_environment(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("CHATCORE_")]:
             patch.delenv(name)
         patch.setenv("CHATCORE_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("CHATCORE_ENCODERS", "false")  # The tests of meaning turn them on.
         patch.setenv("GRADIO_TEMP_DIR", str(tmp_path_factory.mktemp("uploads")))
         patch.setenv("HF_ASSETS_CACHE", str(packed := tmp_path_factory.mktemp("packed")))
         patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(packed))
@@ -44,11 +49,19 @@ def data_dir(tmp_path):
 
 
 @pytest.fixture
+def prompter(tmp_path):
+    """It has a token for each byte, and no engine."""
+    tiny.save_byte_tokenizer(tmp_path)
+    limits = EngineInfo(1024, tiny.VOCABULARY, 32, {"pool": 64, "host": 0, "disk": 0})
+    return Prompter(Tokenizer(tmp_path, 1024), limits, SectionSizes(768, 512))
+
+
+@pytest.fixture
 def load(data_dir):
     """Loads assistants in float32, with a pool of NaN, and closes them after the test."""
 
     def load(model, **options):
-        options = {"weights": "float32", "kv_memory": 20_000_000} | options
+        options = {"weights": "float32", "kv_memory": 20_000_000, "encoders": False} | options
         llm = LLM(Settings(data_dir, str(model), **options))
         poison(llm.engine._engine.runner.pool.kv)
         return stack.enter_context(contextlib.closing(llm))

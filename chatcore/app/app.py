@@ -29,7 +29,7 @@ class App:
     """It holds what all users of one process share, and gives each their own view of that."""
 
     def __init__(self, llm: LLM, store: Store, limits: Limits | None = None) -> None:
-        self._serving = llm, DocumentCache(llm.prompter)  # The two change together.
+        self._serving = llm, DocumentCache(llm.prompter, llm.encoders)  # The two change together.
         self._changing = threading.Lock()
         self.store = store
         self.quotas = Quotas(limits, store, llm.engine)
@@ -69,7 +69,7 @@ class App:
                 if self._closed.is_set():
                     raise EngineError("Chatcore is stopping.")
                 self.autosaver.tokenizer = llm.tokenizer.fingerprint
-                self._serving = llm, DocumentCache(llm.prompter)
+                self._serving = llm, DocumentCache(llm.prompter, llm.encoders)
                 with contextlib.suppress(ChatcoreError):  # The next deletion or start cleans again.
                     self.cleaner.move_to(*self._serving)
         finally:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from chatcore.errors import ModelError
 from chatcore.llm import catalog
 from chatcore.llm.catalog import CANDIDATES, Choice
-from chatcore.settings import Settings
+from chatcore.settings import WORDS_ALONE, Settings
 from chatcore.sizes import format_size
 
 
@@ -47,6 +47,22 @@ def with_model(settings: Settings, notices: Notices, remembers: bool = True) -> 
         if remembers:
             catalog.remember(settings, choice)
     return replace(settings, model=choice.model, weights=choice.weights)
+
+
+def fetch_encoders(settings: Settings, notices: Notices) -> None:
+    """Whoever gives the model as a folder or a file may be offline, so the hub is not asked then."""
+    from chatcore.model import encoder_files
+
+    if not settings.encoders or encoder_files.are_here():
+        return
+    if Path(str(settings.model)).expanduser().exists():
+        notices.warn(f"{WORDS_ALONE} `chatcore models fetch encoders` gets them.")
+        return
+    notices.tell("Downloading the encoders, which search and check by meaning: 1.1 GB, once.")
+    try:
+        encoder_files.fetch()
+    except ModelError as error:
+        notices.warn(f"{error} {WORDS_ALONE} --no-encoders stops the attempts.")
 
 
 def _is_here(model: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from chatcore.accounts.limits import Limits
-from chatcore.app.choosing import Notices, with_model
+from chatcore.app.choosing import Notices, fetch_encoders, with_model
 from chatcore.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def open_app(settings: Settings, notices: Notices, limits: Limits | None = None)
         from chatcore.llm.loading.model_files import ModelFiles
 
         model = ModelFiles(settings)  # It hashes the weights while torch is being imported.
+        fetch_encoders(settings, notices)
         from chatcore.app.app import App
         from chatcore.llm.llm import LLM
 

@@ -37,6 +37,8 @@ class Autosaver:
         self._wake.set()
 
     def close(self) -> None:
+        for answer in self.unsaved.copy().values():  # Its check may not have ended yet.
+            answer.wait(_SAVE_SECONDS)
         self._is_closing = True
         self._wake.set()
         self._thread.join()

@@ -23,11 +23,11 @@ from chatcore.llm.tags import chat_tag, tags_of
 from chatcore.qa.answer import Answer
 from chatcore.qa.corpus import Corpus
 from chatcore.qa.evidence import Evidence
+from chatcore.qa.judge import asks_for_summary
 from chatcore.qa.plan import PastTurn, plan_answer
 from chatcore.qa.prefill import Prefill, is_cached
 from chatcore.qa.prompts import PromptOptions
 from chatcore.qa.run import start_answer
-from chatcore.retrieval.query import asks_for_summary
 from chatcore.store.chats import Choice, ListedChat, StoredChat, whole_branch
 from chatcore.store.documents import ListedDocument
 from chatcore.store.store import Store
@@ -181,6 +181,8 @@ class Chats:
         # Opening a corpus can take seconds, so it is done before the user's lock is taken.
         document_ids = self._rows.document_ids(chat_id)
         corpus = self.library.corpus(document_ids) if document_ids else None
+        if corpus and can_wait:
+            corpus.wait_for_vectors()
         with self._asking:
             chat = self._load_at_rest(chat_id, partial(_still_seen, instead_of))
             if chat.document_ids != document_ids:
@@ -197,6 +199,8 @@ class Chats:
                 self.llm.prompter,
                 PromptOptions(chosen.instructions, chosen.thinks),
                 lambda prefix: can_wait or is_cached(self.llm, prefix),
+                self.llm.encoders,
+                self.library.names,
             )
             names = [each.name for each in corpus.documents.values()] if corpus else []
             answer_id = self._rows.add_turn(

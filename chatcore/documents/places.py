@@ -8,10 +8,14 @@ from itertools import islice
 from operator import attrgetter
 
 from chatcore.documents.document import Document, Place
+from chatcore.documents.table import Table
+from chatcore.text import one_line
 
 MAX_MENTIONS = 5000
 _PART_CHARACTERS = 6000
 _MAX_HEADER_CHARACTERS = 1000
+_MAX_HEADING_CHARACTERS = 80
+_NUMBERED_PLACE = re.compile(r"(?:page|slide|line) \d+")
 
 
 def place_at(document: Document, offset: int) -> Place:
@@ -56,13 +60,30 @@ def section_at(document: Document, offset: int) -> str:
     return document.headings[index - 1].label if index else ""
 
 
+def row_at(document: Document, offset: int) -> tuple[Table, int] | None:
+    index = bisect_right(document.tables, offset, key=attrgetter("start"))
+    row = document.tables[index - 1].row_at(offset) if index else None
+    return None if row is None else (document.tables[index - 1], row)
+
+
+def in_context(document: Document, start: int, end: int) -> str:
+    """Return a span as it reads alone: after its heading, and each cell after its column's name."""
+    text, heading = one_line(document.text[start:end]), section_at(document, start)
+    if not heading and not _NUMBERED_PLACE.fullmatch(label := place_at(document, start).label):
+        heading = label
+    found = row_at(document, start)
+    if found and (start, end) == (found[0].row_starts[found[1]], found[0].row_ends[found[1]]):
+        pairs = zip(found[0].headers, found[0].cells(found[1]), strict=False)
+        text = "; ".join(f"{name}: {cell}" if name else cell for name, cell in pairs if cell)
+    return text if heading in text else f"{heading[:_MAX_HEADING_CHARACTERS]}: {text}"
+
+
 def with_headers(document: Document, start: int, end: int) -> list[str]:
     """Return a span's text, below its table's headers if it begins in a row."""
-    text = document.text[start:end]
-    index = bisect_right(document.tables, start, key=attrgetter("start"))
-    table = document.tables[index - 1] if index else None
-    if table is None or (row := table.row_at(start)) is None or not any(table.headers):
+    text, found = document.text[start:end], row_at(document, start)
+    if not found or not any(found[0].headers):
         return [text]
+    table, row = found
     if (start, end) != (table.row_starts[row], table.row_ends[row]):
         return [" | ".join(table.headers)[:_MAX_HEADER_CHARACTERS], text]
     # Without the empty cells, nobody has to count columns to pair a value with its name.

@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from chatcore.engine import encoding
 from chatcore.engine.cache.disk import DISK_ERRORS, DiskCache
 from chatcore.engine.cache.tiers import SwapOptions, Tiers
 from chatcore.engine.cache.workers import Workers
@@ -31,6 +32,7 @@ from chatcore.engine.protocol import (
     CountUnfinished,
     Describe,
     Discard,
+    Encode,
     EngineInfo,
     Event,
     Finished,
@@ -73,10 +75,16 @@ class Engine:
     """Any thread may call `handle`. Events go to `emit`, on the engine's own thread."""
 
     def __init__(
-        self, runner: Runner, disk: DiskCache, options: SwapOptions, grammars: Grammars
+        self,
+        runner: Runner,
+        disk: DiskCache,
+        options: SwapOptions,
+        grammars: Grammars,
+        num_threads: int,
     ) -> None:
         self.emit: Callable[[int, Event], None] = lambda request_id, event: None
         self._grammars = grammars
+        self._encoders = encoding.EncoderTurns(num_threads)
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self.runner = runner
         self.disk = disk
@@ -118,6 +126,8 @@ class Engine:
                 self._commands.put(partial(self._finish, request_id, Finished("cancelled")))
             case CheckSchema(schema, scope):
                 self._grammars.constrain(schema, scope)
+            case Encode():
+                return self._await(partial(self._encoders.add, encoding.prepare(command)))
             case BringBack(tags):
                 self._commands.put(partial(self._bring_back, tags))
             case Forget(tags, reason):
@@ -237,6 +247,7 @@ class Engine:
             for request_id in list(self._active):
                 self._tell(request_id, Finished("error", _STOPPED))
         self.workers.close()
+        self._encoders.close()
 
     def _apply_commands(self, patience: float | None) -> bool:
         with contextlib.suppress(queue.Empty):
@@ -247,11 +258,15 @@ class Engine:
 
     def _step(self) -> float | None:
         """Run one step, and return how long the engine may then sleep, if no command comes."""
+        if (patience := self._encoders.take_turn(self._active.values())) is not None:
+            return patience
         plan = self.scheduler.plan(self._times.budget())
         if self.runner.pool.kv.is_cpu:  # A GPU's step does not share its cores with the workers.
             self.workers.set_streaming(any(sequence.is_decoding for sequence in plan.chunks))
         if plan.chunks:
             self._run(plan)
+            return 0
+        if self._encoders.has_work and not self._active:
             return 0
         has_work = self._active or self.scheduler.wanted or self.tiers.leaving
         if has_work:

@@ -6,9 +6,12 @@ import math
 import secrets
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from chatcore.errors import RequestError, TooLongError
+
+if TYPE_CHECKING:
+    from chatcore.model.encoder_files import Encoder
 
 
 @dataclass(frozen=True)
@@ -216,6 +219,15 @@ class CheckSchema(Command[None]):
 
     schema: dict[str, Any]
     scope: str
+
+
+@dataclass
+class Encode(Command[list[list[float]]]):
+    """Run an encoder between steps, and wait for its output for each text or pair of texts."""
+
+    encoder: Encoder
+    inputs: list[list[str]]
+    is_background: bool = False
 
 
 @dataclass

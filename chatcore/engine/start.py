@@ -33,7 +33,11 @@ class CacheOptions(NamedTuple):
 
 
 def start_engine(
-    decoder: Decoder, model_digest: str, cache: CacheOptions, token_table: Callable[[], LLTokenizer]
+    decoder: Decoder,
+    model_digest: str,
+    cache: CacheOptions,
+    token_table: Callable[[], LLTokenizer],
+    num_threads: int = 1,
 ) -> EngineClient:
     """`token_table` is called only when a request has a schema, since making one is slow."""
     _require_room_for_state(decoder, cache.pool_blocks)
@@ -46,7 +50,7 @@ def start_engine(
     with contextlib.suppress(*DISK_ERRORS):  # A broken cache costs time, and says so when written.
         disk.tidy()
     swapping = SwapOptions(pool.allow_host_memory(cache.host_bytes), cache.idle_seconds)
-    return EngineClient(Engine(runner, disk, swapping, Grammars(token_table)))
+    return EngineClient(Engine(runner, disk, swapping, Grammars(token_table), num_threads))
 
 
 def _require_room_for_state(decoder: Decoder, num_blocks: int) -> None:

@@ -28,6 +28,7 @@ class Calls:
         self.library = library
         self.job_id = job_id
         self.llm = library.llm
+        self.encoders = self.llm.encoders and self.llm.encoders.in_background()
         self._is_background = is_background
         self._scope = f"job:{job_id}" if job_id else f"batch:{library.owner_id}"
         self._prefix: list[int] = []
@@ -67,6 +68,10 @@ class Calls:
             # This is not the row's fault, so the row is not marked as failed, and is tried again.
             raise JobError(result.error or "It was stopped.")
         return result
+
+    def require_running(self) -> None:
+        if self._stopped.is_set():
+            raise JobError("It was stopped.")
 
     def stop(self) -> None:
         self._stopped.set()

@@ -8,6 +8,7 @@ from typing import Any
 from chatcore.errors import JobError, RequestError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.dates import iso_date
+from chatcore.jobs.field_sources import FieldSources, as_words
 from chatcore.jobs.task import ERROR, Result
 from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.tokenizer import Message
@@ -21,6 +22,8 @@ _TYPES: dict[str, dict[str, Any]] = {
 }
 _PLAIN_KEYS = {"type", "format", "title", "description"}
 _MAX_REPEATED_CHARACTERS = 200
+SOURCES = "sources"
+_WHOLE_SECTIONS = 2  # A text of up to so many sections is given whole.
 # The example shows null, and the layout that the grammar requires.
 _EXAMPLE = (
     Message(
@@ -57,7 +60,11 @@ def parse_schema(text: str | bytes) -> dict[str, Any]:
 
 class Extract:
     def __init__(
-        self, schema: dict[str, Any], instructions: str, max_tokens: int = DEFAULT_MAX_TOKENS
+        self,
+        schema: dict[str, Any],
+        instructions: str,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
+        with_sources: bool = False,
     ) -> None:
         properties = schema.get("properties")
         # Each field gets a column. A result with no fields, such as a list, goes into one.
@@ -67,14 +74,20 @@ class Extract:
             raise JobError(
                 f"The column {ERROR!r} says why a row failed. Give that field another name."
             )
+        if with_sources and SOURCES in fields:
+            raise JobError(
+                f"The column {SOURCES!r} is for the sources. Give that field another name."
+            )
         self._dates = [name for name, each in fields.items() if _is_plain_date(each)]
         # A model starts to copy "3 March", and held to YYYY-MM-DD would make the 3 a year.
         if free := {name: {"type": fields[name].get("type", "string")} for name in self._dates}:
             self._grammar = self.schema | {"properties": self.schema["properties"] | free}
         self._instructions = instructions.strip()
         self._max_tokens = max_tokens
-        self.columns = list(fields) or ["value"]
-        self.settings: object = ["extract", schema, self._instructions, max_tokens]
+        self._with_sources = with_sources
+        added = [SOURCES] if with_sources else []
+        self.columns = [*(fields or ["value"]), *added]
+        self.settings: object = ["extract", schema, self._instructions, max_tokens, *added]
 
     def prepare(self, calls: Calls) -> None:
         calls.llm.require_schema(self._grammar)
@@ -83,7 +96,8 @@ class Extract:
 
     def run(self, calls: Calls, text: str) -> Result:
         options = GenerationOptions(self._max_tokens, schema=self._grammar)
-        prompt = calls.llm.prompter.encode(self.messages(text))
+        sources = FieldSources(text, calls.encoders)
+        prompt = calls.llm.prompter.encode(self.messages(self._to_read(calls, text, sources)))
         with calls.row() as tag:
             generation = calls.generate(prompt, options, tag)
         if generation.finish_reason != "stop":
@@ -94,9 +108,9 @@ class Extract:
             json.dumps(value, allow_nan=False)
         except ValueError as error:  # Such as 1e999
             raise RequestError(f"The result cannot be used: {error}.") from error
-        if self._fields:
-            return self._with_iso_dates(value) if isinstance(value, dict) else {}
-        return {"value": value}
+        values = (value if isinstance(value, dict) else {}) if self._fields else {"value": value}
+        found = self._ground(values, text, sources)
+        return self._with_iso_dates(values) | ({SOURCES: found} if self._with_sources else {})
 
     def messages(self, text: str) -> list[Message]:
         request = (
@@ -113,6 +127,38 @@ class Extract:
             Message("user", f"{text}\n\n{self._instructions if is_short else ''}".strip()),
         ]
 
+    def _to_read(self, calls: Calls, text: str, sources: FieldSources) -> str:
+        """A long text is cut down to the passages on its fields, unless a list needs all of it."""
+        limit, fields = _WHOLE_SECTIONS * calls.llm.section_sizes.section, self._fields
+        if not fields or any(_types(each) & {"array", "object"} for each in fields.values()):
+            return text
+        # No token is longer than this, so the rest need not be counted.
+        if calls.llm.tokenizer.count([text[: 20 * limit]])[0] <= limit:
+            return text
+        subjects = [
+            f"{as_words(name)} {_description(each)}".strip() for name, each in fields.items()
+        ]
+        return sources.passages_for(
+            [*subjects, *filter(None, [self._instructions[:_MAX_REPEATED_CHARACTERS]])]
+        )
+
+    def _ground(self, values: Result, text: str, sources: FieldSources) -> dict[str, Any]:
+        """Make null of each value that the text does not give, and return the others' sources."""
+        found = {}
+        for name, field in self._fields.items():
+            value = values.get(name)
+            # A field that is explained, or has set values, may be a judgement and not a copy.
+            is_explained = _description(field) or as_words(name) in as_words(self._instructions)
+            is_copied = "null" in _types(field) and not is_explained and "enum" not in field
+            if not isinstance(value, str | int | float) or not (is_copied or self._with_sources):
+                continue
+            finding = sources.find(name, value, name in self._dates)
+            values[name] = finding.value if is_copied else value
+            if finding.source and finding.value == values[name]:
+                _, start, end = finding.source
+                found[name] = {"start": start, "end": end, "text": text[start:end]}
+        return found
+
     def _with_iso_dates(self, values: Result) -> Result:
         for name in (name for name in self._dates if isinstance(values.get(name), str)):
             try:
@@ -123,6 +169,16 @@ class Extract:
                 if any(map(str.isdigit, written)) or not may_be_null:  # Not "unknown" or "n/a"
                     values[ERROR] = f"In {name}, {written!r} {error}."
         return values
+
+
+def _types(field: object) -> set[str]:
+    given = field.get("type", ()) if isinstance(field, dict) else ()
+    options = field.get("anyOf", ()) if isinstance(field, dict) else ()
+    return {*([given] if isinstance(given, str) else given)}.union(*map(_types, options))
+
+
+def _description(field: object) -> str:
+    return str(field.get("description", "")) if isinstance(field, dict) else ""
 
 
 def _is_plain_date(field: object) -> bool:

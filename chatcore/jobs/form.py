@@ -34,6 +34,7 @@ class Form:
     instructions: str = ""
     document_id: str = ""
     max_tokens: int = DEFAULT_MAX_TOKENS
+    sources: str = ""  # This is a tick box, which is on with any text.
 
     def task(self) -> Task:
         if self.kind == "classify":
@@ -43,7 +44,7 @@ class Form:
                 schema = parse_schema(self.fields)
             else:
                 schema = schema_of_fields(split_list(self.fields))
-            return Extract(schema, self.instructions, self.max_tokens)
+            return Extract(schema, self.instructions, self.max_tokens, bool(self.sources))
         if self.kind != "ask" or not self.document_id:
             raise JobError("Choose the document that the questions are about.")
         return Questions([self.document_id], self.max_tokens)

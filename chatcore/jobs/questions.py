@@ -38,7 +38,11 @@ def describe_answer(library: Library, answer: Answer) -> Result:
         "answer": answer.text,
         "finish_reason": answer.finish_reason,
         "supported": bool(evidence.is_supported),
-        "sources": [_span(each) | {"text": each.text} for each in cited.sources],
+        "sources": [
+            _span(each)
+            | {"text": each.text, "cited_at": [end for end, it in cited.marks if it == number]}
+            for number, each in enumerate(cited.sources, 1)
+        ],
         "false_quotes": list(evidence.false_quotes),
         "given": [_span(each) for each in cited.given]
         + [_span(each) | {"note": note} for each, note in cited.notes],

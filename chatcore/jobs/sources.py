@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chatcore.documents.document import read_document
+from chatcore.documents.folders import files_in
 from chatcore.documents.grids.headers import fold
 from chatcore.documents.readers.plain_text import decode_text
 from chatcore.errors import JobError, RequestError
@@ -68,12 +69,7 @@ def table_source(path: Path, column: str | None, as_first_release: bool = False)
 
 def folder_source(folder: Path, leave_out: Callable[[Path], bool]) -> Source:
     """A row for each file below it, in the order of their names."""
-    names = sorted(
-        name.as_posix()
-        for name in (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-        if not any(part.startswith((".", "~$")) for part in name.parts)
-        and not leave_out(folder / name)
-    )
+    names = [name for name in files_in(folder) if not leave_out(folder / name)]
     if not names:
         raise JobError(f"There is no file in {folder}.")
     digest = hashlib.sha256()

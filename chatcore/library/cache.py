@@ -13,7 +13,9 @@ from cachetools import LRUCache, cachedmethod
 from chatcore.documents.document import Document, Place
 from chatcore.documents.moves import Move
 from chatcore.errors import DiskFullError, NotFoundError, ReaderError
+from chatcore.library.embedding import Embedder
 from chatcore.library.rereading import read_again
+from chatcore.llm.encoders import Encoders
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.corpus import Corpus, IndexedDocument
 from chatcore.qa.prefill import Prefill
@@ -39,7 +41,8 @@ class _Corpora(LRUCache[Ids, OpenCorpus]):
 class DocumentCache:
     """Where many ask for the same thing at once, one makes it and the others wait."""
 
-    def __init__(self, prompter: Prompter) -> None:
+    def __init__(self, prompter: Prompter, encoders: Encoders | None) -> None:
+        self._embedder = Embedder(encoders) if encoders else None
         self._prompter = prompter
         self._lock = threading.Condition()
         self._documents: LRUCache[Ids, Document] = LRUCache(_MAX_CHARACTERS, _size)
@@ -60,7 +63,10 @@ class DocumentCache:
 
     @cachedmethod(lambda it: it._indexed, lambda _, key, __: key, condition=lambda it: it._lock)
     def indexed(self, document_id: str, rows: DocumentStore) -> IndexedDocument:
-        return IndexedDocument(self._prompter, document_id, self.document(document_id, rows))
+        indexed = IndexedDocument(self._prompter, document_id, self.document(document_id, rows))
+        if self._embedder:
+            self._embedder.start(indexed.index, rows)
+        return indexed
 
     def open(self, ids: Ids, rows: DocumentStore) -> OpenCorpus:
         with self._unless_deleted(ids, rows):

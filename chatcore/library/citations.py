@@ -6,9 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from chatcore.qa.evidence import Evidence
-from chatcore.retrieval.passages import Passage
+from chatcore.retrieval.passages import Passage, joined
+from chatcore.text import counted
 
 UNSUPPORTED = "Nothing found in the document supports this answer."
+DECLINED = "The document does not seem to tell."
+UNCONFIRMED = "Some of these answers could not be confirmed in their files."
+DOUBTFUL_QUERY = "This may not be what was asked for. Check the working."
 FROM_EXCERPTS = "Answered from excerpts alone, while the document was still being read."
 
 
@@ -28,6 +32,9 @@ class CitedEvidence(NamedTuple):
     sources: list[Citation]
     given: list[Citation]
     notes: list[tuple[Citation, str]]  # A summary has one for each section.
+    marks: list[
+        tuple[int, int]
+    ]  # Each pairs a place in the answer with its source's number, from 1.
 
 
 def describe_evidence(
@@ -47,8 +54,21 @@ def describe_evidence(
         scope = f"The model was given {parts}, with excerpts from all of the text."
     elif evidence.mode == "summary":
         scope = f"From notes on {len(notes)} of {len(evidence.sections)} sections."
+    elif evidence.mode == "parts":
+        num_done = sum(section[0] in evidence.given for section in evidence.sections)
+        covered = "; ".join(f"{each.name}, {each.place}" for each in cite(joined(evidence.given)))
+        scope = f"It covers {num_done:,} of {counted(len(evidence.sections), 'part')}"
+        scope += f": {covered}." if covered else "."
+    elif evidence.mode == "each":
+        scope = "Each file was asked by itself, from its best passages."
     is_doubtful = evidence.is_supported is False
-    warnings = [UNSUPPORTED] if is_doubtful else []
+    doubt = {"each": UNCONFIRMED, "computed": DOUBTFUL_QUERY}.get(evidence.mode, UNSUPPORTED)
+    warnings = [DECLINED if evidence.is_declined else doubt] if is_doubtful else []
     warnings += [f"This quote is not in the document: “{quote}”" for quote in evidence.false_quotes]
-    heading = "Closest passages" if is_doubtful else "Sources"
-    return CitedEvidence(scope, warnings, heading, cite(evidence.sources), given, notes)
+    is_closest = is_doubtful and evidence.mode not in ("each", "computed")
+    sources = cite(evidence.sources)
+    numbers = {each.passage: number for number, each in reversed(list(enumerate(sources, 1)))}
+    cited = ((end, numbers.get(evidence.sources[index])) for end, index in evidence.citations)
+    marks = [(end, number) for end, number in cited if number]
+    heading = "Closest passages" if is_closest else "Sources"
+    return CitedEvidence(scope, warnings, heading, sources, given, notes, marks)

@@ -48,7 +48,7 @@ class Library:
         self._rows = store.documents(owner_id)
         self._cache = cache
         self._cleaner = cleaner
-        self._names = names
+        self.names = names
 
     def add(self, document: Document) -> str:
         """Store a document, and return its id. Content that is stored already keeps its id and its name."""
@@ -135,7 +135,11 @@ class Library:
     ) -> Answer:
         """Answer a question that is in no chat. It waits until its context has been prefilled."""
         corpus = self.corpus(document_ids)
-        plan = plan_answer(well_formed(text), (), corpus, self.llm.prompter)
+        corpus.wait_for_vectors()
+        prompter, encoders = self.llm.prompter, self.llm.encoders
+        plan = plan_answer(
+            well_formed(text), (), corpus, prompter, encoders=encoders, names=self.names
+        )
         tag = questions_tag(self.owner_id, job_id, document_ids)
         return start_answer(self.llm, plan, corpus, options, tag)
 
@@ -148,7 +152,7 @@ class Library:
             if document_id in readable:
                 document = self._cache.to_show(document_id, self._rows)
                 place, page = describe(document, start, end), place_at(document, start).page
-                name, text = self._names.get(document_id, document.name), document.text[start:end]
+                name, text = self.names.get(document_id, document.name), document.text[start:end]
                 section = section_at(document, start)
                 citations.append(Citation(passage, name, place, page, text, section))
         return citations

@@ -9,6 +9,7 @@ from typing import Any
 
 from chatcore.engine.protocol import CheckSchema, CountCached, Request, Sampling, Scoring, Span
 from chatcore.errors import RequestError
+from chatcore.llm.encoders import Encoders
 from chatcore.llm.generation import Generation
 from chatcore.llm.loading.hardware import choose_backend, slow_backend_warning
 from chatcore.llm.loading.model_files import ModelFiles
@@ -19,6 +20,7 @@ from chatcore.llm.prompter import Prompter
 from chatcore.llm.tags import user_tag
 from chatcore.llm.text_stream import TextStream
 from chatcore.llm.tokenizer import Tokenizer
+from chatcore.model import encoder_files
 from chatcore.model.config import read_config
 from chatcore.settings import Settings
 
@@ -51,6 +53,8 @@ class LLM:
         self.tokenizer = Tokenizer(model.folder, config.window, config.end_tokens)
         rate = operations_per_second(settings, backend)  # The engine will take over these threads.
         self.engine = load_engine(settings, model, config, backend, self.tokenizer)
+        has_encoders = settings.encoders and encoder_files.are_here()
+        self.encoders = Encoders(self.engine) if has_encoders else None
         # Unfinished jobs have stored this text, so its form must not change.
         self.weights_fingerprint = f"{model.digest} torch.{backend.weights.name}"
         self.section_sizes = size_sections(config, self.engine.info.pool_tokens, rate)

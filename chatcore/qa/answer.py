@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -11,28 +10,28 @@ from dataclasses import replace
 from chatcore.engine.protocol import Finished, FinishReason, Tier
 from chatcore.llm.generation import Generation, Receipt
 from chatcore.qa.evidence import Evidence
-from chatcore.qa.support import Support
 
 
 class Answer:
-    """Any thread may read an answer while it is being written."""
+    """Any thread may read an answer while it is being written. Its text only ever grows.
 
-    def __init__(
-        self, evidence: Evidence | None = None, check: Callable[[str], Support] | None = None
-    ) -> None:
+    One with evidence ends when `finish` is called, after its check. Any other ends with its generation.
+    """
+
+    def __init__(self, evidence: Evidence | None = None) -> None:
+        self.evidence = evidence
         self.generation: Generation | None = None
         self.preparations: list[Generation] = []
         self.stage = ""  # It says how far the preparations are.
         self.on_change: Callable[[], object] = lambda: None
         self.is_cancelled = False
-        self._evidence = evidence
-        self._check = check
-        self._failure: Finished | None = None
-        self._begun = threading.Event()
+        self._parts: list[str | Generation] = []
+        self._ending: Finished | None = None
+        self._finished = threading.Event()
 
     @property
     def text(self) -> str:
-        return self.generation.text if self.generation else ""
+        return "".join(each if isinstance(each, str) else each.text for each in self._parts[:])
 
     @property
     def thinking(self) -> str:
@@ -50,8 +49,15 @@ class Answer:
         return f"Reading… {done}%" if 0 < done < 100 else "…"
 
     @property
+    def progress(self) -> str:
+        """What to show below the text while the answer has not ended."""
+        if not self.generation:
+            return self.stage
+        return "Checking…" if self.generation.finish_reason and self.evidence else ""
+
+    @property
     def is_from_excerpts(self) -> bool:
-        return self._evidence is not None and self._evidence.mode == "excerpts"
+        return self.evidence is not None and self.evidence.mode == "excerpts"
 
     @property
     def tokens(self) -> list[int]:
@@ -59,42 +65,32 @@ class Answer:
 
     @property
     def finish_reason(self) -> FinishReason | None:
-        if self._failure:
-            return self._failure.reason
-        return self.generation.finish_reason if self.generation else None
+        if self.generation and not self.evidence:
+            return self.generation.finish_reason
+        return self._ending.reason if self._ending else None
 
     @property
     def error(self) -> str:
-        if self._failure:
-            return self._failure.error
+        if self._ending:
+            return self._ending.error
         return self.generation.error if self.generation else ""
 
     @property
     def receipt(self) -> Receipt:
-        last = self.generation.receipt if self.generation else Receipt({}, 0, 0, None, None)
-        reused: Counter[Tier] = Counter(last.reused_from)
-        computed = last.computed_tokens
-        for receipt in [each.receipt for each in self.preparations[:]]:
+        generations = [*self.preparations, *filter(None, [self.generation])]
+        if not generations:
+            return Receipt({}, 0, 0, None, None)
+        shown = next((each for each in self._parts if not isinstance(each, str)), generations[-1])
+        receipts = [each.receipt for each in generations]
+        reused: Counter[Tier] = Counter()
+        for receipt in receipts:
             reused.update(receipt.reused_from)
-            computed += receipt.computed_tokens
-        wait = last.wait_seconds
-        if wait is not None and self.generation and self.preparations:
-            wait += self.generation.asked_at - self.preparations[0].asked_at
-        return replace(last, reused_from=dict(reused), computed_tokens=computed, wait_seconds=wait)
-
-    @property
-    def evidence(self) -> Evidence | None:
-        """The sources are added the first time that this is read after the answer has ended."""
-        check = self._check
-        if self._evidence and check and self.finish_reason and (said := self.text.strip()):
-            try:
-                support = check(said)
-            except Exception:  # The answer must still be saved and shown.
-                logging.getLogger(__name__).exception("An answer could not be checked")
-                support = Support((), False, ())
-            self._evidence = replace(self._evidence, **support._asdict())
-            self._check = None
-        return self._evidence
+        if (wait := shown.receipt.wait_seconds) is not None:
+            wait += shown.asked_at - generations[0].asked_at
+        computed = sum(each.computed_tokens for each in receipts)
+        return replace(
+            shown.receipt, reused_from=dict(reused), computed_tokens=computed, wait_seconds=wait
+        )
 
     def prepare(self, generation: Generation) -> Generation:
         self.preparations.append(generation)
@@ -103,27 +99,42 @@ class Answer:
         return generation
 
     def add_note(self, note: str) -> None:
-        assert self._evidence
-        self._evidence = replace(self._evidence, notes=(*self._evidence.notes, note))
+        assert self.evidence
+        self.evidence = replace(self.evidence, notes=(*self.evidence.notes, note))
 
     def begin(self, generation: Generation) -> None:
+        """Make this generation the whole answer."""
         self.generation = generation
-        generation.on_change = lambda: self.on_change()
+        self.go_on("", generation)
         if self.is_cancelled:
             generation.cancel()
-        self._begun.set()
+
+    def go_on(self, heading: str, generation: Generation) -> None:
+        """Show a generation after all that is there."""
+        self._parts += [heading, generation]
+        generation.on_change = lambda: self.on_change()
         self.on_change()
 
-    def fail(self, failure: Finished) -> None:
-        """End the answer with an error before any of its own tokens was generated."""
-        self._failure = failure
-        self._begun.set()
+    def write(self, text: str, evidence: Evidence) -> None:
+        """Add text that our own code has composed."""
+        self._parts.append(text)
+        self.evidence = evidence
+
+    def finish(self, failure: Finished | None = None) -> None:
+        """Without a failure, it ends as the first of its shown generations that did not stop."""
+        endings = (
+            Finished(each.finish_reason, each.error)
+            for each in self._parts
+            if not isinstance(each, str) and each.finish_reason and each.finish_reason != "stop"
+        )
+        self._ending = failure or next(endings, Finished("stop"))
+        self._finished.set()
         self.on_change()
 
     def wait(self, timeout: float | None = None) -> bool:
-        return self._begun.wait(timeout) and (
-            self.generation is None or self.generation.wait(timeout)
-        )
+        if self.generation and not self.evidence:
+            return self.generation.wait(timeout)
+        return self._finished.wait(timeout)
 
     def cancel(self) -> None:
         self.is_cancelled = True

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
+from functools import cached_property
 
 from cachetools import LRUCache
 
 from chatcore.documents.document import Document
+from chatcore.documents.table import Table
 from chatcore.errors import TooLongError
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.prompts import DocumentPrefix, example_tokens
+from chatcore.qa.tables.columns import Columns
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.search import DocumentIndex, Index
 from chatcore.retrieval.sections import cut_sections
@@ -18,6 +22,7 @@ from chatcore.retrieval.sections import cut_sections
 Context = tuple[Passage, ...]
 _MIN_SECTION_TOKENS = 32
 _MAX_PREFIXES = 32
+MAX_AWAITED_PASSAGES = 2000
 
 
 class IndexedDocument:
@@ -35,10 +40,8 @@ class IndexedDocument:
             document, prompter.tokenizer.count, whole - wrapping, section - wrapping
         )
         self.document = document
-        rows = (
-            row for it in document.tables for row in zip(it.row_starts, it.row_ends, strict=True)
-        )
-        self.index = DocumentIndex(document_id, document.text, rows)
+        self.index = DocumentIndex(document_id, document)
+        self.columns: dict[int, Columns] = {}  # The keys are the tables' starts.
         # Each section is mapped to nearly the number of tokens that it takes in a prompt.
         self.sections = {
             Passage(document_id, start, end): wrapping
@@ -57,6 +60,25 @@ class Corpus:
         self._indexed = indexed  # Other corpora can use these for as long as one holds them.
         self._prefixes: LRUCache[Context, DocumentPrefix] = LRUCache(_MAX_PREFIXES)
         self._lock = threading.Lock()
+
+    @cached_property
+    def shared_name_terms(self) -> set[str]:
+        """These words say what the files are, as `lease` does in lease-1.pdf and lease-2.pdf."""
+        counts = Counter(term for each in self.index.documents.values() for term in each.name_terms)
+        return {term for term, count in counts.items() if count > 1}
+
+    def wait_for_vectors(self) -> None:
+        """Make results the same at each run. A long document would take minutes, so words serve."""
+        pending = [each for each in self.index.documents.values() if not each.is_embedded.is_set()]
+        if sum(len(each.passages) for each in pending) <= MAX_AWAITED_PASSAGES:
+            for each in pending:
+                each.is_embedded.wait()
+
+    def columns_of(self, document_id: str, table: Table) -> Columns:
+        kept = self._indexed[document_id].columns
+        if table.start not in kept:
+            kept[table.start] = Columns(table)
+        return kept[table.start]
 
     def context_of(self, passage: Passage) -> Context:
         """An empty span that was carried over from an earlier text may lie at the very end."""

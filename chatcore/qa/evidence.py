@@ -13,19 +13,23 @@ from pydantic import TypeAdapter
 
 from chatcore.retrieval.passages import Passage
 
-Mode = Literal["whole", "section", "excerpts", "summary"]
+Mode = Literal["whole", "section", "excerpts", "summary", "parts", "each", "computed"]
 
 
 @dataclass(frozen=True)
 class Evidence:
     mode: Mode
-    given: tuple[Passage, ...] = ()  # These stand at the prompt's start.
+    # These stand at the prompt's start, or are the parts or files that have been answered.
+    given: tuple[Passage, ...] = ()
     excerpts: tuple[Passage, ...] = ()  # These stand beside the question.
     sources: tuple[Passage, ...] = ()
     is_supported: bool | None = None  # It is None until the answer has been checked.
     false_quotes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # A summary has one note on each of its `sections`.
     sections: tuple[tuple[Passage, ...], ...] = ()
+    # Each pairs the place in the answer where a sentence ends with the index of its source.
+    citations: tuple[tuple[int, int], ...] = ()
+    is_declined: bool = False  # The answer says that the document does not tell.
     # Its spans count in the texts that 0.1.0 read. What that release stored lacks this key.
     is_of_first_text: bool = False
 

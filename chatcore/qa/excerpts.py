@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 from chatcore.documents.places import with_headers
+from chatcore.llm.encoders import Encoders, Vectors
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.corpus import Corpus
+from chatcore.retrieval.fusion import find_passages
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
+from chatcore.retrieval.search import Index
 from chatcore.text import one_line
 
 _NUM_EXCERPTS = 3
@@ -17,36 +19,33 @@ _MAX_EXCERPT_TOKENS = 300
 
 
 def choose_excerpts(
-    prompter: Prompter, corpus: Corpus, query: Query, place: list[Passage]
+    prompter: Prompter,
+    corpus: Corpus,
+    index: Index,
+    query: Query,
+    encoders: Encoders | None,
+    vector: Vectors | None,
+    limit: int = _NUM_EXCERPTS,
 ) -> list[Passage]:
-    """Take the place that the question names, or else what search finds, the best first."""
-    found = place or corpus.index.search(query.weights, _NUM_EXCERPTS, query.answer_form)
-    return _within_limit(prompter, corpus, found)
+    """Take what search finds, the best first, or else the start of the place that is named."""
+    has_subject = query.terms or not index.spans or query.text != query.own_text
+    found = find_passages(index, query, limit, encoders, vector) if has_subject else []
+    return _within_limit(prompter, corpus, found or list(index.spans[:limit]))
 
 
 def opening_excerpts(prompter: Prompter, corpus: Corpus) -> list[Passage]:
     return _within_limit(prompter, corpus, corpus.index.passages[:_NUM_EXCERPTS])
 
 
-def quote(corpus: Corpus, excerpts: Sequence[Passage]) -> list[str]:
+def quote(corpus: Corpus, excerpts: Sequence[Passage], is_named: bool = True) -> list[str]:
     """Name each excerpt's document if there are several, and put a row below its header."""
     documents, lines = corpus.documents, []
     for document_id, start, end in excerpts:
         if document := documents.get(document_id):
-            label = f"({document.name}) " if len(documents) > 1 else ""
+            label = f"({document.name}) " if is_named and len(documents) > 1 else ""
             parts = with_headers(document, start, end)
             lines.append(label + "\n".join(one_line(part) for part in parts if part))
     return lines
-
-
-def named_place(corpus: Corpus, label: str) -> list[Passage]:
-    """Return that whole page or slide, of the first document that has it."""
-    for document_id, document in corpus.documents.items():
-        starts = [*(place.start for place in document.places), len(document.text)] if label else []
-        for place, (start, end) in zip(document.places, pairwise(starts), strict=False):
-            if place.label == label:
-                return [Passage(document_id, start, start + len(document.text[start:end].rstrip()))]
-    return []
 
 
 def _within_limit(prompter: Prompter, corpus: Corpus, passages: list[Passage]) -> list[Passage]:

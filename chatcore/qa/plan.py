@@ -1,15 +1,17 @@
-"""Decides what a question is answered from, and builds its prompt. Nothing here runs a model."""
+"""Decides what a question is answered from, and builds its prompt. Nothing here runs the chat model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from chatcore.llm.encoders import Encoders, Vectors
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.corpus import Context, Corpus
 from chatcore.qa.evidence import Evidence
-from chatcore.qa.excerpts import choose_excerpts, named_place, opening_excerpts, quote
+from chatcore.qa.excerpts import choose_excerpts, opening_excerpts, quote
+from chatcore.qa.judge import WHOLE_KINDS, Kind, judge
 from chatcore.qa.prompts import (
     DocumentPrefix,
     Exchange,
@@ -18,11 +20,17 @@ from chatcore.qa.prompts import (
     build_prompt,
     with_excerpts,
 )
+from chatcore.qa.tables.calculation import Calculation
+from chatcore.qa.tables.choosing import plan_calculation
+from chatcore.qa.whole import parts_of, pieces_of
+from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query, make_query
+from chatcore.retrieval.scope import Scope, find_scope
 
 _TURNS_BETWEEN_SECTIONS = 2
 # An answer from excerpts recalls only this much of the last turn, since each token adds to the wait.
 _RECALLED_CHARACTERS = 200
+_MAX_FOLLOW_UPS = 4
 
 
 class PastTurn(NamedTuple):
@@ -36,10 +44,14 @@ class PastTurn(NamedTuple):
 class Plan:
     question: str
     options: PromptOptions
-    prompt: Prompt | None  # A summary of several sections has one for each, and builds them later.
+    prompt: Prompt | None = None  # Work on several parts or files builds its prompts later.
     evidence: Evidence | None = None  # It is None in a chat with no document.
-    query: Query | None = None  # Its `kind` says what was asked for.
+    query: Query | None = None  # Without one, the answer is not checked.
     to_prefill: Context = ()  # This context is not cached yet, so the caller starts prefilling it.
+    kind: Kind = "question"
+    scope: Scope = field(default_factory=Scope)
+    names: Mapping[str, str] = field(default_factory=dict)  # These are the documents', by id.
+    calculation: Calculation | None = None  # It is tried first, and the prompt only if it fails.
 
     @property
     def num_dropped_turns(self) -> int:
@@ -53,53 +65,144 @@ def plan_answer(
     prompter: Prompter,
     options: PromptOptions = PromptOptions(),  # noqa: B008 (it is immutable)
     is_prefilled: Callable[[DocumentPrefix], bool] = lambda _: True,
+    encoders: Encoders | None = None,
+    names: Mapping[str, str] = {},
 ) -> Plan:
     """Plan the answer without starting it. Raises TooLongError if the prompt cannot fit.
 
-    Where its context is not prefilled yet, the question is answered from excerpts alone.
+    Where its context is not prefilled yet, the question is answered from excerpts alone. `names`
+    are what the user calls the documents, where that differs from what is stored.
     """
     if corpus is None:
         turns = [Exchange(turn.question, turn.answer, turn.tokens) for turn in history]
         return Plan(question, options, build_prompt(prompter, None, question, turns, 0, options))
+    names = {key: names.get(key, each.name) for key, each in corpus.documents.items()}
+    planner = _Planner(history, corpus, prompter, is_prefilled, encoders)
+    return planner.plan(Plan(question, options, names=names))
 
-    last = history[-1] if history else None
-    query = make_query(question, f"{last.question} {last.answer}" if last else "")
-    if not (place := named_place(corpus, query.place)):
-        query = query._replace(place="")  # An answer about a missing page must not be supported.
-    is_whole = len(corpus.contexts) == 1
-    if query.kind == "summary" and not is_whole:
-        # A request that is too long is refused now, before minutes are spent on the sections.
-        request = build_prompt(prompter, None, question, [], 0, options)
-        prompter.limits.require_room(len(request.tokens), prompter.section_sizes.section)
-        evidence = Evidence("summary", sections=tuple(corpus.contexts))
-        return Plan(question, options, None, evidence, query)
 
-    excerpts = tuple(choose_excerpts(prompter, corpus, query, place))
-    last_context = _context_of_turn(corpus, last) if last else ()
-    context = corpus.context_of(excerpts[0]) if excerpts else last_context
-    context = context or next(iter(corpus.contexts))
-    prefix = corpus.prefix(context)
-    if query.kind != "summary" and not is_prefilled(prefix):
-        excerpts = excerpts or tuple(opening_excerpts(prompter, corpus))
-        asked = with_excerpts(question, quote(corpus, excerpts))
-        recalled = [_shortened(last)] if last and query.follows_up else []
-        prompt = build_prompt(prompter, None, asked, recalled, 0, options)
-        return Plan(question, options, prompt, Evidence("excerpts", (), excerpts), query, context)
+class _Planner(NamedTuple):
+    history: Sequence[PastTurn]
+    corpus: Corpus
+    prompter: Prompter
+    is_prefilled: Callable[[DocumentPrefix], bool]
+    encoders: Encoders | None
 
-    changes_section = not is_whole and last and last_context != context
-    num_dropped = max(0, len(history) - _TURNS_BETWEEN_SECTIONS) if changes_section else 0
-    asked = with_excerpts(question, quote(corpus, excerpts))
-    turns = [_as_it_was_sent(corpus, context, turn) for turn in history]
-    prompt = build_prompt(prompter, prefix, asked, turns, num_dropped, options)
-    evidence = Evidence("whole" if is_whole else "section", context, excerpts)
-    return Plan(question, options, prompt, evidence, query)
+    def plan(self, plan: Plan) -> Plan:
+        corpus, last = self.corpus, self.history[-1] if self.history else None
+        scope = find_scope(plan.question, corpus.documents, plan.names)
+        earlier = find_scope(_subject_of(self.history), corpus.documents, plan.names)
+        query = make_query(scope.rest, earlier.rest, last.answer if last else "")
+        leans_back = query.text != scope.rest
+        if leans_back and not scope.spans:
+            scope = scope._replace(spans=earlier.spans, is_place=earlier.is_place)
+        vectors = (
+            self.encoders.embed(dict.fromkeys([scope.rest, query.text])) if self.encoders else None
+        )
+        own, vector = (None, None) if vectors is None else (vectors[0], vectors[-1])
+        kind, computes, is_for_each = judge(
+            scope.rest, corpus.shared_name_terms, self.encoders, own
+        )
+        holds_text = ":" in plan.question.rstrip(": ") or "\n" in plan.question.strip()
+        if kind == "rework" and not holds_text and (not last or scope.rest != plan.question):
+            kind = "transform"
+        plan = replace(plan, kind=kind, scope=scope)
+        if kind in WHOLE_KINDS and not scope.missing:
+            return self._over_all(plan, is_for_each)
+        if kind in ("courtesy", "rework"):
+            return self._in_words(plan, ())
+        plan = replace(plan, query=query)
+        last_mode = last.evidence.mode if last and leans_back else None
+        ids = list(dict.fromkeys(span.document_id for span in scope.spans) or corpus.documents)
+        if len(ids) > 1 and (is_for_each or (last_mode == "each" and query.terms)):
+            self._require_short(plan)
+            files = scope.spans or [Passage(key, 0, len(corpus.index.texts[key])) for key in ids]
+            return replace(plan, evidence=Evidence("each", tuple(files)))
+        return self._question(plan, query, vector, computes or last_mode == "computed")
+
+    def _question(self, plan: Plan, query: Query, vector: Vectors | None, computes: bool) -> Plan:
+        corpus, prompter = self.corpus, self.prompter
+        index = corpus.index.within(plan.scope.spans)
+        excerpts = tuple(choose_excerpts(prompter, corpus, index, query, self.encoders, vector))
+        plan = self._in_words(plan, excerpts)
+        if plan.scope.missing:
+            return plan
+        return replace(plan, calculation=plan_calculation(corpus, index, query, excerpts, computes))
+
+    def _in_words(self, plan: Plan, excerpts: Context) -> Plan:
+        """Plan one generation on the context that holds the best excerpt, or else the last turn's."""
+        corpus, history, prompter = self.corpus, self.history, self.prompter
+        question, options, last = plan.question, plan.options, history[-1] if history else None
+        last_context = _context_of_turn(corpus, last) if last else ()
+        context = corpus.context_of(excerpts[0]) if excerpts else last_context
+        context = context or next(iter(corpus.contexts))
+        prefix = corpus.prefix(context)
+        if not self.is_prefilled(prefix):
+            recalled = [Exchange(*last[:2])] if last and plan.kind == "rework" else []
+            if plan.query:
+                excerpts = excerpts or tuple(opening_excerpts(prompter, corpus))
+                recalled = [_shortened(last)] if last and plan.query.follows_up else []
+            asked = with_excerpts(question, quote(corpus, excerpts))
+            prompt = build_prompt(prompter, None, asked, recalled, 0, options)
+            evidence = Evidence("excerpts", (), excerpts)
+            return replace(plan, prompt=prompt, evidence=evidence, to_prefill=context)
+        return self._on_context(plan, context, excerpts)
+
+    def _on_context(self, plan: Plan, context: Context, excerpts: Context) -> Plan:
+        corpus, history = self.corpus, self.history
+        is_whole = [context] == list(corpus.contexts)
+        changes_section = (
+            not is_whole and history and _context_of_turn(corpus, history[-1]) != context
+        )
+        num_dropped = max(0, len(history) - _TURNS_BETWEEN_SECTIONS) if changes_section else 0
+        asked = with_excerpts(plan.question, quote(corpus, excerpts))
+        turns = [_as_it_was_sent(corpus, context, turn) for turn in history]
+        prompt = build_prompt(
+            self.prompter, corpus.prefix(context), asked, turns, num_dropped, plan.options
+        )
+        evidence = Evidence("whole" if is_whole else "section", context, excerpts)
+        return replace(plan, prompt=prompt, evidence=evidence)
+
+    def _over_all(self, plan: Plan, is_for_each: bool) -> Plan:
+        parts = parts_of(self.corpus, plan.scope.spans)
+        if is_for_each := is_for_each and len(self.corpus.documents) > 1:
+            parts = [(span,) for part in parts for span in part]
+        if plan.kind == "transform":
+            parts = pieces_of(self.prompter, self.corpus, parts)
+        elif plan.kind == "summary" and not is_for_each:  # Nothing else makes claims to check.
+            plan = replace(plan, query=make_query(""))
+        if len(parts) == 1 and plan.kind != "transform":
+            if parts[0] in self.corpus.contexts:
+                return self._on_context(plan, parts[0], ())
+            # The turns so far were about more than this part, and stay in the chat as they are.
+            return self._replace(history=())._on_context(plan, parts[0], ())
+        self._require_short(plan)
+        return replace(
+            plan, evidence=Evidence("summary" if plan.query else "parts", sections=tuple(parts))
+        )
+
+    def _require_short(self, plan: Plan) -> None:
+        """Refuse a request that is too long now, before minutes are spent on the parts."""
+        request = build_prompt(self.prompter, None, plan.question, [], 0, plan.options)
+        self.prompter.limits.require_room(len(request.tokens), self.prompter.section_sizes.section)
+
+
+def _subject_of(history: Sequence[PastTurn]) -> str:
+    """Join the last question that stands by itself and the follow-ups since."""
+    asked: list[str] = []
+    for turn in history[: -_MAX_FOLLOW_UPS - 1 : -1]:
+        asked.insert(0, turn.question)
+        if make_query(turn.question, "earlier").text == turn.question:
+            break
+    return " ".join(asked)
 
 
 def _context_of_turn(corpus: Corpus, turn: PastTurn) -> Context:
     """Find what an earlier turn was about. It is empty if that has left the chat."""
     if turn.evidence.given in corpus.contexts:
         return turn.evidence.given
-    kept = [each for each in turn.evidence.excerpts if each.document_id in corpus.documents]
+    spans = (*turn.evidence.excerpts, *turn.evidence.given)
+    kept = [each for each in spans if each.document_id in corpus.documents]
     return corpus.context_of(kept[0]) if kept else ()
 
 
@@ -109,5 +212,6 @@ def _shortened(turn: PastTurn) -> Exchange:
 
 def _as_it_was_sent(corpus: Corpus, context: Context, turn: PastTurn) -> Exchange:
     """A turn on the same context keeps its excerpts, since its KV is cached with them."""
-    excerpts = turn.evidence.excerpts if turn.evidence.given == context else ()
+    is_cached = turn.evidence.given == context and turn.evidence.mode != "computed"
+    excerpts = turn.evidence.excerpts if is_cached else ()
     return Exchange(with_excerpts(turn.question, quote(corpus, excerpts)), turn.answer, turn.tokens)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from chatcore.engine.protocol import Span
@@ -18,6 +19,7 @@ _EXAMPLE_TOKENS = 300
 _MIN_WINDOW_FOR_EXAMPLES = 4096
 _MIN_CHARACTERS_FOR_EXAMPLES = 3000
 _EXAMPLE_SENTENCE_BYTES = range(70, 160)
+_EXAMPLES_SCOPE = "examples"  # Our own examples hold no user's text, so all users share their KV.
 
 
 class DocumentPrefix:
@@ -40,12 +42,7 @@ class DocumentPrefix:
             ),
             *(_examples(text) if example_tokens(prompter, len(text)) else ()),
         ]
-        # Only the template knows what precedes a question.
-        first, second = (
-            prompter.encode([*self.messages, Message("user", question)])
-            for question in ("Who?", "1?")
-        )
-        self.tokens = first[: common_length(first, second)]
+        self.tokens = start_of_next_turn(prompter, self.messages)
         end = Span(len(self.tokens), document_tag(document_id))
         self._ends: list[Span] = [*(before._ends if before else ()), end]
 
@@ -69,6 +66,33 @@ class Prompt(NamedTuple):
     tokens: tuple[int, ...]
     spans: tuple[Span, ...]
     num_dropped_turns: int
+
+
+def start_of_next_turn(prompter: Prompter, messages: list[Message]) -> list[int]:
+    """Return the tokens that precede any next question, which only the template knows."""
+    first, second = (prompter.encode([*messages, Message("user", each)]) for each in ("Who?", "1?"))
+    return first[: common_length(first, second)]
+
+
+def prompt_after_examples(
+    prompter: Prompter,
+    request: str,
+    examples: dict[str, str],
+    asked: str,
+    about: Sequence[tuple[str, str]] = (),
+) -> Prompt:
+    """Show each example with its reply, then any texts `about` documents, by their ids, and then ask."""
+    messages: list[Message] = []
+    for example, reply in examples.items():
+        messages += [
+            Message("user", example if messages else request + example),
+            Message("assistant", reply),
+        ]
+    spans = [Span(len(start_of_next_turn(prompter, messages)), _EXAMPLES_SCOPE)]
+    for document_id, text in about:
+        messages += [Message("user", text), Message("assistant", "What is your question?")]
+        spans.append(Span(len(start_of_next_turn(prompter, messages)), document_tag(document_id)))
+    return Prompt(tuple(prompter.encode([*messages, Message("user", asked)])), tuple(spans), 0)
 
 
 def with_excerpts(question: str, excerpts: list[str]) -> str:

@@ -1,25 +1,30 @@
-"""Checks an answer against the text. Only its words are compared: the model is never asked."""
+"""Checks an answer against the text: each sentence's numbers, its meaning and its words."""
 
 from __future__ import annotations
 
 import math
-import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from chatcore.retrieval.passages import Passage, split_passages
+from chatcore.documents.places import row_at
+from chatcore.llm.encoders import Encoders, Entailment
+from chatcore.qa.claims import Claim, claims_of, is_negative
+from chatcore.qa.numbers import is_among, numbers_in, values_in
+from chatcore.qa.quotes import find_quotes
+from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
 from chatcore.retrieval.search import Index
 from chatcore.retrieval.terms import terms_of
 
-_MAX_SOURCES = 5
-_MAX_CLAIMS = 20
+MAX_CLAIMS = 20
+_MAX_CANDIDATES = 2
 # If no place holds this share of a question's words, the documents are about something else.
 _LEAST_COVERAGE = 0.36
+# The reranker's logit is 0 at even odds. It is harsh on questions that the text words otherwise.
+_LEAST_RELEVANCE = -2.0
 # A passage backs a claim if it holds this share of the words that the claim adds to the question.
 _LEAST_OVERLAP = 0.5
-_QUOTE = re.compile(r'"([^"\n]*)"|“([^”\n]*)”|«([^»\n]*)»|„([^“\n]*)“|「([^」\n]*)」')
-_MIN_QUOTE_BYTES = 20
-_MAX_QUOTE_CHARACTERS = 1000
+_LEAST_COSINE = 0.5  # This takes the place of shared words where the languages differ.
 _NO_CLAIM = frozenset(terms_of("yes answer document text passage according states says mentions"))
 
 
@@ -28,75 +33,150 @@ class Support(NamedTuple):
 
     sources: tuple[Passage, ...]
     is_supported: bool  # If not, the sources are only the closest passages.
-    false_quotes: tuple[str, ...]
+    false_quotes: tuple[str, ...] = ()
+    citations: tuple[tuple[int, int], ...] = ()
+    is_declined: bool = False
 
 
-def check_answer(index: Index, query: Query, excerpts: list[Passage], answer: str) -> Support:
-    quoted = {quote: _find_quote(index, quote) for quote in _quotes(answer)}
+class _Verdict(NamedTuple):
+    source: Passage | None  # This passage backs the claim.
+    is_refuted: bool = False
+
+
+def check_answer(
+    index: Index,
+    query: Query,
+    excerpts: Sequence[Passage],
+    answer: str,
+    encoders: Encoders | None = None,
+) -> Support:
+    """An answer is supported if its first claim or most of them are backed, and none is refuted."""
+    quoted = find_quotes(index, answer)
     false_quotes = tuple(quote for quote, found in quoted.items() if not found)
-    if index.coverage(query.terms) < _LEAST_COVERAGE and not (query.follows_up or query.place):
+    claims = claims_of(answer, query.text)[:MAX_CLAIMS]
+    if claims and claims[0].declines:
+        return Support(tuple(excerpts), False, false_quotes, is_declined=True)
+    check = _Check(index, query, excerpts, encoders)
+    if not check.is_answerable():
         return Support(tuple(excerpts), False, false_quotes)
-
-    claims = [answer[start:end] for start, end in split_passages(answer)][:_MAX_CLAIMS]
-    found = [_best_passage(index, query, excerpts, claim) for claim in claims]
-    backing = [passage for passage in found if passage]
-    sources = list(dict.fromkeys([*backing, *excerpts]))
-    for passage in filter(None, quoted.values()):
-        if not any(_overlap(passage, source) for source in sources[:_MAX_SOURCES]):
-            sources.insert(0, passage)
-    is_supported = bool(backing) and _has_only_known_numbers(index, query, answer)
-    # The question's words count too, or one that the answer adds in passing would decide the order.
-    rarities = index.rarities([*query.terms, *terms_of(answer)])
-    ranked = sorted(sources[:_MAX_SOURCES], key=lambda each: -_rarity_held(index, each, rarities))
-    return Support(tuple(ranked), is_supported, false_quotes)
-
-
-def _rarity_held(index: Index, passage: Passage, rarities: dict[str, float]) -> float:
-    held = set(terms_of(index.text(passage)))
-    return math.fsum(rarity for term, rarity in rarities.items() if term in held)
-
-
-def _best_passage(
-    index: Index, query: Query, excerpts: list[Passage], claim: str
-) -> Passage | None:
-    """A claim with no word of its own, such as "Yes", rests on the best excerpt."""
-    rarities = index.rarities(set(terms_of(claim)) - set(query.terms) - _NO_CLAIM)
-    if not rarities:
-        return excerpts[0] if excerpts else None
-
-    def share(passage: Passage) -> float:
-        return _rarity_held(index, passage, rarities) / math.fsum(rarities.values())
-
-    hits = index.search(dict.fromkeys(query.terms, 0.5) | dict.fromkeys(rarities, 1.0), 3)
-    for candidates in (excerpts, hits):
-        best = max(candidates, key=share, default=None)
-        if best and share(best) >= _LEAST_OVERLAP:
-            return best
-    return None
-
-
-def _has_only_known_numbers(index: Index, query: Query, answer: str) -> bool:
-    """Numbers of under three digits are exempt, since they may have been counted, or spelt out."""
-    added = set(re.findall(r"\d{3,}", answer)) - {"000", *query.terms}
-    return all(any(number in text for text in index.texts.values()) for number in added)
-
-
-def _quotes(answer: str) -> list[str]:
-    quotes = ("".join(groups).strip() for groups in _QUOTE.findall(answer))
-    long = [q for q in quotes if len(q.encode()) >= _MIN_QUOTE_BYTES and re.search(r"\w", q)]
-    return long[:_MAX_CLAIMS]
-
-
-def _find_quote(index: Index, quote: str) -> Passage | None:
-    """Case, white space and punctuation may differ, and an ellipsis may leave words out."""
-    parts = (
-        re.findall(r"\w+", part) for part in re.split(r"\.\.\.|…", quote[:_MAX_QUOTE_CHARACTERS])
+    claims = [claim for claim in claims if not claim.declines]
+    verdicts = list(map(check.verdict, claims))
+    backed = [
+        (claim.end, it.source) for claim, it in zip(claims, verdicts, strict=True) if it.source
+    ]
+    is_backed = bool(backed) and (verdicts[0].source or 2 * len(backed) >= len(claims))
+    if not is_backed or any(each.is_refuted for each in verdicts):
+        return Support(tuple(excerpts) or tuple(dict(backed).values()), False, false_quotes)
+    sources = list(dict.fromkeys([*(source for _, source in backed), *excerpts]))
+    sources += (
+        it for it in quoted.values() if it and not any(_overlap(it, each) for each in sources)
     )
-    pattern = r".{1,400}?".join(r"\W{0,20}".join(words) for words in parts if words)
-    for document_id, text in index.texts.items():
-        if pattern and (found := re.search(pattern, text, re.IGNORECASE | re.DOTALL)):
-            return Passage(document_id, *found.span())
-    return None
+    citations = dict.fromkeys((end, sources.index(source)) for end, source in backed)
+    return Support(tuple(sources), True, false_quotes, tuple(citations))
+
+
+class _Check(NamedTuple):
+    documents: Index
+    query: Query
+    excerpts: Sequence[Passage]
+    encoders: Encoders | None
+
+    def is_answerable(self) -> bool:
+        """Whether any passage bears on the question. A true sentence may be beside the point."""
+        index, query = self.documents, self.query
+        if not query.terms or query.follows_up or index.coverage(query.terms) >= _LEAST_COVERAGE:
+            return True
+        if not self.encoders or not self.excerpts:
+            return False
+        if index.is_foreign(query.text):
+            return max(self._cosines(query.text, self.excerpts)) >= _LEAST_COSINE - 0.1
+        texts = (index.in_context(index.around(each, 1, 1)) for each in self.excerpts)
+        return max(self.encoders.relevance(query.text, texts)) >= _LEAST_RELEVANCE
+
+    def verdict(self, claim: Claim) -> _Verdict:
+        index, terms = self.documents, terms_of(claim.text)
+        added = index.rarities(set(terms) - set(self.query.terms) - _NO_CLAIM)
+        weights = dict.fromkeys(self.query.terms, 0.5) | dict.fromkeys(added, 1.0)
+        candidates = list(dict.fromkeys([*self.excerpts, *index.search(weights, 3)]))
+        is_foreign = bool(self.encoders) and index.is_foreign(claim.text)
+        rarities = index.rarities(terms)
+        closeness = [self._share(each, rarities) + self._share(each, added) for each in candidates]
+        if is_foreign and candidates:
+            closeness = self._cosines(claim.text, candidates)
+        ranked = sorted(zip(closeness, candidates, strict=True), key=lambda each: -each[0])
+        best = [passage for _, passage in ranked[:_MAX_CANDIDATES]]
+        if not best:
+            return _Verdict(None)
+        if not self._has_known_numbers(claim, [*best, *self.excerpts]):
+            return _Verdict(None, is_refuted=self._share(best[0], rarities) >= _LEAST_OVERLAP)
+        around = index.around(best[0], 2, 2)
+        has_words = not added or self._share(around, added) >= _LEAST_OVERLAP
+        if not self.encoders:
+            # Without a model for meaning, a negation on one side alone is all that can be seen.
+            is_opposed = (is_negative(claim.text) != claim.is_denied) != is_negative(
+                index.text(best[0])
+            )
+            is_close = self._share(best[0], rarities) >= _LEAST_OVERLAP
+            is_refuted = is_opposed and is_close and (claim.is_polar or not added)
+            return _Verdict(best[0] if has_words and not is_refuted else None, is_refuted)
+        return self._by_meaning(
+            claim, best, ranked[0][0] >= _LEAST_COSINE if is_foreign else has_words
+        )
+
+    def _by_meaning(self, claim: Claim, best: list[Passage], is_close: bool) -> _Verdict:
+        """The entailment model is sure of single sentences, so it sees their neighbours only after them."""
+        assert self.encoders
+        index, hypothesis = self.documents, self._hypothesis(claim)
+        chances: list[Entailment] = []
+        for source, span in [*zip(best, best, strict=True), (best[0], index.around(best[0], 1, 1))]:
+            (found,) = self.encoders.entailment([(self._premise(span), hypothesis)])
+            chances.append(Entailment(*found[::-1]) if claim.is_denied else found)
+            if chances[0].contradicted > 0.5 and (
+                claim.is_polar or is_negative(claim.text) != is_negative(index.text(best[0]))
+            ):
+                break
+            if chances[-1].entailed > 0.5:
+                return _Verdict(source)
+        # It takes a sentence on another subject for a contradiction too, so the words must be close.
+        is_on_subject = self._share(best[0], index.rarities(terms_of(claim.text))) >= _LEAST_OVERLAP
+        if chances[0].contradicted > 0.5 and (is_on_subject or claim.is_polar):
+            return _Verdict(None, is_refuted=True)
+        return _Verdict(best[0] if is_close and not claim.is_polar else None)
+
+    def _hypothesis(self, claim: Claim) -> str:
+        """A few words, such as "18 euros", claim nothing without their question."""
+        is_fragment = not claim.is_polar and set(terms_of(claim.text)).isdisjoint(self.query.terms)
+        return (
+            f"{self.query.own_text} {claim.text}"
+            if is_fragment and len(claim.text) < 40
+            else claim.text
+        )
+
+    def _premise(self, span: Passage) -> str:
+        index = self.documents
+        is_row = row_at(index.documents[span.document_id].document, span.start)
+        return index.in_context(span) if is_row else " ".join(index.text(span).split())
+
+    def _has_known_numbers(self, claim: Claim, passages: list[Passage]) -> bool:
+        """A number that is spelt out is exempt, since it may have been counted."""
+        index = self.documents
+        texts = [
+            index.text(index.around(each, 1, 1)) + " | " + index.in_context(each)
+            for each in passages
+        ]
+        known = values_in(" | ".join([self.query.text, *texts]))
+        numbers = (each for each in numbers_in(claim.text) if each.text[0].isdigit())
+        return all(is_among(number, known) for number in numbers)
+
+    def _share(self, passage: Passage, rarities: dict[str, float]) -> float:
+        held = set(terms_of(self.documents.in_context(passage)))
+        total = math.fsum(rarities.values()) or 1
+        return math.fsum(rarity for term, rarity in rarities.items() if term in held) / total
+
+    def _cosines(self, text: str, passages: Sequence[Passage]) -> list[float]:
+        assert self.encoders
+        vectors = self.encoders.embed([text, *map(self.documents.in_context, passages)])
+        return (vectors[1:] * vectors[0]).sum(axis=1).tolist()
 
 
 def _overlap(first: Passage, second: Passage) -> bool:

@@ -25,6 +25,16 @@ class Passage(NamedTuple):
     end: int
 
 
+def joined(spans: Iterable[Passage]) -> tuple[Passage, ...]:
+    """Make one span of each run in which one ends where the next starts."""
+    runs: list[Passage] = []
+    for span in spans:
+        if runs and (runs[-1].document_id, runs[-1].end) == (span.document_id, span.start):
+            span = span._replace(start=runs.pop().start)
+        runs.append(span)
+    return tuple(runs)
+
+
 def split_passages(text: str, rows: Iterable[tuple[int, int]] = ()) -> Iterator[tuple[int, int]]:
     """`rows` are the spans of tables' rows, in order. Each stays whole, though it holds sentences."""
     done = 0

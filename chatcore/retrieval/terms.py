@@ -16,7 +16,7 @@ from bm25s.stopwords import STOPWORDS_EN_PLUS
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(rf"([{_UNSPACED}]+)|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+)", regex.V1)
 _ACCENT = re.compile("[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u0652]")
-_STOP_WORDS = frozenset(STOPWORDS_EN_PLUS) | {"would", "could", "also"}
+STOP_WORDS = frozenset(STOPWORDS_EN_PLUS) | {"would", "could", "also"}
 # Endings differ between the forms of a word in languages for which we have no stemmer.
 _ASCII_LETTERS = 7
 _OTHER_LETTERS = 5
@@ -44,7 +44,7 @@ def terms_of(text: str) -> list[str]:
 
 @lru_cache(maxsize=1 << 16)
 def _term(word: str) -> str:
-    if word.lower() in _STOP_WORDS and not (len(word) > 1 and word.isupper()):  # US, IT
+    if word.lower() in STOP_WORDS and not (len(word) > 1 and word.isupper()):  # US, IT
         return ""
     word = _ACCENT.sub("", unicodedata.normalize("NFD", word.casefold()))
     if word in _NUMBERS or any(map(str.isdigit, word)):

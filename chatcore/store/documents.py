@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import shutil
 import time
@@ -16,8 +17,8 @@ from sqlalchemy.orm import Session
 
 from chatcore.errors import DocumentError, NotFoundError, disk_full
 from chatcore.store.database import Database, holds_words, is_among
-from chatcore.store.erasure import Eraser, record, require_owner
-from chatcore.store.files import document_file, size_of, write_durably
+from chatcore.store.erasure import Eraser, is_recorded, record, require_owner
+from chatcore.store.files import document_file, size_of, vectors_file, write_durably
 from chatcore.store.notes import erase_notes
 from chatcore.store.tables import (
     AccountRow,
@@ -165,6 +166,23 @@ class DocumentStore:
                 raise DocumentError(
                     "Its file is missing from the data folder. Add it again."
                 ) from error
+
+    def read_vectors(self, document_id: str, key: bytes) -> bytes:
+        """Vectors are disposable, so any that are damaged or have another key count as missing."""
+        with contextlib.suppress(OSError):
+            stored = vectors_file(self._data_dir, document_id).read_bytes()
+            if stored[:32] == hashlib.sha256(key + stored[32:]).digest():
+                return stored[32:]
+        return b""
+
+    def write_vectors(self, document_id: str, key: bytes, vectors: bytes) -> None:
+        """The transaction keeps a deletion from passing between the check and the write."""
+        path = vectors_file(self._data_dir, document_id)
+        with self._database.writing() as session:
+            if session.get(DocumentRow, document_id) and not is_recorded(session, document_id):
+                path.parent.mkdir(mode=0o700, exist_ok=True)
+                path.unlink(missing_ok=True)
+                write_durably(path, [hashlib.sha256(key + vectors).digest(), vectors])
 
     def search(self, words: str, limit: int | None = None, skip: int = 0) -> list[ListedDocument]:
         """List the owner's documents whose names hold `words`, newest first."""

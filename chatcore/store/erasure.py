@@ -105,6 +105,7 @@ class Eraser:
     def _erase_files(self, erasure: ErasureRow) -> None:
         if erasure.kind == "document":
             files.document_file(self._database.folder, erasure.subject_id).unlink(missing_ok=True)
+            files.vectors_file(self._database.folder, erasure.subject_id).unlink(missing_ok=True)
         elif erasure.kind == "job":
             with contextlib.suppress(FileNotFoundError):
                 shutil.rmtree(files.job_folder(self._database.folder, erasure.subject_id))

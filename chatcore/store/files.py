@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 DATABASE_NAME = "chatcore.db"
-DOCUMENTS, JOBS = "documents", "jobs"
+DOCUMENTS, JOBS, VECTORS = "documents", "jobs", "vectors"
 JOURNAL_NAME = "results.jsonl"
 _ID = "[0-9a-f]" * 32
 
@@ -22,6 +22,10 @@ def document_file(data_dir: Path, document_id: str) -> Path:
 
 def document_files(data_dir: Path) -> list[Path]:
     return sorted((data_dir / DOCUMENTS).glob(f"{_ID}.original"))
+
+
+def vectors_file(data_dir: Path, document_id: str) -> Path:
+    return data_dir / VECTORS / document_id
 
 
 def job_folder(data_dir: Path, job_id: str) -> Path:

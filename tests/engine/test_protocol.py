@@ -46,7 +46,7 @@ def test_the_product_works_through_a_client_that_serialises_everything(
     open_chats, tiny_model, monkeypatch
 ):
     monkeypatch.setattr("chatcore.engine.start.EngineClient", SerialisingClient)
-    chats = open_chats()
+    chats = open_chats(encoders=True)
     llm, engine = chats.llm, chats.llm.engine
 
     chat_id, length = open_chat(chats, document_id := add(chats))

@@ -31,6 +31,7 @@ def test_labels_that_begin_alike_can_each_win(real_chats):
     labels = ["bill", "billing", "billing dispute"]
     task = Classify(labels, [], "Repeat the text as its label.")
     task._words.log_likelihoods = lambda _: dict.fromkeys(labels, 0)  # The model alone decides.
+    task._embed_examples = lambda _: None
     assert [each["label"] for each in results(real_chats, task, labels)] == labels
 
 

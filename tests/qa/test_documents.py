@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from chatcore.documents.document import Document, Place
+from chatcore.documents.document import Document, Place, parse_document
 from chatcore.engine.protocol import EngineInfo
 from chatcore.errors import TooLongError
 from chatcore.llm.llm import GenerationOptions
@@ -163,8 +163,10 @@ def test_notes_are_not_saved_again_after_their_document_is_deleted(open_chats):
 def test_a_named_page_is_the_excerpt(open_chats):
     chats = open_chats()
     attach(chats, book())
-    (excerpt,) = chats.library.cite(answered(chats, "Summarise page 3").evidence.excerpts)
-    assert (excerpt.place, excerpt.text[:10]) == ("page 3", "The gannet")
+    (excerpt,) = chats.library.cite(answered(chats, "What is on page 3?").evidence.excerpts)
+    (given,) = chats.library.cite(answered(chats, "Summarise page 3").evidence.given)
+    for each in (excerpt, given):
+        assert (each.place, each.text[:10]) == ("page 3", "The gannet")
 
 
 def test_a_long_excerpt_is_cut_between_words(open_chats):
@@ -192,7 +194,7 @@ def test_an_answer_about_a_page_that_is_not_there_is_unsupported(open_chats, mon
 )
 def test_a_row_is_quoted_below_its_header(open_chats, text, quoted):
     chats = open_chats()
-    corpus = chats.library.corpus([chats.library.add(Document("a", text))])
+    corpus = chats.library.corpus([chats.library.add(parse_document("a.txt", text.encode()))])
     assert quote(corpus, corpus.index.passages[-1:]) == [quoted]
 
 

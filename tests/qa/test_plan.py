@@ -4,26 +4,14 @@ import dataclasses
 
 import pytest
 
-import tiny
 from chatcore.documents.document import Document
-from chatcore.engine.protocol import EngineInfo
 from chatcore.errors import TooLongError
-from chatcore.llm.loading.section_sizes import SectionSizes
-from chatcore.llm.prompter import Prompter
-from chatcore.llm.tokenizer import Tokenizer
 from chatcore.qa.corpus import Corpus, IndexedDocument
 from chatcore.qa.plan import PastTurn, plan_answer
 from chatcore.qa.prompts import PromptOptions
 
 HANDOUT = "The code word is heron. The ferry leaves at seven. Tea costs two pounds."
 BOOK = "\n\n".join(f"Chapter {n} is about the animal{n}. " + "It rains. " * 30 for n in range(6))
-
-
-@pytest.fixture
-def prompter(tmp_path):
-    tiny.save_byte_tokenizer(tmp_path)
-    limits = EngineInfo(1024, tiny.VOCABULARY, 32, {"pool": 64, "host": 0, "disk": 0})
-    return Prompter(Tokenizer(tmp_path, 1024), limits, SectionSizes(768, 512))
 
 
 def corpus_of(prompter, text):
@@ -40,7 +28,7 @@ def test_a_plan_is_frozen_and_the_same_each_time(prompter):
     assert plan == plan_answer("When does the ferry leave?", [], corpus, prompter)
     with pytest.raises(dataclasses.FrozenInstanceError):
         plan.prompt = None
-    assert (plan.query.kind, plan.evidence.mode, plan.to_prefill) == ("question", "whole", ())
+    assert (plan.kind, plan.evidence.mode, plan.to_prefill) == ("question", "whole", ())
     assert corpus.index.text(plan.evidence.excerpts[0]) == "The ferry leaves at seven."
     (span,) = plan.prompt.spans
     assert HANDOUT in prompter.tokenizer.decode(list(plan.prompt.tokens[: span.end]))

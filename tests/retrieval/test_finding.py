@@ -10,9 +10,10 @@ import pytest
 import tiny
 from chatcore.documents.document import Document, Place
 from chatcore.documents.places import describe, find_mentions, part_around
+from chatcore.qa.judge import asks_for_summary
 from chatcore.qa.support import check_answer
 from chatcore.retrieval.passages import MAX_PASSAGE_CHARACTERS, split_passages, unwrap
-from chatcore.retrieval.query import asks_for_summary, make_query
+from chatcore.retrieval.query import make_query
 from chatcore.retrieval.search import DocumentIndex, Index
 from chatcore.retrieval.sections import cut_sections
 from chatcore.retrieval.terms import terms_of
@@ -81,7 +82,9 @@ def test_sections_end_with_pages():
 
 
 def index_of(*texts):
-    return Index(DocumentIndex(key, text) for key, text in zip("abc", texts, strict=False))
+    return Index(
+        DocumentIndex(key, Document("", text)) for key, text in zip("abc", texts, strict=False)
+    )
 
 
 def test_documents_that_were_indexed_apart_score_as_one_index_of_all_would():
@@ -151,6 +154,8 @@ def test_requests_about_the_whole(question, expected):
         ("Who built the lighthouse?", "Napoleon Bonaparte.", False, "Ada Marsh", []),
         ("When was the lamp first lit?", "It was first lit in 1790.", False, "1887", []),
         ("Who won the football cup?", "Ada Marsh.", False, None, []),
+        ("Are dogs allowed?", "Yes, dogs are allowed.", False, "Dogs", []),
+        ("When was the lamp first lit?", "It was first lit in 188.", False, "1887", []),
         ("Is tea served?", 'Yes: "tea is  served at four".', True, "Tea", []),
         (
             "Is tea served?",
@@ -220,3 +225,9 @@ def test_only_prose_is_unwrapped_for_the_pane():
         "A verse\nand more",
     ):
         assert unwrap(kept) == kept
+
+
+def test_a_word_counts_from_nearby_only_within_its_document():
+    index = index_of("Gulls nest here. The ferry is late.", "Tea is served. Ferry tea is cold.")
+    spread = index._with_nearby(index._scores("late"))
+    assert spread[0] > 0 and not spread[2:].any()

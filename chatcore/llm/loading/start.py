@@ -56,7 +56,7 @@ def load_engine(
             settings.cache_folder,
             settings.idle_seconds,
         )
-        return start_engine(decoder, digest, cache, tokenizer.token_table)
+        return start_engine(decoder, digest, cache, tokenizer.token_table, num_threads(settings))
     except (torch.OutOfMemoryError, MemoryError) as error:
         raise ModelError(_OUT_OF_MEMORY) from error
     except (ValueError, OSError) as error:

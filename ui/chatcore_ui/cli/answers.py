@@ -48,12 +48,17 @@ def print_answers(
         except RequestError as error:
             ahead.append((question, error))
             num_refused += 1
-        if len(ahead) == _QUESTIONS_AHEAD:
+        # Planning takes a moment for each question, and what has ended need not wait for that.
+        while len(ahead) == _QUESTIONS_AHEAD or (ahead and _has_ended(ahead[0][1])):
             print_first()
     while ahead:
         print_first()
     if num_refused:
         raise JobError(f"Of {source.num_rows:,} questions, {num_refused:,} could not be asked.")
+
+
+def _has_ended(answer: Answer | RequestError) -> bool:
+    return not isinstance(answer, Answer) or answer.finish_reason is not None
 
 
 def _print_text(library: Library, question: str, answer: Answer) -> None:
@@ -67,7 +72,14 @@ def _print_text(library: Library, question: str, answer: Answer) -> None:
     cited = _cited(library, answer)
     lines = [f"! {warning}" for warning in cited.warnings]
     if cited.sources:
-        lines += [f"{cited.heading}:", *(_line(each, each.text) for each in cited.sources)]
+        lines.append(f"{cited.heading}:")
+        for number, each in enumerate(cited.sources, 1):
+            ends = [end for end, source in cited.marks if source == number]
+            # The answer was printed before its check, so a source names the sentences that it backs.
+            backs = "".join(f" (for “…{one_line(answer.text[:end])[-30:]}”)" for end in ends)
+            lines.append(
+                _line(each, each.text) + backs * (len({end for end, _ in cited.marks}) > 1)
+            )
     if cited.notes:
         lines += ["Section by section:", *(_line(*note) for note in cited.notes)]
     for line in filter(None, [*lines, cited.scope]):

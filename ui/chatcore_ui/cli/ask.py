@@ -13,7 +13,7 @@ from chatcore.errors import EngineError
 from chatcore.settings import DEFAULT_MAX_TOKENS, Settings
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console
-from chatcore_ui.cli.files import open_file
+from chatcore_ui.cli.files import open_documents
 from chatcore_ui.cli.settings_options import ENGINE, takes_settings
 from chatcore_ui.cli.startup import running
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def ask(
     settings: Settings,
     files: Annotated[
-        list[Path], typer.Argument(help="One or more documents of any supported type.")
+        list[Path], typer.Argument(help="Documents of any supported type, or folders of them.")
     ],
     question: Annotated[
         list[str] | None, typer.Option("--question", "-q", help="A question. Repeat it for more.")
@@ -50,7 +50,12 @@ def ask(
 
     is_old = bool(out and not overwrite and Journal(journal_path(out)).is_of_first_release())
     source = question_source(question or [], questions, column, is_old)
-    documents = [open_file(path, password) for path in files]
+    own = {each.resolve() for each in (questions, out, out and journal_path(out)) if each}
+    documents = [
+        each
+        for path in files
+        for each in open_documents(path, password, lambda it: it.resolve() in own)
+    ]
     from chatcore.jobs.output import Output
     from chatcore.jobs.questions import Questions
     from chatcore_ui.cli.answers import print_answers
@@ -64,9 +69,8 @@ def ask(
         batch = output and plan_batch(Questions(document_ids, max_tokens), source, output)
         # Of a long document, only the sections that the questions need are read.
         if len(library.corpus(document_ids).contexts) == 1:
-            _show_progress(
-                ", ".join(each.name for each in documents), library.prefill(document_ids)
-            )
+            shown = ", ".join(names.values()) if len(names) <= 5 else f"{len(names):,} files"
+            _show_progress(shown, library.prefill(document_ids))
         if batch and output:
             run_batch(library, batch, output)
         else:

@@ -32,17 +32,33 @@ def classify(
     ] = None,
     instructions: Instructions = "",
     overwrite: options.OverwriteOption = False,
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="First report the accuracy on a fifth of the examples, held back."
+        ),
+    ] = False,
 ) -> None:
     """Give each row one of some labels, with a confidence."""
+    from chatcore.jobs.calls import Calls
     from chatcore.jobs.classify import Classify
+    from chatcore.jobs.held_back import HeldBack
     from chatcore.jobs.output import Output
     from chatcore.jobs.sources import read_examples, table_source
     from chatcore_ui.cli.progress import plan_batch, run_batch
 
     output = Output(out, overwrite, [rows, examples], settings.data_dir)
-    task = Classify(split_list(labels), read_examples(examples) if examples else [], instructions)
+    given = split_list(labels), read_examples(examples) if examples else [], instructions
+    task, trial = Classify(*given), HeldBack(*given) if check else None
     batch = plan_batch(task, table_source(rows, column, output.resumes_first_release), output)
     with running(settings, status_if_terminated=143) as app:
+        if trial:
+            report = trial.measure(Calls(app.library()))
+            print(
+                f"Right on {report['accuracy']:.0%} of {report['held_back']:,} held-back examples."
+            )
+            for each in report["confusions"]:
+                print(f"  {each['label']} was taken for {each['taken_for']}: {each['count']:,}")
         run_batch(app.library(), batch, output)
 
 
@@ -64,6 +80,10 @@ def extract(
     instructions: Instructions = "",
     max_tokens: options.MaxTokensOption = DEFAULT_MAX_TOKENS,
     overwrite: options.OverwriteOption = False,
+    sources: Annotated[
+        bool,
+        typer.Option("--sources", help="Add a column with the passage that each value comes from."),
+    ] = False,
 ) -> None:
     """Pull fields out of each row, or each document, as JSON that keeps to a schema."""
     from chatcore.jobs.extract import Extract, parse_schema, schema_of_fields
@@ -92,6 +112,6 @@ def extract(
         rows = folder_source(source, is_no_input)
     else:
         rows = table_source(source, column, output.resumes_first_release)
-    batch = plan_batch(Extract(wanted, instructions, max_tokens), rows, output)
+    batch = plan_batch(Extract(wanted, instructions, max_tokens, sources), rows, output)
     with running(settings, status_if_terminated=143) as app:
         run_batch(app.library(), batch, output)

@@ -1,11 +1,11 @@
-"""For `make setup`: downloads the model that `chatcore serve` would load with the same options."""
+"""For `make setup`: downloads the models that `chatcore serve` would load with the same options."""
 
 import sys
 from dataclasses import replace
 
 import typer
 
-from chatcore.app.choosing import with_model
+from chatcore.app.choosing import fetch_encoders, with_model
 from chatcore.errors import ChatcoreError
 from chatcore.model import files
 from chatcore.settings import Settings
@@ -17,13 +17,15 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-@takes_settings(*MODEL)
+@takes_settings(*MODEL, "encoders")
 def download(
     settings: Settings, users: options.UsersOption = None, lan: options.LanOption = False
 ) -> None:
     settings = replace(settings, users=options.expected_users(users, lan))
     try:
-        files.fetch_runnable(str(with_model(settings, TERMINAL).model))
+        settings = with_model(settings, TERMINAL)
+        files.fetch_runnable(str(settings.model))
+        fetch_encoders(settings, TERMINAL)
     except ChatcoreError as error:
         sys.exit(f"Error: {error}")
 

@@ -2,14 +2,26 @@
 
 import getpass
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from rich.live import Live
 from rich.text import Text
 
 from chatcore.documents.document import Document, read_document
+from chatcore.documents.folders import read_folder
 from chatcore.errors import PasswordError
 from chatcore_ui.cli.console import console, warn
+
+
+def open_documents(path: Path, password: str, leave_out: Callable[[Path], bool]) -> list[Document]:
+    """Read a file, or every file in a folder that can be read."""
+    if not path.is_dir():
+        return [open_file(path, password)]
+    documents, problems = read_folder(path, lambda each: open_file(each, password), leave_out)
+    for problem in problems:
+        warn(problem)
+    return documents
 
 
 def open_file(path: Path, password: str) -> Document:

@@ -39,9 +39,15 @@ def list_all(
 
 @models.command(cls=Command)
 def fetch(name: Name) -> None:
-    """Download a model. An interrupted download goes on where it stopped."""
-    from chatcore.model import files
+    """Download a model. An interrupted download goes on where it stopped.
 
+    The name `encoders` stands for the three small models that search and check by meaning.
+    """
+    from chatcore.model import encoder_files, files
+
+    if name == "encoders":
+        encoder_files.fetch()
+        return print("The encoders are here.")
     files.fetch_runnable(name)
     print(f"{name} is here.")
 

@@ -14,7 +14,7 @@ from chatcore_ui.cli.options import DEFAULT_DATA_DIR, DataDirOption, size_option
 Command = Callable[..., None]
 MACHINE = ("data_dir", "threads", "device")
 MODEL = ("model", "weights", "kv_bits", *MACHINE)
-ENGINE = (*MODEL, "kv_memory", "host_memory", "disk_cache")
+ENGINE = (*MODEL, "kv_memory", "host_memory", "disk_cache", "encoders")
 
 
 def _refuse_nan(value: float) -> float:
@@ -76,6 +76,13 @@ _OPTIONS: dict[str, Any] = {
     "disk_cache": Annotated[
         int | None,
         size_option("CHATCORE_DISK_CACHE", "The limit of the KV on disk; 0 turns it off."),
+    ],
+    "encoders": Annotated[
+        bool,
+        typer.Option(
+            envvar="CHATCORE_ENCODERS",
+            help="Search and check by meaning, with three small models, or by words alone.",
+        ),
     ],
     "idle_seconds": Annotated[
         float,

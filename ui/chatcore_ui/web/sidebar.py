@@ -7,6 +7,7 @@ from html import escape
 from chatcore.chat.chats import LIST_ROWS, Listing, Skipped
 from chatcore.engine.protocol import Tier
 from chatcore.llm.llm import LLM
+from chatcore.settings import WORDS_ALONE
 from chatcore.sizes import format_size
 from chatcore.store.accounts import Account
 from chatcore.store.chats import ListedChat
@@ -49,6 +50,7 @@ def render_sidebar(
     return (
         f'<div class="lists">{lists or line("status", nothing)}</div>'
         + (line("doubt", llm.warning) if llm.warning else "")
+        + ("" if llm.encoders else line("status words-alone", WORDS_ALONE))
         + f'<div class="links">{_model(llm, not account or account.is_admin)}{footer}</div>'
     )
 

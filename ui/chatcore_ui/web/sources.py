@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+from collections.abc import Callable
 from html import escape
 
 from chatcore.documents.document import Document
@@ -16,11 +17,19 @@ from chatcore.text import counted
 from chatcore_ui.web.elements import icon_button
 
 _AROUND_MENTION = 50  # Characters
+_MARK = (
+    "\u2e3b"  # Markdown takes this rare dash for punctuation, so emphasis before it still closes.
+)
 
 
 def link(passage: Passage, css_class: str, html: str) -> str:
-    data = 'data-action="passage" data-passage="{}-{}-{}"'.format(*passage)
-    return f'<div class="{css_class}" {data} role="button" tabindex="0">{html}</div>'
+    return f'<div class="{css_class}" {_opens(passage)}>{html}</div>'
+
+
+def _opens(passage: Passage) -> str:
+    return 'data-action="passage" data-passage="{}-{}-{}" role="button" tabindex="0"'.format(
+        *passage
+    )
 
 
 def parse_target(target: str) -> Passage:
@@ -30,10 +39,31 @@ def parse_target(target: str) -> Passage:
     return Passage(found[1], int(found[2]), int(found[3]))
 
 
+def with_citations(render: Callable[[str], str], answer: str, cited: CitedEvidence | None) -> str:
+    """Render the answer with a numbered link after each sentence that has a source."""
+    if not cited or not cited.marks or _MARK in answer:
+        return render(answer)
+    sources = cited.sources
+    for end, number in sorted(cited.marks, reverse=True):
+        answer = f"{answer[:end]}{_MARK}{number}{_MARK}{answer[end:]}"
+
+    def as_link(found: re.Match[str]) -> str:
+        if not found[1]:  # A mark inside a tag, such as a link's title, is dropped.
+            return re.sub(f"{_MARK}.*?{_MARK}", "", found[0])
+        source = sources[int(found[1]) - 1]
+        where = escape(f"{source.name}, {source.place}")
+        return f'<sup class="citation" {_opens(source.passage)} title="{where}">{found[1]}</sup>'
+
+    return re.sub(rf"<[^>]*>|{_MARK}(\d+){_MARK}", as_link, render(answer)).replace(_MARK, "")
+
+
 def render_evidence(cited: CitedEvidence) -> str:
     html = "".join(f'<div class="doubt">{escape(text)}</div>' for text in cited.warnings)
     if cited.sources:
-        best, *rest = (_quote(each.passage, each, each.text, "source") for each in cited.sources)
+        best, *rest = (
+            _quote(each.passage, each, each.text, "source", number if cited.marks else 0)
+            for number, each in enumerate(cited.sources, 1)
+        )
         more = (
             f"<details><summary>{len(rest)} more</summary>{''.join(rest)}</details>" if rest else ""
         )
@@ -99,9 +129,10 @@ def render_mentions(document_id: str, document: Document, words: str) -> str:
     return f'<div class="status">{counted(count, "mention")}{rest}</div>{rows}'
 
 
-def _quote(target: Passage, citation: Citation, text: str, css_class: str) -> str:
+def _quote(target: Passage, citation: Citation, text: str, css_class: str, number: int = 0) -> str:
     names = ", ".join(filter(None, [citation.name, citation.place, citation.section]))
-    where = f'<div class="where">{escape(names)}</div>'
+    numbered = f' data-number="{number}"' if number else ""
+    where = f'<div class="where"{numbered}>{escape(names)}</div>'
     return link(target, css_class, f'{where}<div class="quote" dir="auto">{escape(text)}</div>')
 
 

@@ -13,7 +13,7 @@ from chatcore.qa.answer import Answer
 from chatcore.store.turns import Turn
 from chatcore_ui.web.elements import icon_button, line, notice, short_name
 from chatcore_ui.web.markdown import render_markdown
-from chatcore_ui.web.sources import render_evidence
+from chatcore_ui.web.sources import render_evidence, with_citations
 
 _ENDINGS = {
     "cancelled": "Stopped",
@@ -43,7 +43,9 @@ def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
     return (
         f'<article class="turn" data-number="{number}">{line("question", turn.question)}'
         + (line("dropped", _DROPPED) if number < view.num_dropped_turns else "")
-        + _render_answer(output.thinking, output.text, is_final=True)
+        + with_citations(
+            lambda text: _render_answer(output.thinking, text, is_final=True), output.text, cited
+        )
         + notice(answer.error)
         + (render_evidence(cited) if cited else "")
         + f'<footer><div class="tools">{tools}</div><div class="receipt">{small_print}</div></footer></article>'
@@ -56,6 +58,7 @@ def render_live(view: ChatView, answer: Answer) -> str:
     thinking, text = answer.thinking, answer.text
     body = (
         _render_answer(thinking, text, is_final=False)
+        + (answer.progress and line("status", answer.progress))
         if thinking or text
         else line("status waiting", answer.status)
     )

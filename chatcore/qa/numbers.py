@@ -1,0 +1,88 @@
+"""Finds the numbers in running text, and writes them for people."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from chatcore.documents.figures import parse_figure
+
+_NUMBER = re.compile(r"\d+(?:[.,]\d+|[ '\u2019\u202f\u00a0]\d{3}(?![\d.,]\d|\d))*")
+_SCALES = {"k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "bn": 1e9, "billion": 1e9}
+_SCALE = re.compile(rf" ?({'|'.join(_SCALES)})\b", re.IGNORECASE)
+_SPELT = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen twenty"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety hundred"
+_WORDS = {word: float(value) for value, word in enumerate(_SPELT.split())}
+_WORDS |= {word: 10.0 * value for value, word in enumerate(_TENS.split(), 2)} | {"dozen": 12.0}
+_WORD = re.compile(rf"\b({'|'.join(_WORDS)})(?:[- ]({'|'.join(_SPELT.split()[1:10])}))?\b", re.I)
+_MAX_CHARACTERS = 30
+
+
+class Number(NamedTuple):
+    text: str
+    start: int
+    readings: tuple[float, ...]  # 1,234 is whole in English and a fraction in German.
+    scale: float = 1.0  # A word such as "million" follows it.
+
+    @property
+    def value(self) -> float:
+        return self.readings[0] * self.scale
+
+
+def numbers_in(text: str) -> list[Number]:
+    """Signs are left out, since prose puts them into words."""
+    found = []
+    for match in _NUMBER.finditer(text):
+        # Digits that make no one number, as in a date, are several.
+        whole = [match] if _readings(match[0]) else re.compile(r"\d+").finditer(text, *match.span())
+        for each in whole:
+            scale = _SCALE.match(text, each.end())
+            if readings := _readings(each[0]):
+                found.append(
+                    Number(
+                        each[0], each.start(), readings, _SCALES[scale[1].lower()] if scale else 1
+                    )
+                )
+    for match in _WORD.finditer(text):
+        value = sum(_WORDS.get(word.lower(), 0) for word in match.groups() if word)
+        found.append(Number(match[0], match.start(), (value,)))
+    return found
+
+
+def values_in(text: str) -> set[float]:
+    """Every value that the text's numbers could stand for."""
+    values = set()
+    for number in numbers_in(text):
+        values |= {each * scale for each in number.readings for scale in (1, number.scale)}
+        if " " in number.text:  # Two cells may stand side by side.
+            values |= {each for part in number.text.split() for each in _readings(part)}
+    return values
+
+
+def is_among(number: Number, values: set[float]) -> bool:
+    """A number may be rounded, and a table may give it in thousands or millions."""
+    decimals = len(number.text.partition(".")[2])
+    for reading in number.readings:
+        if {reading, reading * number.scale} & values:
+            return True
+        scales = [each for each in (1, 1e3, 1e6, 1e9) if each <= number.scale]
+        if (decimals or number.scale > 1) and any(
+            round(value / scale, decimals) == reading for value in values for scale in scales
+        ):
+            return True
+    return False
+
+
+def format_number(value: float) -> str:
+    """Two decimals, or as many as show three digits of a small value."""
+    text = f"{value:,.2f}" if abs(value) >= 1 or not value else f"{float(f'{value:.3g}'):.12f}"
+    return text.rstrip("0").rstrip(".") if text != "-0.00" else "0"
+
+
+def _readings(text: str) -> tuple[float, ...]:
+    plain = re.sub("[\u202f\u00a0]", " ", text) if len(text) <= _MAX_CHARACTERS else ""
+    both = (parse_figure(plain, decimal_comma) for decimal_comma in (False, True))
+    return tuple(dict.fromkeys(each for each in both if each is not None))

@@ -1,0 +1,80 @@
+"""The requests to the model that lead up to one answer. Stopping the answer stops them all."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from chatcore.engine.protocol import Finished, Span
+from chatcore.llm.generation import Generation
+from chatcore.llm.llm import LLM, GenerationOptions
+from chatcore.qa.answer import Answer
+from chatcore.qa.corpus import Corpus
+from chatcore.qa.plan import Plan
+from chatcore.qa.prompts import Prompt
+
+_MAX_AT_ONCE = 8
+_CHOICE_TOKENS = 400
+
+
+class EndedError(Exception):
+    """A step was stopped or has failed, and the answer ends in the same way."""
+
+    def __init__(self, generation: Generation) -> None:
+        self.finished = Finished(generation.finish_reason or "error", generation.error)
+
+
+class Steps(NamedTuple):
+    llm: LLM
+    corpus: Corpus
+    plan: Plan
+    answer: Answer
+    options: GenerationOptions  # These are for what the user will read.
+    tag: str
+
+    def start(
+        self, prompt: Sequence[int], options: GenerationOptions, spans: tuple[Span, ...] = ()
+    ) -> Generation:
+        options = replace(
+            options, is_background=self.options.is_background, is_bulk=self.options.is_bulk
+        )
+        return self.answer.prepare(self.llm.generate(list(prompt), options, spans, self.tag))
+
+    def choose(self, prompt: Prompt, schema: dict[str, Any]) -> dict[str, Any] | None:
+        """Have the model fill in a schema. None means that it did not come to an end."""
+        generation = self.start(
+            prompt.tokens, GenerationOptions(_CHOICE_TOKENS, schema=schema), prompt.spans
+        )
+        generation.wait()
+        if generation.has_left_grammar or ended(generation).finish_reason == "length":
+            return None
+        return json.loads(generation.text)
+
+    def in_order(self, generations: Iterator[Generation]) -> Iterator[Generation]:
+        """Yield each while it runs. One starts when it is drawn, so only a batch runs at once."""
+        # More than fit would only push each other, and other people's chats, out of the pool.
+        fitting = self.llm.engine.info.pool_tokens // (3 * self.llm.section_sizes.section)
+        running: deque[Generation] = deque()
+        for generation in generations:
+            running.append(generation)
+            if len(running) >= min(_MAX_AT_ONCE, fitting):
+                yield running.popleft()
+        yield from running
+
+    def texts(self, generations: Iterator[Generation]) -> Iterator[str]:
+        """Yield their texts, without any sentence that was cut off."""
+        for generation in map(ended, self.in_order(generations)):
+            text = generation.text.strip()
+            yield (
+                text if generation.finish_reason == "stop" else text[: text.rfind(". ") + 1] or text
+            )
+
+
+def ended(generation: Generation) -> Generation:
+    generation.wait()
+    if generation.finish_reason not in ("stop", "length"):
+        raise EndedError(generation)
+    return generation

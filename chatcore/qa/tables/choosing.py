@@ -1,0 +1,94 @@
+"""Decides whether a question is computed, on which table, and how."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from chatcore.documents.places import row_at
+from chatcore.documents.table import Table
+from chatcore.qa.corpus import Corpus
+from chatcore.qa.tables.calculation import Calculation
+from chatcore.qa.tables.figures import years_in
+from chatcore.qa.tables.formula import plan_formula
+from chatcore.qa.tables.query import TableQuery
+from chatcore.retrieval.passages import Passage
+from chatcore.retrieval.query import Query
+from chatcore.retrieval.search import Index
+from chatcore.retrieval.terms import terms_of
+
+_MAX_STATEMENT_ROWS = 80
+_LEAST_SCORE = 0.75
+_CUE = re.compile(
+    r"\b(?:total|sum|combined|(?:al)?together|average|mean|median|differ\w*|change\w*|increase\w*"
+    r"|decrease\w*|gr[oe]w\w*|decline\w*|r[io]se|f[ae]ll|drop\w*|ratio|proportion|per ?cent\w*|share"
+    r"|fraction|how many|how much|number of|count|list|which|show|per|each|by|top|max\w*|min\w*"
+    r"|\w{2,}est|most|least|first|last)\b|%",
+    re.IGNORECASE,
+)
+_COUNT_ABOVE = re.compile(
+    r"\b(?:(?:more|less|greater|fewer|higher|lower) than|above|below|over|exceed\w*) \W?\d", re.I
+)
+
+
+def plan_calculation(
+    corpus: Corpus, index: Index, query: Query, excerpts: Sequence[Passage], computes: bool
+) -> Calculation | None:
+    """`computes` says that the question's meaning, or the turn before it, calls for computing."""
+    if not (computes or _CUE.search(query.text)):
+        return None
+    found = [row_at(corpus.documents[key], start) for key, start, _ in excerpts]
+    if not (best := _best_table(index, query, [each and each[0] for each in found])):
+        return None
+    key, table = best
+    if len(table.rows) <= _MAX_STATEMENT_ROWS and not _COUNT_ABOVE.search(query.text):
+        is_labelled = len({table.cells(row)[0] for row in range(len(table.rows))}) > 0.8 * len(
+            table.rows
+        )
+        if _is_statement(table) or (is_labelled and _names_a_row(table, query)):
+            rows = [each[1] for each in found if each and each[0] is table]
+            return plan_formula(key, table, _as_meant(query), rows, computes)
+    return TableQuery(key, corpus.columns_of(key, table), query)
+
+
+def _names_a_row(table: Table, query: Query) -> bool:
+    labels = (set(terms_of(table.cells(row)[0])) for row in range(len(table.rows)))
+    return any(each and each <= query.weights.keys() for each in labels)
+
+
+def _as_meant(query: Query) -> str:
+    """In "And in 2021?" the new years take the place of the earlier question's."""
+    earlier = query.text.removesuffix(query.own_text)
+    return (
+        re.sub(r"\b(?:19|20)\d\d\b", "", earlier) if years_in(query.own_text) else earlier
+    ) + query.own_text
+
+
+def _best_table(index: Index, query: Query, found: list[Table | None]) -> tuple[str, Table] | None:
+    """A table counts if the search found its rows, the question names its columns, or it is all there is."""
+    scores = []
+    for key, each in index.documents.items():
+        spans = [span for span in index.spans if span.document_id == key]
+        for table in (table for table in each.document.tables if table.rows):
+            start, end = table.start, table.row_ends[-1]
+            if spans and not any(span.start < end and start < span.end for span in spans):
+                continue
+            named = set(terms_of(" ".join([table.caption, *table.headers]))) | each.name_terms
+            score = sum(query.weights.get(term, 0) for term in named if not term.isdigit()) / 2
+            score += len(table.rows) <= _MAX_STATEMENT_ROWS and _names_a_row(table, query)
+            score += sum(1 / math.sqrt(rank) for rank, it in enumerate(found, 1) if it is table)
+            score += (end - start) / len(each.document.text) / len(index.documents)
+            scores.append((score, key, table))
+    best = max(scores, key=lambda each: each[0], default=None)
+    return best[1:] if best and best[0] >= _LEAST_SCORE else None
+
+
+def _is_statement(table: Table) -> bool:
+    """A statement's rows are unlike items, such as sales and costs, which must not be added up blindly."""
+    rows = [table.cells(row) for row in range(len(table.rows))]
+    has_subheadings = (
+        any(cells[0] and not any(cells[1:]) for cells in rows) and len(table.headers) > 1
+    )
+    has_periods = sum(bool(years_in(cell)) for cell in table.headers) > 0
+    return has_periods or has_subheadings or not any(table.headers[:1])

@@ -1,0 +1,145 @@
+"""A table as typed columns."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections import Counter
+from datetime import date, datetime
+from functools import cached_property
+from itertools import zip_longest
+from typing import Literal
+
+import numpy as np
+from dateutil import parser
+from numpy.typing import NDArray
+
+from chatcore.documents.figures import has_decimal_comma, is_figure, parse_figure
+from chatcore.documents.table import Table
+from chatcore.retrieval.terms import terms_of
+from chatcore.text import one_line
+
+Floats = NDArray[np.float64]
+_SAMPLE_CELLS = 200
+_LEAST_TYPED = 0.8  # A few cells that say "n/a" or "pending" do not make a column text.
+_MAX_NAME_CHARACTERS = 60
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b|summe\b|gesamt|sum\W*$|合计|总计|итого", re.I)
+_ISO_DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?![\d.])")
+_WORDED_DATE = re.compile(r"(?=.*[A-Za-z]{3})(?=.*\b(?:\d{4}|\d\d?\W\w+\W\d\d)\b)[\w ,./-]{6,30}")
+
+
+class Column:
+    """A date's value is the number YYYYMMDD. A cell with no value is NaN."""
+
+    def __init__(self, name: str, cells: list[str], exact: dict[int, float | str]) -> None:
+        self.name = name
+        self.terms = frozenset(terms_of(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+        self.cells = cells
+        self._exact = exact
+        filled = [row for row, cell in enumerate(cells) if cell]
+        sample = filled[:: max(1, len(filled) // _SAMPLE_CELLS)]
+        self._decimal_comma = has_decimal_comma(cells[row] for row in sample)
+        self.is_percent = bool(sample) and all("%" in cells[row] for row in sample)
+        # A dash for nothing says nothing of the column's type.
+        telling = [r for r in sample if not is_figure(cells[r]) or re.search(r"\d", cells[r])]
+        self.kind: Literal["number", "date", "text"] = "text"
+        if telling and np.isfinite(self._dates(telling)).mean() >= _LEAST_TYPED:
+            self.kind = "date"
+        elif telling and np.isfinite(self._numbers(telling)).mean() >= _LEAST_TYPED:
+            self.kind = "number"
+
+    @cached_property
+    def values(self) -> Floats:
+        rows = list(range(len(self.cells)))
+        return self._dates(rows) if self.kind == "date" else self._numbers(rows)
+
+    @cached_property
+    def keys(self) -> NDArray[np.object_]:
+        """Each cell in its most frequent spelling, so that `north` and `North` are one value."""
+        spellings: dict[str, str] = {}
+        for cell, _ in Counter(self.cells).most_common():
+            spellings.setdefault(cell.casefold(), cell)
+        return np.array([spellings[cell.casefold()] for cell in self.cells], object)
+
+    @cached_property
+    def distinct(self) -> list[str]:
+        """The most frequent come first."""
+        return [key for key, _ in Counter(self.keys).most_common() if key]
+
+    @cached_property
+    def by_term(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for key in self.distinct:
+            for term in set(terms_of(key)):
+                found.setdefault(term, []).append(key)
+        return found
+
+    @cached_property
+    def is_day_first(self) -> bool | None:
+        """None means that no date in the column tells."""
+        found = [each for each in map(_YEAR_LAST.match, set(self.cells)) if each]
+        if any(int(each[3]) > 12 for each in found):
+            return False
+        is_told = not found or any(int(each[1]) > 12 or each[2] == "." for each in found)
+        return is_told or None
+
+    def _numbers(self, rows: list[int]) -> Floats:
+        texts = {self.cells[row] for row in rows if row not in self._exact}
+        parsed = {text: parse_figure(text, self._decimal_comma) for text in texts}
+        values = (self._exact.get(row, parsed.get(self.cells[row])) for row in rows)
+        numbers = np.array([each if isinstance(each, int | float) else math.nan for each in values])
+        return numbers * (100.0 if self.is_percent else 1.0)
+
+    def _dates(self, rows: list[int]) -> Floats:
+        texts = [str(self._exact.get(row, self.cells[row])) for row in rows]
+        parsed = {text: self._date(text) for text in set(texts)}
+        return np.array([parsed[text] for text in texts], np.float64)
+
+    def _date(self, text: str) -> float:
+        day = None
+        with contextlib.suppress(ValueError, OverflowError):
+            if found := _ISO_DATE.match(text):
+                day = date(*map(int, found.groups()))
+            elif found := _YEAR_LAST.match(text):
+                first, second, year = int(found[1]), int(found[3]), int(found[4])
+                year += 0 if year > 99 else 2000 if year < 70 else 1900
+                day = date(
+                    year, *((first, second) if self.is_day_first is False else (second, first))
+                )
+            elif _WORDED_DATE.fullmatch(text):
+                day = parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True)
+        return day.year * 10_000 + day.month * 100 + day.day if day else math.nan
+
+
+class Columns:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        exact: dict[int, dict[int, float | str]] = {}
+        for key, value in table.exact.items():
+            row, column = map(int, key.split())
+            exact.setdefault(column, {})[row] = value
+        cells = zip_longest(table.headers, *(row.split("\t") for row in table.rows), fillvalue="")
+        self.all: list[Column] = []
+        for number, (header, *rest) in enumerate(cells):
+            name = one_line(header)[:_MAX_NAME_CHARACTERS] or f"Column {number + 1}"
+            if any(name == each.name for each in self.all):
+                name = f"{name} ({number + 1})"
+            self.all.append(Column(name, list(map(str.strip, rest)), exact.get(number, {})))
+
+    def of_kind(self, kind: str) -> list[Column]:
+        return [each for each in self.all if each.kind == kind]
+
+    @cached_property
+    def is_record(self) -> NDArray[np.bool_]:
+        """Empty rows and totals are no records. A total leaves out text that a record would have."""
+        texts = [*self.of_kind("text"), *self.of_kind("date")]
+        is_record = np.array([bool(row.strip()) for row in self.table.rows])
+        for row, line in enumerate(self.table.rows):
+            if label := _TOTAL.match(line.lstrip("\t")):
+                others = (each.cells[row] for each in texts if label[0] not in each.cells[row])
+                is_bare = len(texts) > 1 and not any(others)
+                whole_label = line.lstrip("\t").partition("\t")[0].strip(" :")
+                is_record[row] = not (is_bare or len(texts) == 1 or whole_label == label[0])
+        return is_record

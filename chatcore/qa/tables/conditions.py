@@ -1,0 +1,164 @@
+"""Lists the filters that a question could mean, from the values, numbers and dates that it names."""
+
+from __future__ import annotations
+
+import calendar
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chatcore.qa.numbers import numbers_in
+from chatcore.qa.tables.columns import Column
+from chatcore.retrieval.terms import terms_of
+
+_FEW_VALUES = 12
+_MAX_NAMED = 12
+_MAX_VALUE_CHARACTERS = 80
+_COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+_MONTHS = {
+    name.lower(): number
+    for names in (calendar.month_name, calendar.month_abbr)
+    for number, name in enumerate(names)
+    if name
+}
+# "May" is a month only with its capital, and not at the start.
+_MONTH = "|".join(each if each != "may" else "(?<=.)(?-i:May)" for each in _MONTHS)
+_YEAR = r"(?:19|20)\d\d"
+_DATE = re.compile(
+    rf"\b(?P<iso>{_YEAR}-\d\d(?:-\d\d)?)\b"
+    rf"|\b(?:(?P<day>\d\d?)(?:st|nd|rd|th|\.)? (?:of )?)?(?P<month>{_MONTH})\b"
+    rf"(?: (?P<later>\d\d?)(?:st|nd|rd|th)?\b)?(?:,? (?:of )?(?P<year>{_YEAR})\b)?"
+    rf"|\bQ(?P<quarter>[1-4])(?: (?:of )?(?P<of>{_YEAR}))?\b|\b(?P<alone>{_YEAR})\b",
+    re.IGNORECASE,
+)
+
+
+class Condition(NamedTuple):
+    column: Column
+    operator: str
+    shown: str
+    values: tuple[str, ...] = ()  # A text column's cell must be one of these.
+    low: float = 0  # Any other's is compared with this range. Under 10,000, a date's is MMDD.
+    high: float = 0
+    mention: str = ""  # These words of the question suggested it.
+
+    @property
+    def label(self) -> str:
+        return f"{self.column.name} {self.operator} {self.shown}"
+
+    @property
+    def is_alternative(self) -> bool:
+        """A row has one value in a column, so two such conditions on it mean either."""
+        return self.operator in ("=", "in", "contains")
+
+    def holds(self) -> NDArray[np.bool_]:
+        column = self.column
+        if column.kind == "text" or self.shown == "empty":
+            wanted = set(self.values)
+            is_in = np.fromiter((key in wanted for key in column.keys), bool, len(column.keys))
+            return ~is_in if self.operator == "!=" else is_in
+        is_yearless = column.kind == "date" and self.low < 10_000
+        values = column.values % 10_000 if is_yearless else column.values
+        if compare := _COMPARISONS.get(self.operator):
+            return compare(values, self.high if self.operator in (">", "<=") else self.low)
+        return (self.low <= values) & (values <= self.high)
+
+
+def conditions_for(question: str, columns: Sequence[Column]) -> dict[str, Condition]:
+    """Return them by their labels."""
+    terms = set(terms_of(question))
+    named = [each for column in columns for each in _named_values(question, terms, column)]
+    covered = {term for each in named for term in terms_of(each.mention)}
+    covered |= {term for column in columns for term in column.terms}
+    is_foreign = not covered & terms
+    found = list(named)
+    for column in columns:
+        if column.kind == "text":
+            found += _partial_values(question, terms - covered, column)
+            # The question may say "unpaid" for Paid = no, or be in another language.
+            is_wanted = is_foreign or column.terms & terms or len(column.distinct) <= 2
+            if is_wanted and len(column.distinct) <= _FEW_VALUES:
+                found += (_equals(column, "=", each, "") for each in column.distinct)
+        if column.terms & terms and "" in column.cells:
+            found.append(Condition(column, "=", "empty", ("",)))
+    dates = [each for each in columns if each.kind == "date"]
+    for mention, shown, low, high in list(_periods(question))[:_MAX_NAMED] if dates else ():
+        found += (
+            Condition(column, sign, shown, (), low, high, mention)
+            for column in dates
+            for sign in ("in", *_COMPARISONS)
+        )
+    spelt = (each for each in numbers_in(question) if each.text.lower() != "one")
+    for number in list(spelt)[:_MAX_NAMED]:
+        value = (
+            -number.value if re.search(r"(?<!\w)-\W?$", question[: number.start]) else number.value
+        )
+        if any(number.text in each.mention for each in found if each.column.kind == "date"):
+            continue
+        found += (
+            Condition(column, sign, f"{value:.15g}", (), value, value, number.text)
+            for column in columns
+            if column.kind == "number"
+            for sign in ("=", *_COMPARISONS)
+        )
+    return {each.label: each for each in reversed(found)}
+
+
+def _equals(column: Column, sign: str, value: str, mention: str) -> Condition:
+    return Condition(column, sign, value[:_MAX_VALUE_CHARACTERS], (value,), mention=mention)
+
+
+def _named_values(question: str, terms: set[str], column: Column) -> Iterator[Condition]:
+    if column.kind != "text":
+        return
+    sharing = dict.fromkeys(key for term in sorted(terms) for key in column.by_term.get(term, ()))
+    # "Customer 1" and "Customer A" share their only term with many, so their letters must be there.
+    values = [key for key in sharing if _is_named(key, question, terms)]
+    if len(column.distinct) <= 100:
+        codes = (each for each in column.distinct if not terms_of(each))
+        values += (
+            each for each in codes if re.search(rf"(?<=\W){re.escape(each)}(?!\w)", question)
+        )
+    longest = [a for a in values if not any(a != b and a in b for b in values[:100])]
+    for value in longest[:_MAX_NAMED]:
+        yield from (_equals(column, sign, value, value) for sign in ("=", "!="))
+
+
+def _is_named(value: str, question: str, terms: set[str]) -> bool:
+    if not terms.issuperset(terms_of(value)):
+        return False
+    short = (word for word in re.findall(r"\w+", value) if not terms_of(word))
+    return all(re.search(rf"\b{word}\b", question, re.IGNORECASE) for word in short)
+
+
+def _partial_values(question: str, terms: set[str], column: Column) -> Iterator[Condition]:
+    words = {term: word for word in re.findall(r"\w+", question) for term in terms_of(word)}
+    for term in sorted(terms & column.by_term.keys() & words.keys())[:_MAX_NAMED]:
+        if not term.isdigit():
+            word = words[term]
+            yield Condition(column, "contains", word, tuple(column.by_term[term]), mention=word)
+
+
+def _periods(question: str) -> Iterator[tuple[str, str, int, int]]:
+    """Yield each date, month, quarter or year: its words, its name, and its first and last day."""
+    years = re.findall(rf"\b{_YEAR}\b", question)
+    for found in _DATE.finditer(question):
+        if found["iso"]:
+            year, month, day = [*map(int, found["iso"].split("-")), 0][:3]
+        else:
+            # In "from March to May 2024", March is of that year too.
+            implied = years[0] if len(set(years)) == 1 else 0
+            year = int(found["year"] or found["of"] or found["alone"] or implied)
+            month = _MONTHS.get((found["month"] or "").lower(), 0)
+            day = int(found["day"] or found["later"] or 0)
+        quarter = int(found["quarter"] or 0)
+        first, last = (3 * quarter - 2, 3 * quarter) if quarter else (month or 1, month or 12)
+        if last <= 12:
+            parts = day, f"Q{quarter}" if quarter else calendar.month_name[month], year
+            low, high = first * 100 + (day or 1), last * 100 + (day or 31)
+            name = " ".join(str(each) for each in parts if each)
+            yield found[0], name, year * 10_000 + low, year * 10_000 + high

@@ -1,0 +1,169 @@
+"""Tables are computed by our own code. The model's choice is given here, so no model runs."""
+
+import csv
+import io
+import random
+from statistics import mean
+
+import pytest
+
+from chatcore.documents.document import parse_document
+from chatcore.qa.numbers import format_number
+from chatcore.qa.tables.columns import Columns
+from chatcore.qa.tables.formula import Formula
+from chatcore.qa.tables.query import TableQuery
+from chatcore.retrieval.query import make_query
+from planning import corpus_of, plan
+
+ORDERS = """Order,Date,Region,Customer,Quantity,Price,Paid
+1,2024-01-15,North,Ada Marsh,2,10.50,yes
+2,2024-02-01,south,Bo Lund,1,"1,200.00",no
+3,2024-02-20,South,Cy Marsh,4,5.00,yes
+4,2023-12-31,North,Di |*Poe*,3,n/a,yes
+5,2024-03-05,South,Bo Lund,10,2.00,no
+Total,,,,20,,
+"""
+ACCOUNTS = """# Results
+
+| | 2023 | 2022 | 2021 |
+|---|---|---|---|
+| Ticket sales | 1,250 | 1,000 | 900 |
+| Shop sales | 250 | 400 | 300 |
+| Total sales | 1,500 | 1,400 | 1,200 |
+| Net result | 50 | (100) | 10 |
+| Average fare | 12.5 | 11.0 | 10.0 |
+| Margin | 4.0% | 2.5% | 2.0% |
+"""
+
+
+def table_of(text, name="orders.csv"):
+    (table,) = parse_document(name, text.encode()).tables
+    return Columns(table)
+
+
+@pytest.fixture(scope="module")
+def orders():
+    return table_of(ORDERS)
+
+
+def run(columns, question, compute, where=(), per="", show=""):
+    query = TableQuery("d", columns, make_query(question))
+    return query.compute({"compute": compute, "where": list(where), "per": per, "show": show})
+
+
+@pytest.mark.parametrize(
+    ("question", "choice", "expected"),
+    [
+        ("How many orders?", ["count"], "**5**"),
+        (
+            "Units sold?",
+            ["sum of Quantity"],
+            "**20**.\n\nComputed over all 5 rows. Left out: 1 total",
+        ),
+        ("Orders in the south?", ["count", ["Region = South"]], "**3**"),
+        ("Orders outside the north?", ["count", ["Region != North"]], "**3**"),
+        ("Unpaid ones?", ["count", ["Paid = no"]], "**2**"),
+        ("Orders by a Marsh?", ["count", ["Customer contains Marsh"]], "**2**"),
+        ("Mean price?", ["mean of Price"], "**304.38**"),
+        ("Mean price?", ["mean of Price"], "1 row with no readable value"),
+        ("Takings?", ["sum of Quantity times Price"], "**1,261**"),
+        ("Prices over 1,000?", ["count", ["Price > 1000"]], "**1**"),
+        ("Orders in February 2024?", ["count", ["Date in February 2024"]], "**2**"),
+        ("Orders after January 2024?", ["count", ["Date > January 2024"]], "**3**"),
+        ("Orders in December?", ["count", ["Date in December"]], "**1**"),
+        ("Orders in Q1 2024?", ["count", ["Date in Q1 2024"]], "**4**"),
+        ("The first order?", ["earliest Date"], r"| 4 | 2023-12-31 | North | Di \|\*Poe\* |"),
+        ("Customers?", ["count of different Customer"], "**4**"),
+        ("Best region?", ["sum of Quantity", [], "Region", "highest"], "**South**, with 15"),
+        ("By month?", ["count", [], "month of Date"], "| 2024-01 | 1 |\n| 2024-02 | 2 |"),
+        ("Share of the north?", ["count", ["Region = North"], "", "share of all"], "**40%**"),
+        (
+            "From 2023 to 2024?",
+            ["sum of Quantity", ["Date in 2023", "Date in 2024"], "", "percent change"],
+            "**466.67%** from 2023 to 2024",
+        ),
+        (
+            "North against south?",
+            ["count", ["Region = North", "Region = South"], "Region", "difference"],
+            "**1** more for South",
+        ),
+    ],
+)
+def test_a_query_is_worked_out_with_its_rows(orders, question, choice, expected):
+    text, rows, is_supported = run(orders, question, *choice)
+    assert expected in text and rows and is_supported
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_results_over_every_row_equal_plain_pythons(seed):
+    lots, out = random.Random(seed), io.StringIO()
+    rows = [(f"Site {lots.choice('BCDE')}x", lots.randint(-999, 99_999) / 100) for _ in range(3000)]
+    decimal = ",."[seed % 2]
+    writer = csv.writer(out, delimiter=";")
+    writer.writerows([("Site", "Cost"), *((a, f"{b:.2f}".replace(".", decimal)) for a, b in rows)])
+    columns, question = table_of(out.getvalue()), "Costs of Site Cx above 250?"
+    chosen = [cost for site, cost in rows if site == "Site Cx" and cost > 250]
+    for name, function in (("sum of", sum), ("mean of", mean), ("lowest", min)):
+        text, *_ = run(columns, question, f"{name} Cost", ["Site = Site Cx", "Cost > 250"])
+        assert f"**{format_number(function(chosen))}**" in text
+        assert f"the {len(chosen):,} of 3,000 rows" in text
+
+
+def test_a_name_that_no_filter_took_up_is_said_and_not_supported():
+    columns = table_of("Port,Fee\n" + "Cork,1\nOban,2\n" * 50)
+    for question, word in (("Fees in Lisbon?", "Lisbon"), ("Fees in Cork?", "Cork")):
+        text, _, is_supported = run(columns, question, "sum of Fee")
+        assert f"No filter was found for {word}" in text and not is_supported
+
+
+@pytest.mark.parametrize(
+    ("dates", "count", "is_supported"),
+    [
+        ("03/04/2024 25/04/2024", 2, True),
+        ("04/03/2024 04/25/2024", 2, True),
+        ("03/04/2024 05/04/2024", 2, False),
+    ],
+)
+def test_the_order_of_day_and_month_comes_from_the_column_or_is_doubted(dates, count, is_supported):
+    columns = table_of("Day,Fee\n" + "".join(f"{each},1\n" for each in dates.split()))
+    result = run(columns, "Fees in April?", "count", ["Day in April"])
+    assert f"**{count}**" in result.text and result.is_supported == is_supported
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("How did ticket sales change from 2022 to 2023?", "**250** (25%): 1,250 - 1,000"),
+        ("By what percent did shop sales fall in 2023?", "**-37.5%**"),
+        ("What was the change in the net result between 2023 and 2022?", "**150**"),
+        ("What were average ticket sales from 2021 to 2023?", "**1,050**"),
+        ("What were total shop sales in 2022 and 2023?", "**650**"),
+        ("What percentage of total sales were shop sales in 2021?", "**25%**"),
+        ("What is the ratio of ticket sales to shop sales in 2023?", "**5**"),
+        ("How much higher were ticket sales than shop sales in 2021?", "**600**"),
+        ("How did the margin change in 2023?", "**1.5 percentage points**"),
+        ("What were total sales in 2022?", None),
+        ("What was the average fare in 2021?", None),
+    ],
+)
+def test_a_statement_is_computed_from_the_figures_that_are_named(prompter, question, expected):
+    corpus = corpus_of(prompter, parse_document("a.md", ACCOUNTS.encode()))
+    formula = plan(prompter, corpus, question).calculation
+    if expected is None:
+        assert formula is None
+    else:
+        assert isinstance(formula, Formula)
+        assert formula.compute(formula.settled).text.startswith(expected)
+
+
+def test_whatever_a_random_model_picks_is_computed_over_all_rows(open_chats):
+    chats = open_chats()
+    text = "Port,Fee,Day\n" + "Cork,1,2024-01-02\nOban,2,2024-02-03\n" * 60
+    columns = table_of(text)
+    query = TableQuery("d", columns, make_query("Fees over 1 in Cork or Oban in January?"))
+    lots, offered = random.Random(0), query.schema["properties"]
+    chats.llm.require_schema(query.schema)
+    for _ in range(300):
+        choice = {name: lots.choice(offered[name]["enum"]) for name in ("compute", "per", "show")}
+        choice["where"] = lots.sample(offered["where"]["items"]["enum"], lots.randint(0, 3))
+        assert " 120 rows" in query.compute(choice).text

@@ -1,0 +1,217 @@
+"""Search, judging and the check, with the real encoders."""
+
+import contextlib
+import threading
+
+import numpy as np
+import pytest
+from transformers import AutoModel, AutoTokenizer
+
+import tiny
+from chatcore import Chatcore
+from chatcore.documents.document import Document, read_document
+from chatcore.llm.llm import GenerationOptions
+from chatcore.model import encoder_files
+from chatcore.model.encoders import EncoderModel
+from chatcore.qa import across
+from chatcore.qa.plan import plan_answer
+from chatcore.qa.support import check_answer
+from chatcore.store.files import vectors_file
+from rooms import add
+from waiting import wait_until
+
+YES_OR_NO = {
+    "Are dogs allowed?": False,
+    "Are drones allowed?": False,
+    "Are dogs forbidden?": True,
+    "Are towels provided?": False,
+    "Are blankets provided?": True,
+    "Does the island have a spring?": False,
+    "Can the sample freezer be unplugged?": False,
+    "Are showers limited?": True,
+    "Should I use a red torch at night?": True,
+    "Has there been a break in the count?": False,
+    "Should I boil tap water?": True,
+    "Does the ferry sail when the wind is stronger than force 6?": False,
+}
+
+
+@pytest.fixture(scope="module")
+def guide(real_chats):
+    library = real_chats.library
+    (corpus := library.corpus([library.add(read_document(tiny.SAMPLE))])).wait_for_vectors()
+    return corpus
+
+
+def planned(llm, corpus, question):
+    return plan_answer(question, [], corpus, llm.prompter, encoders=llm.encoders)
+
+
+def checked(llm, corpus, question, answer):
+    plan = planned(llm, corpus, question)
+    return check_answer(corpus.index, plan.query, plan.evidence.excerpts, answer, llm.encoders)
+
+
+def test_the_embedder_gives_what_transformers_own_tokenizer_and_table_give(real_llm):
+    texts, folder = ["Grüße, 12 herons ☃ 渡轮!", "a"], encoder_files.folder_of("embedder")
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    for text, vector in zip(texts, real_llm.encoders.embed(texts), strict=True):
+        mean = model(**tokenizer(text, return_tensors="pt"))[0][0].mean(0).detach().numpy()
+        np.testing.assert_allclose(vector, mean / np.linalg.norm(mean), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("question", "word"),
+    [
+        ("May I bring my puppy?", "Dogs"),
+        ("How heavy may my suitcase be?", "23 kilograms"),
+        ("Wann gibt es Abendessen?", "Dinner"),
+        ("¿De dónde viene la electricidad?", "solar"),
+        ("宿舍有多少张床？", "fourteen"),
+    ],
+)
+def test_a_passage_is_found_in_other_words_and_languages(real_llm, guide, question, word):
+    assert word in " ".join(
+        map(guide.index.text, planned(real_llm, guide, question).evidence.excerpts)
+    )
+
+
+@pytest.mark.parametrize(
+    ("request_", "kind"),
+    [
+        ("Di cosa parla questo documento?", "summary"),
+        ("Pose-moi des questions sur ce texte", "gather"),
+        ("Traduis le document en anglais", "transform"),
+        ("Muchas gracias", "courtesy"),
+        ("Quand part le ferry ?", "question"),
+    ],
+)
+def test_a_request_is_judged_in_other_languages(real_llm, guide, request_, kind):
+    assert planned(real_llm, guide, request_).kind == kind
+
+
+@pytest.mark.parametrize(("question", "truth"), YES_OR_NO.items())
+def test_of_yes_and_no_only_the_right_one_is_supported(real_llm, guide, question, truth):
+    marks = [checked(real_llm, guide, question, each).is_supported for each in ("Yes.", "No.")]
+    assert marks == [truth, not truth]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "is_supported"),
+    [
+        ("Are dogs allowed?", "Dogs are allowed all year.", False),
+        (
+            "Are dogs allowed?",
+            "Sure! According to the document, dogs are not allowed. Hope this helps!",
+            True,
+        ),
+        ("What is provided?", "Towels are provided, but blankets are not.", False),
+        ("How much does the tank hold?", "It holds 40000 litres.", True),
+        ("How much does the tank hold?", "It holds 4,000 litres.", False),
+        ("How many beds are there?", "There are 14 beds.", True),
+        ("How many beds are there?", "The bunkhouse has 48 beds.", False),
+        ("How many beds are there?", "The bunkhouse has twelve beds.", False),
+        ("What do students pay?", "18 euros.", True),
+        ("What do students pay?", "32 euros.", False),
+        ("Who is the warden's dentist?", "Volunteers count the colony every morning.", False),
+        ("Wie viele Betten gibt es?", "Das Haus hat vierzehn Betten in vier Zimmern.", True),
+    ],
+)
+def test_an_answer_is_checked_by_meaning(real_llm, guide, question, answer, is_supported):
+    assert checked(real_llm, guide, question, answer).is_supported == is_supported
+
+
+def test_each_sentence_cites_its_own_source_and_a_refusal_shows_the_nearest(real_llm, guide):
+    first, second = "A night costs 32 euros.", " Dinner is served at 18:30."
+    support = checked(real_llm, guide, "What does a night cost?", first + second)
+    cited = [(end, guide.index.text(support.sources[n])[:7]) for end, n in support.citations]
+    assert cited == [(len(first), "A night"), (len(first + second), "Dinner ")]
+    support = checked(real_llm, guide, "Who cooks dinner?", "The document does not say who cooks.")
+    assert support.is_declined and not support.is_supported
+    assert "Dinner" in guide.index.text(support.sources[0])
+
+
+def test_vectors_are_made_once_mended_if_damaged_and_erased_with_their_document(
+    open_chats, data_dir, monkeypatch
+):
+    def run(self, batch):
+        lengths.extend(len(each.ids) for each in batch)
+        return original(self, batch)
+
+    def num_embedded():
+        lengths.clear()
+        chats = open_chats(encoders=True)
+        chats.library.corpus([ids[0]]).wait_for_vectors()
+        assert chats.library.index(ids[0]).index.vectors
+        chats.app.close()
+        return sum(length > 40 for length in lengths)
+
+    lengths, original = [], EncoderModel.run
+    monkeypatch.setattr(EncoderModel, "run", run)
+    ids = [add(open_chats(), text="heron " * 45)]
+    assert [num_embedded(), num_embedded()] == [1, 0]
+    path = vectors_file(data_dir, ids[0])
+    path.write_bytes(path.read_bytes()[:-1])
+    assert num_embedded() == 1
+    (chats := open_chats()).library.delete(ids[0])
+    chats.app.store.documents().write_vectors(ids[0], b"", b"late")
+    assert not list(path.parent.iterdir())
+
+
+def test_a_stream_gets_a_step_between_any_two_turns_of_the_encoders(open_chats, monkeypatch):
+    llm, events = open_chats(encoders=True).llm, []
+    llm.encoders.embed(["loaded"])
+    engine, has_begun = llm.engine._engine, threading.Event()
+    for owner, name, mark in ((engine.runner, "run", "s"), (engine._encoders, "_run", "e")):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda it, f=original, m=mark: events.append(m) or f(it))
+    generation = llm.generate([5, 6, 7], GenerationOptions(900, ignore_eos=True))
+    generation.on_change = lambda: generation.tokens and (has_begun.wait(60) or True)
+    wait_until(lambda: generation.tokens)
+    embedding = threading.Thread(target=llm.encoders.embed, args=[["heron " * 50] * 12])
+    embedding.start()
+    wait_until(lambda: not engine._commands.empty())
+    has_begun.set()
+    embedding.join()
+    generation.cancel()
+    assert events.count("e") >= 3 and "ee" not in "".join(events)
+
+
+@pytest.mark.parametrize(
+    ("join", "cells", "headline"),
+    [
+        ("yes", ["Yes", "no", "not stated"], "**1 of 3 files**: 0."),
+        (
+            "highest",
+            ["£950 a month", "£1,200", "not stated"],
+            "**1**: £1,200, the highest of the 2",
+        ),
+        ("lowest", ["3 May 2025", "2024-12-01", "June 1, 2026"], "**1**: 2024-12-01, the earliest"),
+        ("sum", ["$1.5 million", "250", "not stated"], "**1,500,250** is the sum of the 2"),
+    ],
+)
+def test_the_files_answers_are_joined_by_our_own_code(join, cells, headline):
+    rows = [across._Row(str(n), cell, None, True) for n, cell in enumerate(cells)]
+    assert across._headline(join, rows).startswith(headline)
+
+
+def test_each_file_of_a_folder_gets_a_row(real_chats):
+    library, rents = real_chats.library, {"a|b.txt": 900, "c.txt": 750}
+    ids = [library.add(Document(name, f"The rent is {it} euros.")) for name, it in rents.items()]
+    answer = library.ask(ids, "List the rent in each", GenerationOptions(50))
+    assert answer.wait(120) and not answer.error
+    assert [line.split(" | ")[0] for line in answer.text.split("\n")[-2:]] == [
+        r"| a\|b.txt",
+        "| c.txt",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+def test_the_default_model_answers_yes_or_no_through_negations(tmp_path, monkeypatch):
+    monkeypatch.delenv("CHATCORE_ENCODERS")
+    model = "ibm-granite/granite-3.3-2b-instruct"
+    with contextlib.closing(Chatcore(model, data_dir=tmp_path, weights="bfloat16")) as core:
+        results = core.ask_all(core.read(tiny.SAMPLE), YES_OR_NO, max_tokens=3)
+    said = [each["answer"].startswith("Yes") for each in results]
+    assert said == list(YES_OR_NO.values())
