@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from chatcore.documents.document import Document
+from chatcore.jobs.dates import iso_date
 from chatcore.llm.encoders import Encoders
 from chatcore.qa.numbers import numbers_in
 from chatcore.retrieval.fusion import find_passages
@@ -24,6 +26,9 @@ _MAX_OCCURRENCES = 3
 _LEAST_COSINE = 0.3  # A passage that is further from a field's name is about something else.
 _SURE = 0.9
 _GENERIC = frozenset(terms_of("date number id value name"))
+_DATE = re.compile(
+    r"\b(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|(?:\d\d?\w{0,2} )?[A-Z][a-z]{2,8}\.?(?: \d\d?\w{0,2})?,? \d{4})\b"
+)
 _PAIR = re.compile(r"""[^\n,;|{}:]*[^\W\d]["']? ?: ?(?:[^\n,;|{}]|,\d)+""")
 
 
@@ -61,7 +66,8 @@ class FieldSources:
         subject = as_words(name)
         if isinstance(value, bool):
             return self._find_truth(subject, value)
-        places = list(self._occurrences(value))[:_MAX_OCCURRENCES]
+        found = self._dates_like(value) if is_date and isinstance(value, str) else []
+        places = (found or list(self._occurrences(value)))[:_MAX_OCCURRENCES]
         # A name or a phrase says by itself what it is. A number or a date could be any field's.
         needs_meaning = is_date or not isinstance(value, str)
         for place in places:
@@ -69,15 +75,26 @@ class FieldSources:
                 return Finding(value, self._index.around(place, 0, 0))
         return Finding(None)
 
+    def _dates_like(self, value: str) -> list[Passage]:
+        """A model may write a date in another form than the text's."""
+        days: dict[str, list[Passage]] = {}
+        for found in _DATE.finditer(self._text):
+            with contextlib.suppress(ValueError):
+                days.setdefault(iso_date(found[0]), []).append(Passage("", *found.span()))
+        with contextlib.suppress(ValueError):
+            return days.get(iso_date(value), [])
+        return []
+
     def _occurrences(self, value: object) -> Iterator[Passage]:
         if isinstance(value, int | float):
             for number in numbers_in(self._text):
                 if {abs(value), abs(value) / number.scale} & set(number.readings):
                     yield Passage("", number.start, number.start + len(number.text))
         elif words := re.findall(r"[^\W_]+", str(value)[:1000]):
-            found = list(re.finditer(r"[\W_]{0,5}".join(words), self._text, re.IGNORECASE))
+            pattern = r"[\W_]{0,5}".join(words)
+            found = list(re.finditer(rf"(?<![a-z\d]){pattern}", self._text, re.IGNORECASE))
             yield from (Passage("", *each.span()) for each in found)
-            # A model may reword a phrase, or write a date in another form.
+            # A model may reword a phrase.
             terms = set(terms_of(str(value)))
             for passage in self._index.search(dict.fromkeys(terms, 1), 1) if not found else ():
                 if 2 * len(terms.intersection(terms_of(self._index.text(passage)))) >= len(terms):

@@ -7,30 +7,23 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from dateutil import parser
-
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import GenerationOptions
+from chatcore.qa.claims import is_negative
 from chatcore.qa.excerpts import choose_excerpts, quote
-from chatcore.qa.markup import literal, table_head, table_row
-from chatcore.qa.numbers import format_number, numbers_in
-from chatcore.qa.prompts import prompt_after_examples
+from chatcore.qa.joining import JOINS, NOT_STATED, headline
+from chatcore.qa.markup import table_head, table_row
+from chatcore.qa.prompts import closed_object, prompt_after_examples
 from chatcore.qa.steps import Steps
 from chatcore.qa.support import check_answer
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import make_query
-from chatcore.text import counted
 
-_NOT_STATED = "not stated"
 _CELL_TOKENS = 40
 _NUM_EXCERPTS = 2
-_JOINS = ("list", "yes", "no", "highest", "lowest", "sum", "mean")
-_SPLIT_SCHEMA = {
-    "type": "object",
-    "properties": {"ask": {"type": "string", "maxLength": 200}, "join": {"enum": list(_JOINS)}},
-    "required": ["ask", "join"],
-    "additionalProperties": False,
-}
+_SPLIT_SCHEMA = closed_object(
+    {"ask": {"type": "string", "maxLength": 200}, "join": {"enum": list(JOINS)}}
+)
 _SPLIT_REQUEST = (
     "I have many files. Turn my question into one to ask of a single file, and say how to join the "
     "answers.\n\n"
@@ -43,14 +36,13 @@ _SPLITS = {
     "Which offer ends last?": ("When does the offer end?", "highest"),
     "What do all the bills come to?": ("What is the amount of the bill?", "sum"),
 }
-_CELL_REQUEST = f'Answer from each text in a few words, or with "{_NOT_STATED}".\n\n'
+_CELL_REQUEST = f'Answer from each text in a few words, or with "{NOT_STATED}".\n\n'
 _CELL_EXAMPLES = {
     "Question: What is the fee?\nText: Entry costs $4 a day. We open at nine.": "$4 a day",
-    "Question: Who signed it?\nText: The hall is closed on Mondays.": _NOT_STATED,
+    "Question: Who signed it?\nText: The hall is closed on Mondays.": NOT_STATED,
     "Question: Is smoking allowed?\nText: Guests must not smoke indoors.": "no",
-    "Question: Is there a lift?\nText: The kitchen is new. Meals are served daily.": _NOT_STATED,
+    "Question: Is there a lift?\nText: The kitchen is new. Meals are served daily.": NOT_STATED,
 }
-_DATE = re.compile(r"\d{4}-\d\d-\d\d|(?:\d\d?\w* )?\b[A-Z][a-z]{2,8}\.? (?:\d\d?\w*, )?\d{4}\b")
 
 
 class _Row(NamedTuple):
@@ -87,9 +79,12 @@ def answer_across(steps: Steps) -> None:
     rows = []
     answer.stage = f"Asking each file: 0 of {len(files):,} done…"
     for number, (file, said) in enumerate(zip(files, steps.texts(map(ask, files)), strict=False)):
+        steps.require_running()
+        if join in ("yes", "no") and said and not re.match(r"(?:yes|no|not stated)\b", said, re.I):
+            said = f"{'no' if is_negative(said) else 'yes'}, {said}"
         support = check_answer(index.within([file]), query, excerpts[number], said, encoders)
         is_silent = not said or support.is_declined
-        cell = _NOT_STATED if is_silent else said.rstrip(".")
+        cell = NOT_STATED if is_silent else said.rstrip(".")
         source = next(iter(support.sources), None)
         rows.append(
             _Row(plan.names[file.document_id], cell, source, is_silent or support.is_supported)
@@ -99,13 +94,13 @@ def answer_across(steps: Steps) -> None:
 
 
 def _write(steps: Steps, question: str, join: str, rows: list[_Row]) -> None:
-    text = f"{_headline(join, rows)}\n\n{table_head(['File', question])}"
+    text = f"{headline(join, [row[:2] for row in rows])}\n\n{table_head(['File', question])}"
     sources, citations = list[Passage](), []
     for row in rows:
         text += "\n" + table_row(
             [row.name, row.cell + ("" if row.is_supported else " (unconfirmed)")]
         )
-        if row.source and row.cell != _NOT_STATED:
+        if row.source and row.cell != NOT_STATED:
             citations.append((len(text) - len(" |"), len(sources)))
             sources.append(row.source)
     is_supported = bool(sources) and all(row.is_supported for row in rows)
@@ -117,41 +112,3 @@ def _write(steps: Steps, question: str, join: str, rows: list[_Row]) -> None:
         is_supported=is_supported,
     )
     steps.answer.write(text, evidence)
-
-
-def _headline(join: str, rows: list[_Row]) -> str:
-    files = counted(len(rows), "file")
-    if join in ("yes", "no"):
-        names = [row.name for row in rows if re.match(rf"{join}\b", row.cell, re.IGNORECASE)]
-        listed = f": {', '.join(map(literal, names))}" if names else ""
-        return f"**{len(names):,} of {files}**{listed}."
-    stated = [row for row in rows if row.cell != _NOT_STATED]
-    dates = [(value, row) for row in stated if (value := _date_in(row.cell)) is not None]
-    amounts = [
-        (max(it.value for it in found), row) for row in stated if (found := numbers_in(row.cell))
-    ]
-    is_dated = 2 * len(dates) > len(stated)
-    values = dates if is_dated else amounts
-    if join == "list" or not values or (is_dated and join in ("sum", "mean")):
-        return f"Stated in {len(stated):,} of {files}."
-    basis = f"of the {len(values):,} of {files} that give a value"
-    if join in ("sum", "mean"):
-        total = sum(value for value, _ in values) / (len(values) if join == "mean" else 1)
-        return f"**{format_number(total)}** is the {join} {basis}."
-    best = (max if join == "highest" else min)(value for value, _ in values)
-    winners = [row for value, row in values if value == best]
-    word = {"highest": "latest", "lowest": "earliest"}[join] if is_dated else join
-    best_names = ", ".join(literal(row.name) for row in winners)
-    return f"**{best_names}**: {literal(winners[0].cell)}, the {word} {basis}."
-
-
-def _date_in(cell: str) -> float | None:
-    try:
-        found = _DATE.search(cell)
-        return (
-            parser.parse(found[0], default=parser.parse("2000-01-01")).toordinal()
-            if found
-            else None
-        )
-    except (ValueError, OverflowError):
-        return None

@@ -22,7 +22,7 @@ class Answer:
         self.evidence = evidence
         self.generation: Generation | None = None
         self.preparations: list[Generation] = []
-        self.stage = ""  # It says how far the preparations are.
+        self.stage = "…"  # It says how far the preparations are.
         self.on_change: Callable[[], object] = lambda: None
         self.is_cancelled = False
         self._parts: list[str | Generation] = []

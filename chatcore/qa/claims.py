@@ -17,6 +17,8 @@ _FILLER = re.compile(
     r"|\bthe answer is\b:?|\*\*|^[-*•] |^\d{1,2}[.)] ",
     re.IGNORECASE,
 )
+_APOLOGY = re.compile(r"^(?:I apologi[sz]e|(?:I'm |I am )?sorry)[^,.]*[,.](?: but)?", re.IGNORECASE)
+_BUT = re.compile(r",? (?:but|although|though) ")
 _PLEASANTRY = re.compile(
     r"(?:i )?hope th|let me know|feel free|(?:would|do) you (?:like|want)", re.I
 )
@@ -28,9 +30,11 @@ _AUXILIARY = re.compile(
 _SUBJECT = re.compile(r"(i|you|we|he|she|it|they|there) (.*)", re.IGNORECASE | re.DOTALL)
 _DECLINES = re.compile(
     r"\b(?:not|n't|never|nor)(?: \w+ly)? (?:specif(?:y|ied)|mention(?:ed)?|stated?)\b"
-    rf"|\b(?:{_TEXT}{_PROVIDED}|^it) (?:\w+ )?(?:not|doesn't|don't)\b"
+    rf"|\b(?:{_TEXT}{_PROVIDED}|^it) (?:\w+ )?(?:not|doesn't|don't)(?: \w+ly)? "
+    r"(?:say|tell|provide|give|contain|indicate|describe|discuss|explain|detail|address|reveal|name|list"
+    r"|(?:include|offer|have) (?:\w+ ){0,2}(?:information|details?))"
     rf"|\b(?:not|n't)(?: \w+ly)? \w+ (?:in|by|within) {_TEXT}"
-    r"|\bno (?:\w+ )?(?:mention|information|indication|details?|reference)\b"
+    r"|\bno (?:\w+ )?(?:mention|information|indication|details)\b"
     r"|\bI (?:do not|don't|cannot|can't|could not|couldn't) (?:know|find|tell|answer|see|have|say)"
     r"|\bcannot be determined|^\W*(?:unknown|n/a)\W*$"
     r"|\bkeine (?:\w+ )?(?:information|angabe)|\bnicht (?:\w+ )?(?:erwähnt|angegeben|genannt)"
@@ -56,8 +60,11 @@ def claims_of(answer: str, question: str) -> list[Claim]:
     claims: list[Claim] = []
     for start, end in split_passages(answer):
         sentence = answer[start:end]
-        text = _FILLER.sub("", sentence).strip()
-        declines = bool(_DECLINES.search(sentence))
+        text = _FILLER.sub("", _APOLOGY.sub("", sentence)).strip()
+        # What follows a "but" takes nothing back: "It is 900, but the day is not specified."
+        if len(clauses := _BUT.split(text, 1)) > 1 and _DECLINES.search(clauses[1]):
+            text = clauses[0]
+        declines = bool(_DECLINES.search(sentence if len(clauses) == 1 else clauses[0]))
         if not claims and not declines and (found := _YES_OR_NO.match(text)):
             claims.append(Claim(as_statement(question), end, is_polar=True, is_denied=not found[1]))
             text = text[found.end() :]

@@ -24,7 +24,7 @@ _LEAST_SCORE = 0.5
 _LEAST_COSINE = 0.6  # A message that is like no example is a question, whatever its score.
 _MAX_COURTESY_CHARACTERS = 100
 _POLITE = (
-    r"^\W*(?:(?:please|now|ok|okay|and|then|can|could|would|will|you|i|i'd|like|to|need|want|help"
+    r"^\W*(?:(?:please|now|ok|okay|and|then|(?:can|could|would|will) you|i|i'd|like|to|need|want|help"
     r"|give|write|make|create|provide|me|us|an?|the|some|\d+|short|brief|briefly|quick|quickly|just),? )*"
 )
 _TEXT = r"(?:document|doc|text|file|pdf|article|paper|book|report|presentation|page|letter|story)s?"
@@ -34,7 +34,7 @@ _SUMMARY = re.compile(
     r"(?:summari[sz]e|sum (?:it |this )?up\b|tl;?dr\b)"
     rf"|{_POLITE}(?:summary|overview|outline|synopsis)\b(?! judge?ment)"
     rf"|(?:{_POLITE}|\b(?:are|list) (?:the|its) )(?:main|key) (?:points|ideas|topics|themes|takeaways)\b"
-    rf"|\bwhat(?:'s| is| are) {_WHOLE}(?: all)? about\b"
+    rf"(?! of (?!{_WHOLE}))|\bwhat(?:'s| is| are) {_WHOLE}(?: all)? about(?:\W*$|[?,.] )"
     r"|^\W*(?:bitte )?(?:zusammenfass|fasse?\b.*\bzusammen\b)|^\W*(?:résume|riassu|resum(?:en|ir|o)\b)"
     r"|\bresume (?:el|la|este|esta)\b|резюмир|перескаж|краткое содержание|لخص|ملخص"
     r"|总结|總結|摘要(?!的)|概括|要約|まとめて|요약",
@@ -56,19 +56,21 @@ _PATTERNS: dict[Kind, re.Pattern[str]] = {
         re.IGNORECASE | re.DOTALL,
     ),
     "rework": re.compile(
-        rf"{_POLITE}(?:{_CHANGE}\b|(?:make|say|put|turn) (?:it|that|this|your answer)\b"
+        rf"{_POLITE}(?:{_CHANGE}\b(?! (?:my|our)\b)|(?:make|say|put|turn) (?:it|that|this|your answer)\b"
         r"|(?:shorter|simpler|more briefly)\W*(?:please\W*)?$)",
         re.IGNORECASE,
     ),
     "gather": re.compile(
         rf"{_POLITE}(?:(?:quiz|test) (?:me|us)\b|quiz\b|flash ?cards|study guide|glossary"
-        r"|(?:\w+[ -]){0,2}questions (?:on|about|from)\b"
+        r"|(?:(?!have)\w+[ -]){0,2}questions (?:on|about|from)\b"
         rf"|(?:list|find|extract) (?:all|every)\b.* (?:mentioned|(?:in|from) {_WHOLE}))",
         re.IGNORECASE,
     ),
 }
-_IS_QUESTION = re.compile(r"\W*(?:who|whom|when|where|why|how|which|did|does|is|was|were)\b", re.I)
-_FILES = "file document doc pdf letter contract one"
+_IS_QUESTION = re.compile(
+    r"\W*(?:who|whom|when|where|why|how|which|did|does|is|was|were|\w+ (?:I|we))\b", re.I
+)
+_FILES = "file document doc pdf letter contract"
 _SUPERLATIVE = r"(?:\w{2,}est|most|least|first|last)"
 _EACH = re.compile(
     r"\b(?:which|how many|any|all|each|none) of (?:these|them|those)\b|\b(?:in|for|of|from) each\W*$"

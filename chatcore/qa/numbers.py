@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
 
@@ -48,32 +49,50 @@ def numbers_in(text: str) -> list[Number]:
                 )
     for match in _WORD.finditer(text):
         value = sum(_WORDS.get(word.lower(), 0) for word in match.groups() if word)
-        found.append(Number(match[0], match.start(), (value,)))
+        scale = _SCALE.match(text, match.end())
+        found.append(
+            Number(match[0], match.start(), (value,), _SCALES[scale[1].lower()] if scale else 1)
+        )
     return found
 
 
-def values_in(text: str) -> set[float]:
-    """Every value that the text's numbers could stand for."""
-    values = set()
-    for number in numbers_in(text):
-        values |= {each * scale for each in number.readings for scale in (1, number.scale)}
-        if " " in number.text:  # Two cells may stand side by side.
-            values |= {each for part in number.text.split() for each in _readings(part)}
-    return values
+def agrees_in_numbers(claim: str, known: str, source: str) -> bool:
+    """Whether each of a claim's numbers is in the `known` text, as a number and not as digits.
+
+    One that is spelt out may have been counted, so it fails only if the source counts the same otherwise.
+    """
+    stated = numbers_in(known)
+    for number in list(stated):  # Two cells may stand side by side, as "12 345" does.
+        stated += numbers_in(number.text.replace(" ", "|")) if " " in number.text else ()
+    counted = {_word_after(source, each) for each in numbers_in(source)} - {""}
+    return all(
+        any(_is_same(number, each) for each in stated)
+        for number in numbers_in(claim)
+        if number.text[0].isdigit() or _word_after(claim, number) in counted
+    )
 
 
-def is_among(number: Number, values: set[float]) -> bool:
-    """A number may be rounded, and a table may give it in thousands or millions."""
-    decimals = len(number.text.partition(".")[2])
-    for reading in number.readings:
-        if {reading, reading * number.scale} & values:
-            return True
-        scales = [each for each in (1, 1e3, 1e6, 1e9) if each <= number.scale]
-        if (decimals or number.scale > 1) and any(
-            round(value / scale, decimals) == reading for value in values for scale in scales
-        ):
-            return True
-    return False
+def _is_same(said: Number, stated: Number) -> bool:
+    """A number may be rounded, and a table may give it in thousands or millions without saying so."""
+    decimals = len(said.text.partition(".")[2])
+    may_round = decimals or said.scale > 1
+    scales = (
+        [stated.scale]
+        if stated.scale > 1
+        else [it for it in (1, 1e3, 1e6, 1e9) if it <= said.scale]
+    )
+    values = [each * scale / said.scale for each in stated.readings for scale in scales]
+    values += stated.readings if said.scale == 1 else ()
+    return any(
+        math.isclose(round(value, decimals) if may_round else value, reading) or value == reading
+        for value in values
+        for reading in said.readings
+    )
+
+
+def _word_after(text: str, number: Number) -> str:
+    found = re.compile(r"[ -]([^\W\d]{3,})").match(text, number.start + len(number.text))
+    return found[1].lower().removesuffix("s") if found else ""
 
 
 def format_number(value: float) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from chatcore.errors import RequestError
 from chatcore.llm.encoders import Encoders, Vectors
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.corpus import Context, Corpus
@@ -31,6 +33,7 @@ _TURNS_BETWEEN_SECTIONS = 2
 # An answer from excerpts recalls only this much of the last turn, since each token adds to the wait.
 _RECALLED_CHARACTERS = 200
 _MAX_FOLLOW_UPS = 4
+_THEM = re.compile(r"\b(?:them|these|those|both|others?)\b", re.IGNORECASE)
 
 
 class PastTurn(NamedTuple):
@@ -94,8 +97,6 @@ class _Planner(NamedTuple):
         earlier = find_scope(_subject_of(self.history), corpus.documents, plan.names)
         query = make_query(scope.rest, earlier.rest, last.answer if last else "")
         leans_back = query.text != scope.rest
-        if leans_back and not scope.spans:
-            scope = scope._replace(spans=earlier.spans, is_place=earlier.is_place)
         vectors = (
             self.encoders.embed(dict.fromkeys([scope.rest, query.text])) if self.encoders else None
         )
@@ -103,11 +104,17 @@ class _Planner(NamedTuple):
         kind, computes, is_for_each = judge(
             scope.rest, corpus.shared_name_terms, self.encoders, own
         )
+        is_named = scope.rest != plan.question
         holds_text = ":" in plan.question.rstrip(": ") or "\n" in plan.question.strip()
-        if kind == "rework" and not holds_text and (not last or scope.rest != plan.question):
+        if kind == "rework" and (is_named or not (last or holds_text)):
             kind = "transform"
+        is_about_several = is_for_each or _THEM.search(plan.question)
+        if leans_back and not scope.spans and not is_about_several:
+            scope = scope._replace(spans=earlier.spans)
         plan = replace(plan, kind=kind, scope=scope)
-        if kind in WHOLE_KINDS and not scope.missing:
+        if kind in WHOLE_KINDS:
+            if scope.missing:
+                raise RequestError(f"“{scope.missing}” is not found in the documents.")
             return self._over_all(plan, is_for_each)
         if kind in ("courtesy", "rework"):
             return self._in_words(plan, ())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chatcore.engine.protocol import Span
 from chatcore.llm.prompter import Prompter
@@ -93,6 +93,16 @@ def prompt_after_examples(
         messages += [Message("user", text), Message("assistant", "What is your question?")]
         spans.append(Span(len(start_of_next_turn(prompter, messages)), document_tag(document_id)))
     return Prompt(tuple(prompter.encode([*messages, Message("user", asked)])), tuple(spans), 0)
+
+
+def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
+    """Make the schema of an object that has these properties, in order, and no others."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 def with_excerpts(question: str, excerpts: list[str]) -> str:

@@ -69,6 +69,7 @@ def _compute(steps: Steps) -> None:
         )
     except RequestError:  # The choices do not fit the window or the grammar.
         choice = None
+    steps.require_running()
     if not (computed := calculation.compute(choice) if choice else None):
         prompt = list(plan.prompt.tokens)
         return steps.answer.begin(
@@ -87,11 +88,16 @@ def _check(steps: Steps) -> None:
     if not (plan.query and answer.evidence and answer.text.strip()):
         return
     index, excerpts = steps.corpus.index.within(plan.scope.spans), list(answer.evidence.excerpts)
-    # Whoever stops an answer does not want to wait for its check.
-    encoders = None if answer.is_cancelled else steps.llm.encoders
     try:
         try:
-            support = check_answer(index, plan.query, excerpts, answer.text, encoders)
+            support = check_answer(
+                index,
+                plan.query,
+                excerpts,
+                answer.text,
+                steps.llm.encoders,
+                lambda: answer.is_cancelled,
+            )
         except EngineError:
             support = check_answer(index, plan.query, excerpts, answer.text, None)
     except Exception:  # The answer must still be saved and shown.

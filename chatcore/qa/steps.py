@@ -23,8 +23,8 @@ _CHOICE_TOKENS = 400
 class EndedError(Exception):
     """A step was stopped or has failed, and the answer ends in the same way."""
 
-    def __init__(self, generation: Generation) -> None:
-        self.finished = Finished(generation.finish_reason or "error", generation.error)
+    def __init__(self, finished: Finished) -> None:
+        self.finished = finished
 
 
 class Steps(NamedTuple):
@@ -42,6 +42,10 @@ class Steps(NamedTuple):
             options, is_background=self.options.is_background, is_bulk=self.options.is_bulk
         )
         return self.answer.prepare(self.llm.generate(list(prompt), options, spans, self.tag))
+
+    def require_running(self) -> None:
+        if self.answer.is_cancelled:
+            raise EndedError(Finished("cancelled"))
 
     def choose(self, prompt: Prompt, schema: dict[str, Any]) -> dict[str, Any] | None:
         """Have the model fill in a schema. None means that it did not come to an end."""
@@ -76,5 +80,5 @@ class Steps(NamedTuple):
 def ended(generation: Generation) -> Generation:
     generation.wait()
     if generation.finish_reason not in ("stop", "length"):
-        raise EndedError(generation)
+        raise EndedError(Finished(generation.finish_reason or "error", generation.error))
     return generation

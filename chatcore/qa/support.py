@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from chatcore.documents.places import row_at
 from chatcore.llm.encoders import Encoders, Entailment
 from chatcore.qa.claims import Claim, claims_of, is_negative
-from chatcore.qa.numbers import is_among, numbers_in, values_in
+from chatcore.qa.numbers import agrees_in_numbers
 from chatcore.qa.quotes import find_quotes
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
@@ -49,8 +49,12 @@ def check_answer(
     excerpts: Sequence[Passage],
     answer: str,
     encoders: Encoders | None = None,
+    is_hurried: Callable[[], bool] = lambda: False,
 ) -> Support:
-    """An answer is supported if its first claim or most of them are backed, and none is refuted."""
+    """An answer is supported if its first claim or most of them are backed, and none is refuted.
+
+    Once `is_hurried`, as after a stop, the rest is checked by words alone.
+    """
     quoted = find_quotes(index, answer)
     false_quotes = tuple(quote for quote, found in quoted.items() if not found)
     claims = claims_of(answer, query.text)[:MAX_CLAIMS]
@@ -60,7 +64,8 @@ def check_answer(
     if not check.is_answerable():
         return Support(tuple(excerpts), False, false_quotes)
     claims = [claim for claim in claims if not claim.declines]
-    verdicts = list(map(check.verdict, claims))
+    by_words = check._replace(encoders=None)
+    verdicts = [(by_words if is_hurried() else check).verdict(claim) for claim in claims]
     backed = [
         (claim.end, it.source) for claim, it in zip(claims, verdicts, strict=True) if it.source
     ]
@@ -158,15 +163,14 @@ class _Check(NamedTuple):
         return index.in_context(span) if is_row else " ".join(index.text(span).split())
 
     def _has_known_numbers(self, claim: Claim, passages: list[Passage]) -> bool:
-        """A number that is spelt out is exempt, since it may have been counted."""
         index = self.documents
         texts = [
             index.text(index.around(each, 1, 1)) + " | " + index.in_context(each)
             for each in passages
         ]
-        known = values_in(" | ".join([self.query.text, *texts]))
-        numbers = (each for each in numbers_in(claim.text) if each.text[0].isdigit())
-        return all(is_among(number, known) for number in numbers)
+        # A "yes" to "Is the rent 500?" claims that number, which any other answer only repeats.
+        known = " | ".join(texts if claim.is_polar else [self.query.text, *texts])
+        return claim.is_denied or agrees_in_numbers(claim.text, known, index.text(passages[0]))
 
     def _share(self, passage: Passage, rarities: dict[str, float]) -> float:
         held = set(terms_of(self.documents.in_context(passage)))

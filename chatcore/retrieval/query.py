@@ -12,7 +12,7 @@ _MAX_EARLIER_CHARACTERS = 300
 _REFERS_BACK = re.compile(
     r"^\W*(?:and|but|so|what about|how about|und|aber|et|mais|y|pero|e|ma)\s"
     r"|\b(?:that|this|those|these|it|them|then|there)\W*$"
-    r"|\b(?:he|she|it|they|his|her|its|their|him|them)\b",
+    r"|\b(?:he|she|it(?! (?:possible|allowed|true)\b)|they|his|her|its|their|him|them)\b",
     re.IGNORECASE,
 )
 _YEAR = r"\b(?:1\d|20)\d\ds?\b"

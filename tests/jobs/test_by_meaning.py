@@ -48,6 +48,8 @@ def test_held_back_examples_are_not_shown_and_their_confusions_are_counted(open_
         ('{"boxes": 7, "kg": 1200.5}', "weight", 7, None),
         ('{"boxes": 7, "kg": 1,200.5}', "weight", 1200.5, 1200.5),
         ("Sent by DHL.", "carrier", "dhl", "dhl"),
+        ("Sent in groups.", "carrier", "UPS", None),
+        ("It was sent on 9 March 2025.", "sent_date", "2025-03-09", "2025-03-09"),
         ("Sent by post.", "carrier", "Unknown Express", None),
         ("Your lease ends on 3 May 2025.", "expiry_date", "3 May 2025", "3 May 2025"),
         ("Your lease began on 3 May 2025.", "expiry_date", "3 May 2025", None),

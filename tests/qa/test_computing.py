@@ -3,6 +3,7 @@
 import csv
 import io
 import random
+import re
 from statistics import mean
 
 import pytest
@@ -47,7 +48,7 @@ def orders():
 
 
 def run(columns, question, compute, where=(), per="", show=""):
-    query = TableQuery("d", columns, make_query(question))
+    query = TableQuery("d", lambda: columns, make_query(question))
     return query.compute({"compute": compute, "where": list(where), "per": per, "show": show})
 
 
@@ -73,13 +74,21 @@ def run(columns, question, compute, where=(), per="", show=""):
         ("Orders in December?", ["count", ["Date in December"]], "**1**"),
         ("Orders in Q1 2024?", ["count", ["Date in Q1 2024"]], "**4**"),
         ("The first order?", ["earliest Date"], r"| 4 | 2023-12-31 | North | Di \|\*Poe\* |"),
+        ("Prices under 2000 in 2024?", ["count", ["Price < 2000", "Date in 2024"]], "**4**"),
+        ("Orders on 20/02/2024?", ["count", ["Date in 20 February 2024"]], "**1**"),
+        (
+            "From December to February 2024?",
+            ["count", ["Date in December 2023", "Date in February 2024"]],
+            "**4**",
+        ),
+        ("Top 2 by units?", ["highest Quantity"], "| 10 | 2.00 | no |\n| 3 |"),
         ("Customers?", ["count of different Customer"], "**4**"),
         ("Best region?", ["sum of Quantity", [], "Region", "highest"], "**South**, with 15"),
         ("By month?", ["count", [], "month of Date"], "| 2024-01 | 1 |\n| 2024-02 | 2 |"),
         ("Share of the north?", ["count", ["Region = North"], "", "share of all"], "**40%**"),
         (
             "From 2023 to 2024?",
-            ["sum of Quantity", ["Date in 2023", "Date in 2024"], "", "percent change"],
+            ["sum of Quantity", ["Date in 2024", "Date in 2023"], "", "percent change"],
             "**466.67%** from 2023 to 2024",
         ),
         (
@@ -111,7 +120,11 @@ def test_results_over_every_row_equal_plain_pythons(seed):
 
 def test_a_name_that_no_filter_took_up_is_said_and_not_supported():
     columns = table_of("Port,Fee\n" + "Cork,1\nOban,2\n" * 50)
-    for question, word in (("Fees in Lisbon?", "Lisbon"), ("Fees in Cork?", "Cork")):
+    for question, word in (
+        ("Fees in Lisbon?", "Lisbon"),
+        ("Fees in Cork?", "Cork"),
+        ("fees in faro", "faro"),
+    ):
         text, _, is_supported = run(columns, question, "sum of Fee")
         assert f"No filter was found for {word}" in text and not is_supported
 
@@ -142,6 +155,11 @@ def test_the_order_of_day_and_month_comes_from_the_column_or_is_doubted(dates, c
         ("What is the ratio of ticket sales to shop sales in 2023?", "**5**"),
         ("How much higher were ticket sales than shop sales in 2021?", "**600**"),
         ("How did the margin change in 2023?", "**1.5 percentage points**"),
+        ("What were total sales as a percentage of shop sales in 2021?", "**400%**"),
+        ("By what percent were shop sales higher in 2022 than in 2023?", "**60%**"),
+        ("What were average ticket sales between 2021 and 2023?", "**1,050**"),
+        ("What were average ticket sales in the last two years?", "**1,125**"),
+        ("Why did shop sales fall in 2023?", None),
         ("What were total sales in 2022?", None),
         ("What was the average fare in 2021?", None),
     ],
@@ -153,14 +171,43 @@ def test_a_statement_is_computed_from_the_figures_that_are_named(prompter, quest
         assert formula is None
     else:
         assert isinstance(formula, Formula)
-        assert formula.compute(formula.settled).text.startswith(expected)
+        text, _, is_supported = formula.compute(formula.settled)
+        assert text.startswith(expected) and is_supported
+
+
+def test_a_row_that_is_not_quite_the_one_asked_for_is_not_supported(prompter):
+    corpus = corpus_of(prompter, parse_document("a.md", ACCOUNTS.encode()))
+    formula = plan(prompter, corpus, "How did the online margin change in 2023?").calculation
+    assert not formula.compute(formula.settled).is_supported
+
+
+def test_records_with_years_in_their_headers_are_still_queried(prompter):
+    text = "Customer,Sales 2023,Sales 2024\n" + "".join(f"Firm{n},{n},1\n" for n in range(60))
+    corpus = corpus_of(prompter, parse_document("a.csv", text.encode()))
+    assert isinstance(plan(prompter, corpus, "Total sales in 2023?").calculation, TableQuery)
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected", "is_supported"),
+    [
+        ("Total Wine,5 Mill,7 Total Oil,1", "**13**", True),
+        ("a,1 b,2 North Total,3 c,4 South Total,4 Grand Total,7", "**7**", True),
+        ("a,5% b,n/a c,7%", "**12%**", True),
+        ("a,5 b,pending c,pending d,7", "**12**", True),
+        ("a,$5 b,€7", "several currencies", False),
+    ],
+)
+def test_totals_placeholders_and_currencies_do_not_spoil_a_sum(rows, expected, is_supported):
+    columns = table_of("Name,Amount\n" + re.sub(r"(,\S+) ", r"\1\n", rows))
+    result = run(columns, "Sum?", "sum of Amount")
+    assert expected in result.text and result.is_supported == is_supported
 
 
 def test_whatever_a_random_model_picks_is_computed_over_all_rows(open_chats):
     chats = open_chats()
     text = "Port,Fee,Day\n" + "Cork,1,2024-01-02\nOban,2,2024-02-03\n" * 60
     columns = table_of(text)
-    query = TableQuery("d", columns, make_query("Fees over 1 in Cork or Oban in January?"))
+    query = TableQuery("d", lambda: columns, make_query("Fees over 1 in Cork or Oban in January?"))
     lots, offered = random.Random(0), query.schema["properties"]
     chats.llm.require_schema(query.schema)
     for _ in range(300):

@@ -93,7 +93,7 @@ def test_a_summary_covers_every_section(open_chats):
     )
     document_id = chats.library.add(Document("long.txt", "\n\n".join([book().text] * 2)))
     reply = chats.library.ask([document_id], "Summarise it.", SHORT)
-    assert reply.stage.startswith("Summarising") or reply.stage.startswith("Joining")
+    wait_until(lambda: reply.stage.startswith(("Summarising", "Joining")))
     assert reply.wait(120) and not reply.error
     sections = [part for (part,) in reply.evidence.sections]
     assert [0, *(part.end for part in sections)] == [
@@ -187,8 +187,8 @@ def test_an_answer_about_a_page_that_is_not_there_is_unsupported(open_chats, mon
 @pytest.mark.parametrize(
     ("text", "quoted"),
     [
-        ("Bird,Nests\nheron,4\npuffin,90\n", "Bird,Nests\npuffin,90"),
-        ("A list.\n\nBird | Nests\nheron | 4\npuffin | 90", "Bird | Nests\npuffin | 90"),
+        ("Bird,Nests\nheron,4\npuffin,90\n", "Bird | Nests\npuffin | 90"),
+        ("A list.\n\nBird | Nests\n--|--\nheron | 4\npuffin | 90", "Bird | Nests\npuffin | 90"),
         ("Herons, too, nest.\n\nA puffin, though, dives.", "A puffin, though, dives."),
     ],
 )

@@ -13,7 +13,7 @@ from chatcore.documents.document import Document, read_document
 from chatcore.llm.llm import GenerationOptions
 from chatcore.model import encoder_files
 from chatcore.model.encoders import EncoderModel
-from chatcore.qa import across
+from chatcore.qa.joining import headline
 from chatcore.qa.plan import plan_answer
 from chatcore.qa.support import check_answer
 from chatcore.store.files import vectors_file
@@ -111,6 +111,13 @@ def test_of_yes_and_no_only_the_right_one_is_supported(real_llm, guide, question
         ("How many beds are there?", "There are 14 beds.", True),
         ("How many beds are there?", "The bunkhouse has 48 beds.", False),
         ("How many beds are there?", "The bunkhouse has twelve beds.", False),
+        ("Does a night cost 50 euros?", "Yes.", False),
+        ("How much does the tank hold?", "It holds 40 million litres.", False),
+        (
+            "How much does the tank hold?",
+            "It holds 40,000 litres, but its age is not specified.",
+            True,
+        ),
         ("What do students pay?", "18 euros.", True),
         ("What do students pay?", "32 euros.", False),
         ("Who is the warden's dentist?", "Volunteers count the colony every morning.", False),
@@ -178,7 +185,7 @@ def test_a_stream_gets_a_step_between_any_two_turns_of_the_encoders(open_chats, 
 
 
 @pytest.mark.parametrize(
-    ("join", "cells", "headline"),
+    ("join", "cells", "expected"),
     [
         ("yes", ["Yes", "no", "not stated"], "**1 of 3 files**: 0."),
         (
@@ -187,12 +194,15 @@ def test_a_stream_gets_a_step_between_any_two_turns_of_the_encoders(open_chats, 
             "**1**: £1,200, the highest of the 2",
         ),
         ("lowest", ["3 May 2025", "2024-12-01", "June 1, 2026"], "**1**: 2024-12-01, the earliest"),
+        ("highest", ["$900 from March 2025", "$1,200 from May 2024"], "**1**"),
+        ("highest", ["950 EUR", "1.200 EUR"], "**1**"),
+        ("lowest", ["3 degrees", "-5 degrees"], "**1**"),
+        ("highest", ["6 months", "2 years"], "Stated in 2 of 2 files. Their units differ"),
         ("sum", ["$1.5 million", "250", "not stated"], "**1,500,250** is the sum of the 2"),
     ],
 )
-def test_the_files_answers_are_joined_by_our_own_code(join, cells, headline):
-    rows = [across._Row(str(n), cell, None, True) for n, cell in enumerate(cells)]
-    assert across._headline(join, rows).startswith(headline)
+def test_the_files_answers_are_joined_by_our_own_code(join, cells, expected):
+    assert headline(join, [(str(n), cell) for n, cell in enumerate(cells)]).startswith(expected)
 
 
 def test_each_file_of_a_folder_gets_a_row(real_chats):

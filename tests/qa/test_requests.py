@@ -3,6 +3,7 @@
 import pytest
 
 from chatcore.documents.document import Document, Place
+from chatcore.errors import RequestError
 from chatcore.llm.llm import GenerationOptions
 from chatcore.qa.evidence import Evidence
 from chatcore.qa.plan import PastTurn
@@ -38,6 +39,11 @@ ASKED = [PastTurn("What is the rent?", "It is 900.")]
         ("Could you summarize it?", [], "summary"),
         ("Must the tenant summarize the damage?", [], "question"),
         ("Who should summarise the main points?", [], "question"),
+        ("Can I shorten the lease?", [], "question"),
+        ("Can I turn it off at night?", ASKED, "question"),
+        ("I have questions about the deposit. How much is it?", [], "question"),
+        ("What are the main points of contact?", [], "question"),
+        ("Translate lease-a.pdf: into French", ASKED, "transform"),
         ("Who will translate the contract?", [], "question"),
     ],
 )
@@ -67,11 +73,18 @@ def test_a_summary_of_a_named_file_or_section_is_given_nothing_else(prompter):
     corpus = corpus_of(prompter, LEASE, OTHER, GUIDE)
     for request_, text in (
         ("Summarise lease-b.pdf", OTHER.text),
+        ("Summarise the guide", TEXT),
         ("Summarise the Safety section", TEXT[TEXT.index("1 S") : TEXT.index("2 F")]),
     ):
         planned = plan(prompter, corpus, request_)
         assert list(map(corpus.index.text, planned.evidence.given)) == [text]
         assert "900" not in prompter.tokenizer.decode(list(planned.prompt.tokens))
+
+
+@pytest.mark.parametrize("name", ["lease-c.pdf", "page 7"])
+def test_a_summary_of_what_is_not_there_is_refused_by_name(prompter, name):
+    with pytest.raises(RequestError, match=name):
+        plan(prompter, corpus_of(prompter, LEASE, GUIDE), f"Summarise {name}")
 
 
 def test_a_follow_up_keeps_the_file_and_the_subject_of_the_question_before(prompter):
@@ -88,7 +101,7 @@ def test_a_follow_up_keeps_the_file_and_the_subject_of_the_question_before(promp
         ("Which of these allow pets?", [], True),
         ("List the rent in each", [], True),
         ("Which leases mention a deposit?", [], True),
-        ("Which is highest?", ASKED, True),
+        ("Which is highest?", [PastTurn("What is the rent in lease-a.pdf?", "900")], True),
         ("And the deposit?", [PastTurn("Rent in each?", "…", (), Evidence("each"))], True),
         ("Which of the animals may stay?", [], False),
         ("Is the rent due each month?", [], False),

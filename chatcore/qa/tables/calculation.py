@@ -16,8 +16,13 @@ class Computed(NamedTuple):
 
 
 class Calculation(Protocol):
-    schema: dict[str, Any]  # The model's choice must keep to this.
-    settled: dict[str, Any] | None  # This is the choice, if the question leaves only one.
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The model's choice must keep to this."""
+
+    @property
+    def settled(self) -> dict[str, Any] | None:
+        """This is the choice, if the question leaves only one."""
 
     def prompt(self, prompter: Prompter) -> Prompt: ...
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from chatcore.documents.places import row_at
 from chatcore.documents.table import Table
@@ -27,6 +28,11 @@ _CUE = re.compile(
     r"|\w{2,}est|most|least|first|last)\b|%",
     re.IGNORECASE,
 )
+_WANTS_WORDS = re.compile(
+    r"^\W*(?:and |but )?(?:why|explain|describe|how (?:is|are|was|were)\b.*ed\b)"
+    r"|\b(?:caused?|reasons?|responsible|led to|due to|consists? of|defined?)\b|\bwhat do(?:es)? .* mean\b",
+    re.IGNORECASE,
+)
 _COUNT_ABOVE = re.compile(
     r"\b(?:(?:more|less|greater|fewer|higher|lower) than|above|below|over|exceed\w*) \W?\d", re.I
 )
@@ -36,20 +42,23 @@ def plan_calculation(
     corpus: Corpus, index: Index, query: Query, excerpts: Sequence[Passage], computes: bool
 ) -> Calculation | None:
     """`computes` says that the question's meaning, or the turn before it, calls for computing."""
-    if not (computes or _CUE.search(query.text)):
+    if _WANTS_WORDS.search(query.own_text) or not (computes or _CUE.search(query.text)):
         return None
     found = [row_at(corpus.documents[key], start) for key, start, _ in excerpts]
     if not (best := _best_table(index, query, [each and each[0] for each in found])):
         return None
     key, table = best
     if len(table.rows) <= _MAX_STATEMENT_ROWS and not _COUNT_ABOVE.search(query.text):
-        is_labelled = len({table.cells(row)[0] for row in range(len(table.rows))}) > 0.8 * len(
-            table.rows
-        )
-        if _is_statement(table) or (is_labelled and _names_a_row(table, query)):
+        labels = [table.cells(row)[0] for row in range(len(table.rows))]
+        is_labelled = len(set(labels)) > 0.8 * len(labels)
+        # A column of names, such as "Customer", makes records of rows that the question does not name.
+        subject = set(terms_of(table.headers[0])) if table.headers[0][:1].isalpha() else set()
+        named = set(terms_of(" ".join(labels))).intersection(query.weights) - subject
+        is_statement = _is_statement(table) and (named or not subject)
+        if is_statement or (is_labelled and _names_a_row(table, query)):
             rows = [each[1] for each in found if each and each[0] is table]
             return plan_formula(key, table, _as_meant(query), rows, computes)
-    return TableQuery(key, corpus.columns_of(key, table), query)
+    return TableQuery(key, partial(corpus.columns_of, key, table), query)
 
 
 def _names_a_row(table: Table, query: Query) -> bool:

@@ -12,19 +12,21 @@ from itertools import zip_longest
 from typing import Literal
 
 import numpy as np
+import regex
 from dateutil import parser
 from numpy.typing import NDArray
 
-from chatcore.documents.figures import has_decimal_comma, is_figure, parse_figure
+from chatcore.documents.figures import has_decimal_comma, parse_figure
 from chatcore.documents.table import Table
 from chatcore.retrieval.terms import terms_of
 from chatcore.text import one_line
 
 Floats = NDArray[np.float64]
 _SAMPLE_CELLS = 200
-_LEAST_TYPED = 0.8  # A few cells that say "n/a" or "pending" do not make a column text.
+_LEAST_TYPED = 0.8
+_MAX_PLACEHOLDERS = 3
 _MAX_NAME_CHARACTERS = 60
-_TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b|summe\b|gesamt|sum\W*$|合计|总计|итого", re.I)
+_TOTAL = re.compile(r"\b(?:(?:grand |sub-?)?totals?|sum|summe|gesamt\w*|合计|总计|итого)\b", re.I)
 _ISO_DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?![\d.])")
 _WORDED_DATE = re.compile(r"(?=.*[A-Za-z]{3})(?=.*\b(?:\d{4}|\d\d?\W\w+\W\d\d)\b)[\w ,./-]{6,30}")
@@ -41,9 +43,14 @@ class Column:
         filled = [row for row, cell in enumerate(cells) if cell]
         sample = filled[:: max(1, len(filled) // _SAMPLE_CELLS)]
         self._decimal_comma = has_decimal_comma(cells[row] for row in sample)
-        self.is_percent = bool(sample) and all("%" in cells[row] for row in sample)
-        # A dash for nothing says nothing of the column's type.
-        telling = [r for r in sample if not is_figure(cells[r]) or re.search(r"\d", cells[r])]
+        # A dash or a word that stands for nothing, such as "pending", says nothing of the type.
+        telling = [row for row in sample if re.search(r"\d", cells[row])]
+        self.is_percent = bool(telling) and all("%" in cells[row] for row in telling)
+        if (
+            len({cells[row] for row in sample if not re.search(r"\d", cells[row])})
+            > _MAX_PLACEHOLDERS
+        ):
+            telling = sample
         self.kind: Literal["number", "date", "text"] = "text"
         if telling and np.isfinite(self._dates(telling)).mean() >= _LEAST_TYPED:
             self.kind = "date"
@@ -75,6 +82,10 @@ class Column:
             for term in set(terms_of(key)):
                 found.setdefault(term, []).append(key)
         return found
+
+    @cached_property
+    def has_mixed_currencies(self) -> bool:
+        return len(set(regex.findall(r"\p{Sc}", "".join(self.cells)))) > 1
 
     @cached_property
     def is_day_first(self) -> bool | None:
@@ -133,13 +144,22 @@ class Columns:
 
     @cached_property
     def is_record(self) -> NDArray[np.bool_]:
-        """Empty rows and totals are no records. A total leaves out text that a record would have."""
-        texts = [*self.of_kind("text"), *self.of_kind("date")]
+        """Empty rows and totals are no records. "Total Wine" is one, unless it sums the rows above."""
         is_record = np.array([bool(row.strip()) for row in self.table.rows])
+        start = 0
         for row, line in enumerate(self.table.rows):
-            if label := _TOTAL.match(line.lstrip("\t")):
-                others = (each.cells[row] for each in texts if label[0] not in each.cells[row])
-                is_bare = len(texts) > 1 and not any(others)
-                whole_label = line.lstrip("\t").partition("\t")[0].strip(" :")
-                is_record[row] = not (is_bare or len(texts) == 1 or whole_label == label[0])
+            label = next((cell for cell in line.split("\t", 3)[:3] if _TOTAL.search(cell)), "")
+            if not label:
+                continue
+            is_first = line.lstrip("\t").startswith(label)
+            if (is_first and _TOTAL.fullmatch(label.strip(" :"))) or any(
+                self._sums_rows(row, first, is_record) for first in {0, start}
+            ):
+                is_record[row], start = False, row + 1
         return is_record
+
+    def _sums_rows(self, row: int, first: int, is_record: NDArray[np.bool_]) -> bool:
+        numbers = [it.values for it in self.of_kind("number") if np.isfinite(it.values[row])]
+        sums = (np.nansum(each[first:row], where=is_record[first:row]) for each in numbers)
+        matches = [np.isclose(total, it[row]) for total, it in zip(sums, numbers, strict=True)]
+        return row > first and 2 * sum(matches) >= len(matches) > 0

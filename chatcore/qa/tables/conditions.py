@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import calendar
 import operator
 import re
 from collections.abc import Iterator, Sequence
@@ -13,28 +12,14 @@ from numpy.typing import NDArray
 
 from chatcore.qa.numbers import numbers_in
 from chatcore.qa.tables.columns import Column
+from chatcore.qa.tables.periods import periods_in
 from chatcore.retrieval.terms import terms_of
 
 _FEW_VALUES = 12
 _MAX_NAMED = 12
 _MAX_VALUE_CHARACTERS = 80
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
-_MONTHS = {
-    name.lower(): number
-    for names in (calendar.month_name, calendar.month_abbr)
-    for number, name in enumerate(names)
-    if name
-}
-# "May" is a month only with its capital, and not at the start.
-_MONTH = "|".join(each if each != "may" else "(?<=.)(?-i:May)" for each in _MONTHS)
-_YEAR = r"(?:19|20)\d\d"
-_DATE = re.compile(
-    rf"\b(?P<iso>{_YEAR}-\d\d(?:-\d\d)?)\b"
-    rf"|\b(?:(?P<day>\d\d?)(?:st|nd|rd|th|\.)? (?:of )?)?(?P<month>{_MONTH})\b"
-    rf"(?: (?P<later>\d\d?)(?:st|nd|rd|th)?\b)?(?:,? (?:of )?(?P<year>{_YEAR})\b)?"
-    rf"|\bQ(?P<quarter>[1-4])(?: (?:of )?(?P<of>{_YEAR}))?\b|\b(?P<alone>{_YEAR})\b",
-    re.IGNORECASE,
-)
+_MAX_SHARING = 1000  # A word that more values share, as in "Customer 17", picks out none.
 
 
 class Condition(NamedTuple):
@@ -85,20 +70,23 @@ def conditions_for(question: str, columns: Sequence[Column]) -> dict[str, Condit
                 found += (_equals(column, "=", each, "") for each in column.distinct)
         if column.terms & terms and "" in column.cells:
             found.append(Condition(column, "=", "empty", ("",)))
-    dates = [each for each in columns if each.kind == "date"]
-    for mention, shown, low, high in list(_periods(question))[:_MAX_NAMED] if dates else ():
-        found += (
-            Condition(column, sign, shown, (), low, high, mention)
-            for column in dates
-            for sign in ("in", *_COMPARISONS)
-        )
-    spelt = (each for each in numbers_in(question) if each.text.lower() != "one")
+    dated: set[int] = set()
+    for column in (each for each in columns if each.kind == "date"):
+        for period in periods_in(question, column.is_day_first is not False)[:_MAX_NAMED]:
+            mention, span, name, low, high = period
+            found += (
+                Condition(column, it, name, (), low, high, mention) for it in ("in", *_COMPARISONS)
+            )
+            # A bare year may be an amount too, unless it follows "in".
+            is_date = not mention.isdigit() or question[: span.start].lower().endswith(" in ")
+            dated.update(span if is_date else ())
+    spelt = (
+        it for it in numbers_in(question) if it.text.lower() != "one" and it.start not in dated
+    )
     for number in list(spelt)[:_MAX_NAMED]:
         value = (
             -number.value if re.search(r"(?<!\w)-\W?$", question[: number.start]) else number.value
         )
-        if any(number.text in each.mention for each in found if each.column.kind == "date"):
-            continue
         found += (
             Condition(column, sign, f"{value:.15g}", (), value, value, number.text)
             for column in columns
@@ -115,7 +103,8 @@ def _equals(column: Column, sign: str, value: str, mention: str) -> Condition:
 def _named_values(question: str, terms: set[str], column: Column) -> Iterator[Condition]:
     if column.kind != "text":
         return
-    sharing = dict.fromkeys(key for term in sorted(terms) for key in column.by_term.get(term, ()))
+    lists = (column.by_term.get(term, ()) for term in sorted(terms))
+    sharing = dict.fromkeys(key for keys in lists if len(keys) <= _MAX_SHARING for key in keys)
     # "Customer 1" and "Customer A" share their only term with many, so their letters must be there.
     values = [key for key in sharing if _is_named(key, question, terms)]
     if len(column.distinct) <= 100:
@@ -123,8 +112,12 @@ def _named_values(question: str, terms: set[str], column: Column) -> Iterator[Co
         values += (
             each for each in codes if re.search(rf"(?<=\W){re.escape(each)}(?!\w)", question)
         )
-    longest = [a for a in values if not any(a != b and a in b for b in values[:100])]
-    for value in longest[:_MAX_NAMED]:
+    left = question.lower()
+    for value in sorted(values, key=len, reverse=True)[:_MAX_NAMED]:
+        # "North" is not named where the question has it only in "North East".
+        if value.lower() in question.lower() and value.lower() not in left:
+            continue
+        left = left.replace(value.lower(), " ")
         yield from (_equals(column, sign, value, value) for sign in ("=", "!="))
 
 
@@ -141,24 +134,3 @@ def _partial_values(question: str, terms: set[str], column: Column) -> Iterator[
         if not term.isdigit():
             word = words[term]
             yield Condition(column, "contains", word, tuple(column.by_term[term]), mention=word)
-
-
-def _periods(question: str) -> Iterator[tuple[str, str, int, int]]:
-    """Yield each date, month, quarter or year: its words, its name, and its first and last day."""
-    years = re.findall(rf"\b{_YEAR}\b", question)
-    for found in _DATE.finditer(question):
-        if found["iso"]:
-            year, month, day = [*map(int, found["iso"].split("-")), 0][:3]
-        else:
-            # In "from March to May 2024", March is of that year too.
-            implied = years[0] if len(set(years)) == 1 else 0
-            year = int(found["year"] or found["of"] or found["alone"] or implied)
-            month = _MONTHS.get((found["month"] or "").lower(), 0)
-            day = int(found["day"] or found["later"] or 0)
-        quarter = int(found["quarter"] or 0)
-        first, last = (3 * quarter - 2, 3 * quarter) if quarter else (month or 1, month or 12)
-        if last <= 12:
-            parts = day, f"Q{quarter}" if quarter else calendar.month_name[month], year
-            low, high = first * 100 + (day or 1), last * 100 + (day or 31)
-            name = " ".join(str(each) for each in parts if each)
-            yield found[0], name, year * 10_000 + low, year * 10_000 + high

@@ -85,6 +85,7 @@ class Selection(NamedTuple):
     conditions: Sequence[Condition] = ()
     grouping: Grouping | None = None
     show: str = ""
+    top: int = 1  # So many rows are listed for an extreme.
 
 
 class Result(NamedTuple):
@@ -94,10 +95,11 @@ class Result(NamedTuple):
 
 
 def evaluate(columns: Columns, selection: Selection) -> Result:
-    measure, conditions, grouping, show = selection
+    measure, conditions, grouping, show, top = selection
     records, rows = np.flatnonzero(columns.is_record), _matching(columns, conditions)
     either = [each for each in conditions if each.is_alternative]
     pair = [a for a in either if sum(a.column is b.column for b in either) == 2][:2]
+    pair.sort(key=lambda each: each.low)  # The earlier period is the base of a change.
     if not len(rows):
         text = "**0**: no row matches." if measure.operation == "count" else "No row matches."
     elif show in ("difference", "percent change") and pair:
@@ -115,7 +117,9 @@ def evaluate(columns: Columns, selection: Selection) -> Result:
         value = measure.of(rows)
         text = f"The {_name(measure)} is **{measure.format(value)}**."
         if measure.operation in _EXTREMES and math.isfinite(value):
-            extreme = rows[measure.values(rows) == value]
+            distances = np.abs(measure.values(rows) - value)
+            count = max(min(top, np.isfinite(distances).sum()), (distances == 0).sum())
+            extreme = rows[np.argsort(distances, kind="stable")[:count]]
             text += f"\n\n{_list(columns, extreme)}"
             return _with_working(columns, selection, text, rows, extreme)
     return _with_working(columns, selection, text, rows, rows)
@@ -180,7 +184,7 @@ def _list(columns: Columns, rows: Rows) -> str:
 def _with_working(
     columns: Columns, selection: Selection, text: str, rows: Rows, shown: Rows
 ) -> Result:
-    measure, conditions, grouping, _ = selection
+    measure, conditions, grouping, show, _ = selection
     num_records = int(columns.is_record.sum())
     where = " and ".join(
         " or ".join(literal(each.label) for each in clause) for clause in _clauses(conditions)
@@ -192,12 +196,17 @@ def _with_working(
     if measure.operation in _REDUCTIONS and (num_blank := np.isnan(measure.values(rows)).sum()):
         notes.append(f"Left out: {counted(int(num_blank), 'row')} with no readable value.")
     used = [*measure.columns, *(each.column for each in (*conditions, grouping) if each)]
-    unsure = [each.name for each in used if each.kind == "date" and each.is_day_first is None]
-    if unsure:
-        notes.append(
-            f"The dates in {literal(unsure[0])} were read day first, but could be month first."
-        )
-    return Result(f"{text}\n\n{' '.join(notes)}", shown[:_MAX_SOURCE_ROWS].tolist(), not unsure)
+    doubts = [
+        f"The dates in {literal(each.name)} were read day first, but could be month first."
+        for each in dict.fromkeys(used)
+        if each.kind == "date" and each.is_day_first is None
+    ]
+    if measure.operation in _REDUCTIONS and any(it.has_mixed_currencies for it in measure.columns):
+        doubts.append("The amounts are in several currencies, and were not converted.")
+    if show == "share of all" and len(_clauses(conditions)) > 1:
+        doubts.append("The share is of all rows, not of those that meet one of the conditions.")
+    working = " ".join([*notes, *doubts])
+    return Result(f"{text}\n\n{working}", shown[:_MAX_SOURCE_ROWS].tolist(), not doubts)
 
 
 def _name(measure: Measure) -> str:

@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 from chatcore.documents.figures import is_figure, is_year
 from chatcore.documents.table import Table
+from chatcore.qa.numbers import numbers_in
 from chatcore.retrieval.terms import terms_of
 from chatcore.text import one_line
 
 _MAX_ROWS = 4
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|(?<=FY)\d\d\b|(?<=FY )\d\d\b")
-_RANGE = re.compile(r"((?:19|20)\d\d) ?(?:-|\u2013|to|through) ?((?:19|20)\d\d)")
+_RANGE = re.compile(
+    r"((?:19|20)\d\d) ?(?:-|\u2013|to|through|(?<=between \d{4} )and) ?((?:19|20)\d\d)"
+)
+_RECENT = re.compile(r"\b(?:last|past) (\w+) years", re.IGNORECASE)
 _NOTE_MARK = re.compile(r"\(\w\)|\[\w\]|\(note \w+\)", re.IGNORECASE)
 
 
@@ -75,6 +79,8 @@ def named_figures(
     for first, last in _RANGE.findall(question) if spans_years else ():
         low, high = sorted((int(first), int(last)))
         terms |= set(map(str, range(low, high)))
+    if spans_years and (recent := _RECENT.search(question)) and (counts := numbers_in(recent[1])):
+        terms |= set(map(str, sorted({each.year for each in figures})[-int(counts[0].value) :]))
     row_names = {each.row: each.row_name for each in figures}
     rows = _best_rows(row_names, question, terms) or list(found_rows)
     columns = _best({each.column: each.column_name for each in figures}, terms)

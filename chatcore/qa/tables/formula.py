@@ -15,10 +15,11 @@ from chatcore.documents.table import Table
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.markup import literal
 from chatcore.qa.numbers import format_number
-from chatcore.qa.prompts import Prompt, prompt_after_examples
+from chatcore.qa.prompts import Prompt, closed_object, prompt_after_examples
 from chatcore.qa.tables.calculation import Computed
 from chatcore.qa.tables.figures import Figure, figures_of, named_figures, years_in
 from chatcore.retrieval.passages import Passage
+from chatcore.retrieval.terms import terms_of
 
 _CHANGE = (
     r"(?:change|increase|decrease|gr[oe]w|decline|rise|rose|fall|fell|drop|difference|differ\b)"
@@ -26,13 +27,16 @@ _CHANGE = (
 _PERCENT = r"(?:\bper ?cent\w*|%)"
 # The first that matches counts.
 _CUES = {
-    "percent change": rf"{_PERCENT}.*\b{_CHANGE}|\b{_CHANGE}.*{_PERCENT}|\bgrowth rate",
+    "percent change": rf"{_PERCENT}.*\b(?:{_CHANGE}|than\b)|\b{_CHANGE}.*{_PERCENT}|\bgrowth rate",
     "difference": rf"\b{_CHANGE}|\bhow (?:much|many) (?:more|less|fewer|higher|lower)\b",
     "mean": r"\baverage|\bmean\b(?! ?\?)",
     "share": rf"{_PERCENT}|\b(?:proportion|share|fraction) of\b",
     "ratio": r"\bratio\b",
     "sum": r"\b(?:total|sum|combined|altogether|together)\b",
 }
+_PLAIN = re.compile(
+    "|".join([*_CUES.values(), "much|many|net|overall|higher|lower"]), re.IGNORECASE
+)
 _OF_MANY = ("mean", "sum")
 _LOOKUP = "look up"
 _MAX_OFFERED = 24
@@ -77,15 +81,8 @@ class Formula:
             "minItems": 1,
             "maxItems": len(labels),
         }
-        self.schema: dict[str, Any] = {
-            "type": "object",
-            "properties": {
-                "operation": {"enum": operations if operation else [_LOOKUP, *_CUES]},
-                "figures": figures | counts,
-            },
-            "required": ["operation", "figures"],
-            "additionalProperties": False,
-        }
+        chosen = {"enum": operations if operation else [_LOOKUP, *_CUES]}
+        self.schema = closed_object({"operation": chosen, "figures": figures | counts})
 
     def prompt(self, prompter: Prompter) -> Prompt:
         examples = {
@@ -112,12 +109,32 @@ class Formula:
         listed = "\n".join(f"- {literal(each.label)}: {literal(each.shown)}" for each in figures)
         starts, ends = self._table.row_starts, self._table.row_ends
         rows = (Passage(self._document_id, starts[each.row], ends[each.row]) for each in figures)
-        # Two cues, as in "the change in the average", ask for more than one operation.
-        rest = _without_names(self._question, figures)
-        is_compound = all(re.search(_CUES[each], rest, re.I) for each in ("mean", "difference"))
-        known = {year for each in figures for year in years_in(each.label)}
-        is_sure = not is_compound and (not known or known.issuperset(years_in(self._question)))
-        return Computed(f"{result}: {working}\n\n{listed}", tuple(dict.fromkeys(rows)), is_sure)
+        text = f"{result}: {working}\n\n{listed}"
+        return Computed(text, tuple(dict.fromkeys(rows)), self._is_as_asked(figures))
+
+    def _is_as_asked(self, figures: list[Figure]) -> bool:
+        rest, terms = _without_names(self._question, figures), terms_of(self._question)
+        # "The change in the average" and a compound rate take more than one operation.
+        if (
+            all(re.search(_CUES[it], rest, re.I) for it in ("mean", "difference"))
+            or "compound" in rest
+        ):
+            return False
+        years = {year for each in figures for year in years_in(each.label)}
+        if years and not years.issuperset(years_in(self._question)):
+            return False
+        # "Staff costs" are not the row "Costs", and a row that only the search found may be any.
+        known = set(
+            terms_of(" ".join([self._table.caption, *self._table.headers, *self._table.rows]))
+        )
+        names = {term for each in figures for term in terms_of(each.row_name)}
+        words = re.findall(r"([^\W\d]+) (?=(\w+))", self._question)
+        return (bool(names.intersection(terms)) or not self._question.isascii()) and not any(
+            names.intersection(terms_of(word))
+            and set(terms_of(before)) - known
+            and not _PLAIN.match(before)
+            for before, word in words
+        )
 
 
 def plan_formula(
@@ -157,10 +174,6 @@ def _without_names(question: str, figures: list[Figure]) -> str:
 
 def _in_order(operation: str, figures: list[Figure], question: str) -> list[Figure]:
     """The old comes before the new, and the part before the whole."""
-    if operation == "share":
-        return sorted(figures, key=lambda each: abs(each.value))
-    if operation != "ratio" and len({each.year for each in figures} - {0}) == len(figures):
-        return sorted(figures, key=lambda each: each.year)
 
     def place(figure: Figure) -> float:
         others = " ".join(each.label for each in figures if each is not figure).lower().split()
@@ -169,8 +182,21 @@ def _in_order(operation: str, figures: list[Figure], question: str) -> list[Figu
         return min((each for each in places if each >= 0), default=math.inf)
 
     as_asked = sorted(figures, key=place)
-    is_comparison = re.search(r"\bthan\b|\bdifference\b|\bcompared\b", question, re.IGNORECASE)
-    return as_asked[::-1] if is_comparison and operation not in ("ratio", *_OF_MANY) else as_asked
+    if operation == "share":
+        whole = re.search(
+            r"(?:percent\w*|%|proportion|share|fraction) of\b", question, re.IGNORECASE
+        )
+        after = [each for each in as_asked if whole and whole.end() <= place(each) < math.inf]
+        if after and place(as_asked[-1]) < math.inf:
+            return sorted(figures, key=lambda each: each is after[0])
+        return sorted(figures, key=lambda each: abs(each.value))
+    if operation == "ratio":
+        return as_asked
+    has_than = re.search(r"\bthan\b", question, re.IGNORECASE)
+    if not has_than and len({each.year for each in figures} - {0}) == len(figures):
+        return sorted(figures, key=lambda each: each.year)
+    is_comparison = has_than or re.search(r"\bdifference\b|\bcompared\b", question, re.IGNORECASE)
+    return as_asked[::-1] if is_comparison and operation not in _OF_MANY else as_asked
 
 
 def _work_out(operation: str, figures: list[Figure]) -> tuple[str, str]:

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 from chatcore.llm.prompter import Prompter
 from chatcore.qa.markup import literal
-from chatcore.qa.prompts import Prompt, prompt_after_examples
+from chatcore.qa.numbers import numbers_in
+from chatcore.qa.prompts import Prompt, closed_object, prompt_after_examples
 from chatcore.qa.tables.calculation import Computed
 from chatcore.qa.tables.columns import Column, Columns
 from chatcore.qa.tables.conditions import Condition, conditions_for
-from chatcore.qa.tables.evaluation import SHOWS, Grouping, Measure, Selection, evaluate
+from chatcore.qa.tables.evaluation import (
+    MAX_LISTED_ROWS,
+    SHOWS,
+    Grouping,
+    Measure,
+    Selection,
+    evaluate,
+)
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
 from chatcore.retrieval.terms import terms_of
@@ -23,6 +33,10 @@ _MAX_FACTORS = 6
 _MAX_FILTERS = 4
 _MAX_SHOWN_VALUES = 4
 _MAX_READ_ROWS = 80  # The model can find its way in a table of this size, if a query finds no row.
+_TOP = re.compile(r"\btop (\w+)|\b(\w+) (?:\w{2,}est|most|least)\b", re.IGNORECASE)
+_NAME = re.compile(r"(?<=\w )[A-Z][a-z]\w*|\b\d[\d,.]*\b|(?<=\b(?:in|at) )[a-z]+(?=\W*$)")
+_NO_FILTER = frozenset(terms_of("total sum sheet table file document list data average percent"))
+_RANGE = re.compile(r"\bfrom\b.*\b(?:to|until|through)\b|\bbetween\b", re.IGNORECASE)
 _EXAMPLE_TABLE = (
     "Table with the columns:\nShip (text): Gull, Tern, Skua, …\nPort (text): Cork, Oban\n"
     "Sailed (date): 2011-05-03, …\nCrew (number): 12, 7, …\nFee (number): 310, 95.5, …"
@@ -45,31 +59,25 @@ _EXAMPLES = {
 
 
 class TableQuery:
-    def __init__(self, document_id: str, columns: Columns, query: Query) -> None:
+    """A long table takes seconds to type and index, so nothing is done until the answer runs."""
+
+    settled = None
+
+    def __init__(self, document_id: str, columns: Callable[[], Columns], query: Query) -> None:
         self._document_id = document_id
         self._columns = columns
-        self._question, asked = query.own_text, query.text
-        terms = set(terms_of(asked))
-        chosen = sorted(columns.all, key=lambda each: not each.terms & terms)[:MAX_COLUMNS]
-        offered = [each for each in columns.all if each in chosen]
-        self._conditions = conditions_for(asked, offered)
-        self._measures = _measures(offered)
-        self._groupings = _groupings(offered)
+        self._question, self._asked = query.own_text, query.text
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
         filters = {"items": {"enum": list(self._conditions)}} if self._conditions else {}
         properties = {
-            "compute": {"enum": list(self._measures)},
+            "compute": {"enum": list(_measures(self._offered))},
             "where": {"type": "array", "maxItems": _MAX_FILTERS if filters else 0, **filters},
-            "per": {"enum": ["", *self._groupings]},
+            "per": {"enum": ["", *_groupings(self._offered)]},
             "show": {"enum": ["", *SHOWS]},
         }
-        self.schema: dict[str, Any] = {
-            "type": "object",
-            "properties": properties,
-            "required": list(properties),
-            "additionalProperties": False,
-        }
-        self.settled: dict[str, Any] | None = None
-        self._offered, self._asked = offered, asked
+        return closed_object(properties)
 
     def prompt(self, prompter: Prompter) -> Prompt:
         request = f"Turn each question about a table into a query.\n\n{_EXAMPLE_TABLE}\n\n"
@@ -83,9 +91,16 @@ class TableQuery:
 
     def compute(self, choice: dict[str, Any]) -> Computed | None:
         conditions = [self._conditions[label] for label in dict.fromkeys(choice["where"])]
-        measure, grouping = self._measures[choice["compute"]], self._groupings.get(choice["per"])
-        result = evaluate(self._columns, Selection(measure, conditions, grouping, choice["show"]))
-        table, unused = self._columns.table, self._unused(conditions, grouping)
+        conditions.sort(key=lambda each: self._asked.lower().find(each.mention.lower()))
+        measure = _measures(self._offered)[choice["compute"]]
+        grouping, show = _groupings(self._offered).get(choice["per"]), choice["show"]
+        if show not in ("difference", "percent change") and _RANGE.search(self._asked):
+            conditions = _with_range(conditions)
+        counts = (it for pair in _TOP.findall(self._question) for it in numbers_in("".join(pair)))
+        top = next((each for each in counts if each.value <= MAX_LISTED_ROWS), None)
+        selection = Selection(measure, conditions, grouping, show, int(top.value) if top else 1)
+        result, table = evaluate(self._columns(), selection), self._columns().table
+        unused = [it for it in self._unused(conditions, grouping) if not top or it != top.text]
         if len(table.rows) <= _MAX_READ_ROWS and (unused or not result.rows):
             return None
         doubt = f" No filter was found for {literal(', '.join(unused))}." if unused else ""
@@ -95,20 +110,54 @@ class TableQuery:
         )
         return Computed(result.text + doubt, rows, result.is_sure and not unused)
 
+    @cached_property
+    def _offered(self) -> list[Column]:
+        terms, columns = set(terms_of(self._asked)), self._columns().all
+        chosen = sorted(columns, key=lambda each: not each.terms & terms)[:MAX_COLUMNS]
+        return [each for each in columns if each in chosen]
+
+    @cached_property
+    def _conditions(self) -> dict[str, Condition]:
+        """In "And in the south?" the new value takes the place of the earlier one in its column."""
+        found, own = conditions_for(self._asked, self._offered), self._question.lower()
+        renewed = {it.column for it in found.values() if it.mention and it.mention.lower() in own}
+        return {
+            label: each
+            for label, each in found.items()
+            if each.column not in renewed
+            or (each.mention or each.shown).lower() in own
+            or self._asked == self._question
+        }
+
     def _unused(self, conditions: list[Condition], grouping: Grouping | None) -> list[str]:
         """List the names and numbers in the question that the result takes no account of."""
-        table = self._columns.table
+        table = self._columns().table
         used = [*table.headers, table.caption, *(f"{it.label} {it.mention}" for it in conditions)]
         if grouping:
             used += (it.mention for it in self._conditions.values() if it.column is grouping.column)
         known = set(terms_of(" ".join(used)))
-        words = re.findall(r"(?<=\w )[A-Z][a-z]\w*|(?<!top )\b\d[\d,.]*\b", self._question)
+        words = _NAME.findall(self._question)
         # German gives every noun a capital, so only a question in the table's language is held to this.
         if not known.intersection(terms_of(self._question)):
             words = [each for each in words if each[0].isdigit()]
         named = (it.mention for it in self._conditions.values() if it.operator == "!=")
         words += (each for each in named if each.lower() in self._question.lower())
-        return [each for each in dict.fromkeys(words) if not known.issuperset(terms_of(each))]
+        return [
+            each for each in dict.fromkeys(words) if not set(terms_of(each)) <= known | _NO_FILTER
+        ]
+
+
+def _with_range(conditions: list[Condition]) -> list[Condition]:
+    """In "from March to May", two periods stand for all that lies between them."""
+    periods = [each for each in conditions if each.operator == "in"]
+    if (
+        len(periods) != 2
+        or periods[0].column is not periods[1].column
+        or periods[0].low > periods[1].low
+    ):
+        return conditions
+    ends = [periods[0]._replace(operator=">="), periods[1]._replace(operator="<=")]
+    return [each for each in conditions if each not in periods] + ends
 
 
 def _measures(columns: list[Column]) -> dict[str, Measure]:

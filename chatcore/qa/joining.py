@@ -1,0 +1,82 @@
+"""Joins the answers of several files into one: those that say yes, the highest, or their sum."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from dateutil import parser
+
+from chatcore.qa.markup import literal
+from chatcore.qa.numbers import format_number, numbers_in
+from chatcore.text import counted
+
+NOT_STATED = "not stated"
+JOINS = ("list", "yes", "no", "highest", "lowest", "sum", "mean")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|(?:\d\d?\w* )?\b[A-Z][a-z]{2,8}\.? (?:\d\d?\w*, )?\d{4}\b")
+_UNITS = {
+    "€": r"€|\beur",
+    "$": r"\$|\busd|\bdollar",
+    "£": r"£|\bgbp|\bpound",
+    "%": "%|percent",
+    **{each: rf"\b{each}s?\b" for each in ("hour", "day", "week", "kg", "g", "km", "mile")},
+    "month": r"\bmonth|\bpcm\b",
+    "year": r"\byear|\bannu",
+}
+
+
+class _Value(NamedTuple):
+    amount: float
+    units: frozenset[str]
+    name: str
+    cell: str
+
+
+def headline(join: str, cells: Sequence[tuple[str, str]]) -> str:
+    """Each cell is a file's name and its answer."""
+    files = counted(len(cells), "file")
+    if join in ("yes", "no"):
+        names = [name for name, cell in cells if re.match(rf"{join}\b", cell, re.IGNORECASE)]
+        listed = f": {', '.join(map(literal, names))}" if names else ""
+        return f"**{len(names):,} of {files}**{listed}."
+    stated = [(name, cell) for name, cell in cells if cell != NOT_STATED]
+    values = [value for each in stated if (value := _value_in(*each))]
+    is_dated = any("date" in each.units for each in values)
+    told = f"Stated in {len(stated):,} of {files}."
+    if join == "list" or not values or (is_dated and join in ("sum", "mean")):
+        return told
+    # One answer may leave out a unit that another gives, but none may have a different one.
+    if any(not each.units <= max((it.units for it in values), key=len) for each in values):
+        return f"{told} Their units differ, so they are not compared."
+    basis = f"of the {len(values):,} of {files} that give a value"
+    if join in ("sum", "mean"):
+        total = sum(each.amount for each in values) / (len(values) if join == "mean" else 1)
+        return f"**{format_number(total)}** is the {join} {basis}."
+    best = (max if join == "highest" else min)(each.amount for each in values)
+    winners = [each for each in values if each.amount == best]
+    word = {"highest": "latest", "lowest": "earliest"}[join] if is_dated else join
+    best_names = ", ".join(literal(each.name) for each in winners)
+    return f"**{best_names}**: {literal(winners[0].cell)}, the {word} {basis}."
+
+
+def _value_in(name: str, cell: str) -> _Value | None:
+    """Take whichever comes first, a date or an amount."""
+    date, number = _DATE.search(cell), min(numbers_in(cell), key=lambda it: it.start, default=None)
+    if not number:
+        return None
+    if date and date.start() <= number.start:
+        try:
+            day = parser.parse(date[0], default=datetime(2000, 1, 1))
+            return _Value(day.toordinal(), frozenset(["date"]), name, cell)
+        except (ValueError, OverflowError):
+            pass
+    # Money has two decimals, so the point in "1.200 EUR" parts thousands.
+    is_whole = re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", number.text) and re.search(
+        _UNITS["€"], cell, re.I
+    )
+    amount = max(number.readings) * number.scale if is_whole else number.value
+    sign = -1 if re.search(r"(?<!\w)[-\u2212][^\w\s]?$", cell[: number.start]) else 1
+    units = frozenset(unit for unit, pattern in _UNITS.items() if re.search(pattern, cell, re.I))
+    return _Value(sign * amount, units, name, cell)
