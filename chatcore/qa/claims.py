@@ -60,6 +60,13 @@ def claims_of(answer: str, question: str) -> list[Claim]:
     claims: list[Claim] = []
     for start, end in split_passages(answer):
         sentence = answer[start:end]
+        if (
+            claims
+            and end == len(answer.rstrip())
+            and sentence[-1].isalnum()
+            and ". " in answer[-len(sentence) - 2 :]
+        ):
+            break  # The limit on length has cut this sentence off.
         text = _FILLER.sub("", _APOLOGY.sub("", sentence)).strip()
         # What follows a "but" takes nothing back: "It is 900, but the day is not specified."
         if len(clauses := _BUT.split(text, 1)) > 1 and _DECLINES.search(clauses[1]):

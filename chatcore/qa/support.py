@@ -20,8 +20,7 @@ MAX_CLAIMS = 20
 _MAX_CANDIDATES = 2
 # If no place holds this share of a question's words, the documents are about something else.
 _LEAST_COVERAGE = 0.36
-# The reranker's logit is 0 at even odds. It is harsh on questions that the text words otherwise.
-_LEAST_RELEVANCE = -2.0
+_AMPLE_COVERAGE = 0.5  # With more, a passage bears on the question whatever the reranker says.
 # A passage backs a claim if it holds this share of the words that the claim adds to the question.
 _LEAST_OVERLAP = 0.5
 _LEAST_COSINE = 0.5  # This takes the place of shared words where the languages differ.
@@ -51,7 +50,7 @@ def check_answer(
     encoders: Encoders | None = None,
     is_hurried: Callable[[], bool] = lambda: False,
 ) -> Support:
-    """An answer is supported if its first claim or most of them are backed, and none is refuted.
+    """An answer is supported if its first claim is backed, and none is refuted.
 
     Once `is_hurried`, as after a stop, the rest is checked by words alone.
     """
@@ -69,7 +68,10 @@ def check_answer(
     backed = [
         (claim.end, it.source) for claim, it in zip(claims, verdicts, strict=True) if it.source
     ]
-    is_backed = bool(backed) and (verdicts[0].source or 2 * len(backed) >= len(claims))
+    # The answer to a question is in its first sentence, but a summary's is in all.
+    is_backed = bool(backed) and (
+        verdicts[0].source if query.terms else 2 * len(backed) >= len(claims)
+    )
     if not is_backed or any(each.is_refuted for each in verdicts):
         return Support(tuple(excerpts) or tuple(dict(backed).values()), False, false_quotes)
     sources = list(dict.fromkeys([*(source for _, source in backed), *excerpts]))
@@ -89,14 +91,15 @@ class _Check(NamedTuple):
     def is_answerable(self) -> bool:
         """Whether any passage bears on the question. A true sentence may be beside the point."""
         index, query = self.documents, self.query
-        if not query.terms or query.follows_up or index.coverage(query.terms) >= _LEAST_COVERAGE:
+        if not query.terms or query.text != query.own_text:
             return True
-        if not self.encoders or not self.excerpts:
-            return False
+        coverage = index.coverage(query.terms)
+        if not self.encoders or not self.excerpts or coverage > _AMPLE_COVERAGE:
+            return coverage >= _LEAST_COVERAGE or query.follows_up
         if index.is_foreign(query.text):
             return max(self._cosines(query.text, self.excerpts)) >= _LEAST_COSINE - 0.1
-        texts = (index.in_context(index.around(each, 1, 1)) for each in self.excerpts)
-        return max(self.encoders.relevance(query.text, texts)) >= _LEAST_RELEVANCE
+        spans = [*self.excerpts, *(index.around(each, 1, 1) for each in self.excerpts)]
+        return max(self.encoders.relevance(query.text, map(index.in_context, spans))) >= 0
 
     def verdict(self, claim: Claim) -> _Verdict:
         index, terms = self.documents, terms_of(claim.text)
