@@ -80,9 +80,8 @@ def measure(app: App, document: Document, questions: list[str]) -> None:
         seconds(index.search, make_query(question).weights, 20) + seconds(index.nearest, vector, 20)
         for question, vector in zip(questions, vectors, strict=True)
     ]
-    print(
-        f"searching {len(index.passages):,} passages of {NUM_DOCUMENTS:,} copies: {statistics.median(times):.3f} s"
-    )
+    median = statistics.median(times)
+    print(f"searching {len(index.passages):,} passages of {NUM_DOCUMENTS:,} copies: {median:.3f} s")
 
 
 def main() -> None:

@@ -82,3 +82,22 @@ def test_slips_that_would_give_a_result_are_refused(tiny_model, data_dir):
             core.classify({"key": "text"}, ["a", "b"])
         with pytest.raises(ChatcoreError, match="price:integer"):
             core.extract(["It costs 3."], {"price": "integer"})
+
+
+def test_a_folder_is_read_as_its_files_and_names_those_left_out(tiny_model, tmp_path):
+    (folder := tmp_path / "letters" / "old").mkdir(parents=True)
+    for name, text in {
+        "a.txt": "Heron.",
+        "b.txt": "Puffin.",
+        "c.txt": "Heron.",
+        "d.pdf": "",
+        ".e": "Gull.",
+    }.items():
+        (folder / name).write_text(text)
+    with Chatcore(tiny_model[0], data_dir=tmp_path / "data") as core:
+        letters = core.read(folder.parent)
+        assert (letters.name, letters.text) == ("letters", "Heron.\n\nPuffin.")
+        assert (
+            "d.pdf cannot be read" in letters.warning and "old/c.txt is the same" in letters.warning
+        )
+        assert core.ask(letters, "Puffin?", max_tokens=2)["sources"][0]["file"] == "old/b.txt"

@@ -20,7 +20,7 @@ from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import make_query
 
 _CELL_TOKENS = 40
-_NUM_EXCERPTS = 2
+_NUM_EXCERPTS = 3
 _SPLIT_SCHEMA = closed_object(
     {"ask": {"type": "string", "maxLength": 200}, "join": {"enum": list(JOINS)}}
 )
@@ -40,7 +40,7 @@ _CELL_REQUEST = f'Answer from each text in a few words, or with "{NOT_STATED}".\
 _CELL_EXAMPLES = {
     "Question: What is the fee?\nText: Entry costs $4 a day. We open at nine.": "$4 a day",
     "Question: Who signed it?\nText: The hall is closed on Mondays.": NOT_STATED,
-    "Question: Is smoking allowed?\nText: Guests must not smoke indoors.": "no",
+    "Question: Is smoking allowed?\nText: Bins go out on Monday. No cigarettes may be lit here.": "no",
     "Question: Is there a lift?\nText: The kitchen is new. Meals are served daily.": NOT_STATED,
 }
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
-from functools import cached_property
 
 from cachetools import LRUCache
 
@@ -61,11 +59,13 @@ class Corpus:
         self._prefixes: LRUCache[Context, DocumentPrefix] = LRUCache(_MAX_PREFIXES)
         self._lock = threading.Lock()
 
-    @cached_property
-    def shared_name_terms(self) -> set[str]:
-        """These words say what the files are, as `lease` does in lease-1.pdf and lease-2.pdf."""
-        counts = Counter(term for each in self.index.documents.values() for term in each.name_terms)
-        return {term for term, count in counts.items() if count > 1}
+    def stands_for_files(self, term: str) -> bool:
+        """Whether a word says what the files are, as `lease` does if it is in their names or most texts."""
+        documents = self.index.documents.values()
+        in_texts = sum(term in each.term_ids for each in documents)
+        return sum(term in each.name_terms for each in documents) > 1 or in_texts > max(
+            2, 0.8 * len(documents)
+        )
 
     def wait_for_vectors(self) -> None:
         """Make results the same at each run. A long document would take minutes, so words serve."""

@@ -50,7 +50,8 @@ def headline(join: str, cells: Sequence[tuple[str, str]]) -> str:
     # One answer may leave out a unit that another gives, but none may have a different one.
     if any(not each.units <= max((it.units for it in values), key=len) for each in values):
         return f"{told} Their units differ, so they are not compared."
-    basis = f"of the {len(values):,} of {files} that give a value"
+    is_all = len(values) == len(cells)
+    basis = f"of all {files}" if is_all else f"of the {len(values):,} of {files} that give a value"
     if join in ("sum", "mean"):
         total = sum(each.amount for each in values) / (len(values) if join == "mean" else 1)
         return f"**{format_number(total)}** is the {join} {basis}."

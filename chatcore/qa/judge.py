@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
@@ -70,7 +70,7 @@ _PATTERNS: dict[Kind, re.Pattern[str]] = {
 _IS_QUESTION = re.compile(
     r"\W*(?:who|whom|when|where|why|how|which|did|does|is|was|were|\w+ (?:I|we))\b", re.I
 )
-_FILES = "file document doc pdf letter contract"
+_FILES = frozenset(terms_of("file document doc pdf"))
 _SUPERLATIVE = r"(?:\w{2,}est|most|least|first|last)"
 _EACH = re.compile(
     r"\b(?:which|how many|any|all|each|none) of (?:these|them|those)\b|\b(?:in|for|of|from) each\W*$"
@@ -89,14 +89,17 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    request: str, name_terms: Collection[str], encoders: Encoders | None, vector: Vectors | None
+    request: str,
+    stands_for_files: Callable[[str], bool],
+    encoders: Encoders | None,
+    vector: Vectors | None,
 ) -> Judgement:
-    """`name_terms` are words in several files' names. `vector` is the request's own."""
+    """`stands_for_files` tells a word for the files, such as "lease". `vector` is the request's own."""
     request = request[:MAX_READ_CHARACTERS]
     meant = _by_meaning(encoders, vector) if encoders and vector is not None else "question"
-    file_terms = {*terms_of(_FILES), *name_terms}
+    nouns = terms_of(" ".join(_EACH_OF.findall(request)))
     is_for_each = bool(_EACH.search(request)) or any(
-        file_terms.intersection(terms_of(noun)) for noun in _EACH_OF.findall(request)
+        it in _FILES or stands_for_files(it) for it in nouns
     )
     kind = next((kind for kind, each in _PATTERNS.items() if each.search(request)), None)
     if kind == "courtesy" and len(request) > _MAX_COURTESY_CHARACTERS:

@@ -101,9 +101,7 @@ class _Planner(NamedTuple):
             self.encoders.embed(dict.fromkeys([scope.rest, query.text])) if self.encoders else None
         )
         own, vector = (None, None) if vectors is None else (vectors[0], vectors[-1])
-        kind, computes, is_for_each = judge(
-            scope.rest, corpus.shared_name_terms, self.encoders, own
-        )
+        kind, computes, is_for_each = judge(scope.rest, corpus.stands_for_files, self.encoders, own)
         is_named = scope.rest != plan.question
         holds_text = ":" in plan.question.rstrip(": ") or "\n" in plan.question.strip()
         if kind == "rework" and (is_named or not (last or holds_text)):
@@ -163,7 +161,7 @@ class _Planner(NamedTuple):
         )
         num_dropped = max(0, len(history) - _TURNS_BETWEEN_SECTIONS) if changes_section else 0
         asked = with_excerpts(plan.question, quote(corpus, excerpts))
-        turns = [_as_it_was_sent(corpus, context, turn) for turn in history]
+        turns = [_as_it_was_sent(corpus, context, turn, plan.kind) for turn in history]
         prompt = build_prompt(
             self.prompter, corpus.prefix(context), asked, turns, num_dropped, plan.options
         )
@@ -217,8 +215,10 @@ def _shortened(turn: PastTurn) -> Exchange:
     return Exchange(turn.question[:_RECALLED_CHARACTERS], turn.answer[:_RECALLED_CHARACTERS])
 
 
-def _as_it_was_sent(corpus: Corpus, context: Context, turn: PastTurn) -> Exchange:
+def _as_it_was_sent(corpus: Corpus, context: Context, turn: PastTurn, kind: Kind) -> Exchange:
     """A turn on the same context keeps its excerpts, since its KV is cached with them."""
-    is_cached = turn.evidence.given == context and turn.evidence.mode != "computed"
-    excerpts = turn.evidence.excerpts if is_cached else ()
+    if turn.evidence.mode in ("each", "computed") and kind != "rework":
+        # A model that has seen our tables ends its own answers with invented ones.
+        return Exchange(turn.question, turn.answer.partition("\n\n")[0])
+    excerpts = turn.evidence.excerpts if turn.evidence.given == context else ()
     return Exchange(with_excerpts(turn.question, quote(corpus, excerpts)), turn.answer, turn.tokens)

@@ -118,6 +118,21 @@ def test_results_over_every_row_equal_plain_pythons(seed):
         assert f"the {len(chosen):,} of 3,000 rows" in text
 
 
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Which region sold the most?", {"per": ["Region"], "show": ["highest"]}),
+        ("Which order was the earliest?", {"per": [""], "show": [""]}),
+        ("What percentage were paid?", {"show": ["share of all"]}),
+        ("Orders per month", {"per": ["month of Date"]}),
+        ("Orders of at least 3 units, by region", {"per": ["Region"]}),
+    ],
+)
+def test_a_questions_words_narrow_the_models_choices(orders, question, expected):
+    offered = TableQuery("d", lambda: orders, make_query(question)).schema["properties"]
+    assert {name: offered[name]["enum"] for name in expected} == expected
+
+
 def test_a_name_that_no_filter_took_up_is_said_and_not_supported():
     columns = table_of("Port,Fee\n" + "Cork,1\nOban,2\n" * 50)
     for question, word in (

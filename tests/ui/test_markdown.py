@@ -1,7 +1,10 @@
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
+from chatcore.library.citations import Citation, CitedEvidence
+from chatcore.retrieval.passages import Passage
 from chatcore_ui.web.markdown import render_markdown
+from chatcore_ui.web.sources import with_citations
 
 
 def parsed(text):
@@ -60,3 +63,13 @@ def test_code_is_coloured_and_kept_as_it_is():
         "def",
         "\ndef f():\n\treturn 'x' < 1\n",
     )
+
+
+def test_a_citation_follows_its_sentence_and_never_enters_a_tag():
+    source = Citation(Passage("a" * 32, 0, 5), '<b>"x".txt', "line 1", 0, "Heron")
+    answer = "It is **grey.** See [it](http://a.example/b.) | c"
+    marks = [(answer.index(" See"), 1), (answer.index(")"), 1)]
+    cited = CitedEvidence("", [], "Sources", [source], [], [], marks)
+    html = with_citations(lambda text: render_markdown(text, True), answer, cited)
+    assert '<strong>grey.</strong><sup class="citation"' in html and html.count("<sup") == 1
+    assert "<b>" not in html

@@ -21,6 +21,7 @@ SHOWS = ("highest", "lowest", "difference", "percent change", "share of all")
 MAX_LISTED_ROWS = 50
 _MAX_SOURCE_ROWS = 5
 _MAX_LISTED_COLUMNS = 10
+_COMPARING = ("difference", "percent change")
 _EXTREMES = ("highest", "lowest", "earliest", "latest")
 _REDUCTIONS: dict[str, Callable[[Floats], float]] = {
     "sum of": math.fsum,
@@ -92,17 +93,17 @@ class Result(NamedTuple):
     text: str
     rows: list[int]  # These are the first of the rows that it rests on.
     is_sure: bool
+    is_beside_the_point: (
+        bool  # A comparison was asked for, but there were not two things to compare.
+    )
 
 
 def evaluate(columns: Columns, selection: Selection) -> Result:
     measure, conditions, grouping, show, top = selection
     records, rows = np.flatnonzero(columns.is_record), _matching(columns, conditions)
-    either = [each for each in conditions if each.is_alternative]
-    pair = [a for a in either if sum(a.column is b.column for b in either) == 2][:2]
-    pair.sort(key=lambda each: each.low)  # The earlier period is the base of a change.
     if not len(rows):
         text = "**0**: no row matches." if measure.operation == "count" else "No row matches."
-    elif show in ("difference", "percent change") and pair:
+    elif show in _COMPARING and (pair := _pair(conditions)):
         text = _compare(measure, {it.shown: rows[it.holds()[rows]] for it in pair}, show)
     elif grouping and measure.operation != "list" and not (show == "share of all" and conditions):
         text, rows_shown = _by_group(measure, grouping, rows, show)
@@ -125,6 +126,12 @@ def evaluate(columns: Columns, selection: Selection) -> Result:
     return _with_working(columns, selection, text, rows, rows)
 
 
+def _pair(conditions: Sequence[Condition]) -> list[Condition]:
+    """Find two alternatives in one column. The earlier period comes first, as the base of a change."""
+    pairs = (each for each in _clauses(conditions) if len(each) == 2)
+    return sorted(next(pairs, []), key=lambda each: each.low)
+
+
 def _matching(columns: Columns, conditions: Sequence[Condition]) -> Rows:
     matches = columns.is_record.copy()
     for clause in _clauses(conditions):
@@ -142,7 +149,7 @@ def _clauses(conditions: Sequence[Condition]) -> list[list[Condition]]:
 
 def _by_group(measure: Measure, grouping: Grouping, rows: Rows, show: str) -> tuple[str, Rows]:
     groups = grouping.split(rows)
-    if show in ("difference", "percent change") and len(groups) == 2:
+    if show in _COMPARING and len(groups) == 2:
         return _compare(measure, dict(sorted(groups.items())), show), rows
     values = {key: measure.of(each) for key, each in groups.items()}
     sign = 1 if show == "lowest" else -1
@@ -205,8 +212,18 @@ def _with_working(
         doubts.append("The amounts are in several currencies, and were not converted.")
     if show == "share of all" and len(_clauses(conditions)) > 1:
         doubts.append("The share is of all rows, not of those that meet one of the conditions.")
+    is_compared = (
+        _pair(conditions) or (grouping and len(grouping.split(rows)) == 2)
+        if show in _COMPARING
+        else False
+    )
     working = " ".join([*notes, *doubts])
-    return Result(f"{text}\n\n{working}", shown[:_MAX_SOURCE_ROWS].tolist(), not doubts)
+    return Result(
+        f"{text}\n\n{working}",
+        shown[:_MAX_SOURCE_ROWS].tolist(),
+        not doubts,
+        show in _COMPARING and not is_compared,
+    )
 
 
 def _name(measure: Measure) -> str:

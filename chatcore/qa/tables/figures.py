@@ -83,7 +83,15 @@ def named_figures(
         terms |= set(map(str, sorted({each.year for each in figures})[-int(counts[0].value) :]))
     row_names = {each.row: each.row_name for each in figures}
     rows = _best_rows(row_names, question, terms) or list(found_rows)
-    columns = _best({each.column: each.column_name for each in figures}, terms)
+    headers = {each.column: each.column_name for each in figures}
+    # A column such as "2019 vs 2018" is worked out from two others, and is no period itself.
+    single = {
+        year for name in headers.values() if len(years := years_in(name)) == 1 for year in years
+    }
+    derived = [key for key, name in headers.items() if len(single.intersection(years_in(name))) > 1]
+    columns = _best(
+        {key: name for key, name in headers.items() if key not in derived}, question, terms
+    )
     return [
         each
         for each in figures
@@ -93,17 +101,15 @@ def named_figures(
 
 def _best_rows(names: dict[int, str], question: str, asked: set[str]) -> list[int]:
     """Beside a name that is quoted word for word, another must have two more words of the question."""
-    rows, said = _best(names, asked), f" {' '.join(terms_of(question))} "
-    quoted = [
-        row for row in rows if f" {' '.join(terms_of(_NOTE_MARK.sub(' ', names[row])))} " in said
-    ]
+    rows = _best(names, question, asked)
+    quoted = [row for row in rows if _is_quoted(names[row], question)]
     left = asked.difference(*(_terms(names[row]) for row in quoted))
     return [
         row for row in rows if row in quoted or not quoted or len(_terms(names[row]) & left) > 1
     ]
 
 
-def _best(names: dict[int, str], asked: set[str]) -> list[int]:
+def _best(names: dict[int, str], question: str, asked: set[str]) -> list[int]:
     """Keep each name that accounts for words of the question which no other accounts for better."""
     terms = {key: _terms(name) for key, name in names.items()}
     # What all the names share, such as "Year ended", tells none apart.
@@ -114,13 +120,19 @@ def _best(names: dict[int, str], asked: set[str]) -> list[int]:
     def is_beaten(key: int) -> bool:
         return any(
             (held[key] < held[other] and share[key] < 1)
-            or (held[key] < held[other] and share[other] == 1)
+            or (held[key] < held[other] and _is_quoted(names[other], question))
             or (held[key] == held[other] and terms[other] < terms[key])
             for other in share
         )
 
     kept = [key for key in share if not is_beaten(key)]
     return sorted(kept, key=lambda key: -len(held[key]) * share[key])
+
+
+def _is_quoted(name: str, question: str) -> bool:
+    return (
+        f" {' '.join(terms_of(_NOTE_MARK.sub(' ', name)))} " in f" {' '.join(terms_of(question))} "
+    )
 
 
 def _terms(text: str) -> set[str]:

@@ -37,6 +37,7 @@ _CUES = {
 _PLAIN = re.compile(
     "|".join([*_CUES.values(), "much|many|net|overall|higher|lower"]), re.IGNORECASE
 )
+_TOTAL = re.compile(r"\btotal\b|\(all\)", re.IGNORECASE)
 _OF_MANY = ("mean", "sum")
 _LOOKUP = "look up"
 _MAX_OFFERED = 24
@@ -120,6 +121,9 @@ class Formula:
             or "compound" in rest
         ):
             return False
+        is_in_line = 1 in (len({it.row for it in figures}), len({it.column for it in figures}))
+        if not is_in_line:
+            return False
         years = {year for each in figures for year in years_in(each.label)}
         if years and not years.issuperset(years_in(self._question)):
             return False
@@ -147,6 +151,12 @@ def plan_formula(
     operation = next((name for name, cue in _CUES.items() if re.search(cue, rest, re.I)), "")
     if operation in _OF_MANY:
         named = named_figures(figures, question, found_rows, spans_years=True)
+        # A total must not be added to its own parts.
+        named = (
+            [it for it in named if not _TOTAL.search(it.row_name)] or named
+            if len({it.row for it in named}) > 2
+            else named
+        )
     if not operation and len(named) == 2 and re.search(_CUES["sum"], question, re.IGNORECASE):
         operation = "sum" if named[0].row == named[1].row and named[0].year != named[1].year else ""
     if len(named) == 1 and operation in ("difference", "percent change") and named[0].year:
@@ -156,7 +166,7 @@ def plan_formula(
         named += (it for it in in_line if it.year == later.year - 1)
     elif len(named) == 1 and operation == "share":
         in_line = (it for it in figures if it.column == named[0].column and it != named[0])
-        named += (it for it in in_line if re.search(r"total|\(all\)", it.row_name.lower()))
+        named += (it for it in in_line if _TOTAL.search(it.row_name))
     if len(named) == 1 and operation in ("difference", "percent change"):
         named = [each for each in figures if each.row == named[0].row]
     if len(named) < 2 or not (operation or (computes and not question.isascii())):

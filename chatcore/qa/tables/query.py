@@ -18,12 +18,12 @@ from chatcore.qa.tables.columns import Column, Columns
 from chatcore.qa.tables.conditions import Condition, conditions_for
 from chatcore.qa.tables.evaluation import (
     MAX_LISTED_ROWS,
-    SHOWS,
     Grouping,
     Measure,
     Selection,
     evaluate,
 )
+from chatcore.qa.tables.wording import allowed_choices
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
 from chatcore.retrieval.terms import terms_of
@@ -71,11 +71,12 @@ class TableQuery:
     @cached_property
     def schema(self) -> dict[str, Any]:
         filters = {"items": {"enum": list(self._conditions)}} if self._conditions else {}
+        allowed = allowed_choices(self._asked, _measures(self._offered), _groupings(self._offered))
         properties = {
-            "compute": {"enum": list(_measures(self._offered))},
+            "compute": {"enum": allowed.compute},
             "where": {"type": "array", "maxItems": _MAX_FILTERS if filters else 0, **filters},
-            "per": {"enum": ["", *_groupings(self._offered)]},
-            "show": {"enum": ["", *SHOWS]},
+            "per": {"enum": allowed.per},
+            "show": {"enum": allowed.show},
         }
         return closed_object(properties)
 
@@ -101,14 +102,20 @@ class TableQuery:
         selection = Selection(measure, conditions, grouping, show, int(top.value) if top else 1)
         result, table = evaluate(self._columns(), selection), self._columns().table
         unused = [it for it in self._unused(conditions, grouping) if not top or it != top.text]
-        if len(table.rows) <= _MAX_READ_ROWS and (unused or not result.rows):
+        if len(table.rows) <= _MAX_READ_ROWS and (
+            unused or not result.rows or result.is_beside_the_point
+        ):
             return None
         doubt = f" No filter was found for {literal(', '.join(unused))}." if unused else ""
         rows = tuple(
             Passage(self._document_id, table.row_starts[row], table.row_ends[row])
             for row in result.rows
         )
-        return Computed(result.text + doubt, rows, result.is_sure and not unused)
+        return Computed(
+            result.text + doubt,
+            rows,
+            result.is_sure and not unused and not result.is_beside_the_point,
+        )
 
     @cached_property
     def _offered(self) -> list[Column]:
