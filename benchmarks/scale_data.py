@@ -76,7 +76,9 @@ class _Rows:
             num_bytes=2 * len(self.text),
             is_shared=False,
         )
-        self._add(tables.DocumentTextRow, document_id=document_id, text=self.text, places=[])
+        self._add(
+            tables.DocumentTextRow, document_id=document_id, text=self.text, places=[], structure={}
+        )
 
     def add_chat(self, chat_id: str, number: int, document: int, num_turns: int) -> None:
         self._add(

@@ -172,8 +172,8 @@ def test_labels_and_columns(tmp_path):
         (path := tmp_path / "wide.csv").write_text(f"{header}\n{','.join('1' * count)}\n")
         assert len(table_source(path, "text").columns) == count
 
-    assert_limit(classify, 1000, "2 to 1,000 labels")
-    assert_limit(classify, 2, "2 to 1,000 labels", step=-1)
+    assert_limit(classify, 100_000, "2 to 100,000 labels")
+    assert_limit(classify, 2, "2 to 100,000 labels", step=-1)
     assert_limit(read_columns, 2000, "2,000 columns")
 
 

@@ -94,7 +94,7 @@ class _Check(NamedTuple):
         if not query.terms or query.text != query.own_text:
             return True
         coverage = index.coverage(query.terms)
-        if not self.encoders or not self.excerpts or coverage > _AMPLE_COVERAGE:
+        if not self.encoders or not self.excerpts or round(coverage, 3) > _AMPLE_COVERAGE:
             return coverage >= _LEAST_COVERAGE or query.follows_up
         if index.is_foreign(query.text):
             return max(self._cosines(query.text, self.excerpts)) >= _LEAST_COSINE - 0.1

@@ -17,6 +17,7 @@ def result_of(chats, task, text):
     return result
 
 
+@pytest.mark.slow
 def test_any_number_of_labels_is_narrowed_by_meaning(real_chats):
     labels = ["lost card", *(f"{n}" for n in range(1100))]
     task = Classify(labels, [("I cannot find my card", "lost card")], "")
@@ -64,6 +65,7 @@ def test_a_value_stands_only_if_the_text_gives_it_for_its_field(
     assert finding.value == expected and (finding.source is None) == (expected is None)
 
 
+@pytest.mark.slow
 def test_a_field_is_found_in_a_text_longer_than_the_window_with_its_source(real_chats):
     filler = " ".join(f"Waves number {n} roll in all day." for n in range(700))
     text = f"{filler} The parcel's weight is 12.5 kg. {filler}"

@@ -128,7 +128,7 @@ def test_a_number_that_would_go_on_for_ever_ends(open_chats):
         .index_fill_(1, torch.tensor([one]), 1000)
         .index_fill_(1, torch.tensor([end]), 900)
     )
-    assert results(chats, Extract(schema_of_fields(["kg:number"]), ""), ["Text"]) == [
+    assert results(chats, Extract(schema_of_fields(["kg:number"]), "Guess the kg."), ["Text"]) == [
         {"kg": int("1" * 40)}
     ]
 

@@ -181,7 +181,7 @@ class History:
 def test_a_history(open_chats, data_dir, monkeypatch, seed):
     def add_note(reply, _):
         """A real model's note retells its section."""
-        section = reply._evidence.sections[len(reply._evidence.notes)]
+        section = reply.evidence.sections[len(reply.evidence.notes)]
         add_real_note(reply, history.note_on({part.document_id for part in section}))
 
     history, add_real_note = History(admin := open_chats(), seed), Answer.add_note

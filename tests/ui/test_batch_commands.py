@@ -87,7 +87,7 @@ def test_200_rows_stopped_at_row_100_go_on_with_none_lost_or_doubled(
         ("classify ROWS --labels a,b --out OLD", "exists"),
         ("classify ROWS --labels a,b --out NEW.txt", "must end in"),
         ("classify ROWS --labels a,b --out NEW/x.csv", "there is no folder"),
-        ("classify ROWS --out NEW.csv", "2 to 1,000 labels"),
+        ("classify ROWS --out NEW.csv", "2 to 100,000 labels"),
         ("classify ROWS --examples OLD --out NEW.csv", "no examples"),
         ("classify NEW.tsv --labels a,b --out NEW.csv", "cannot be read"),
         ("extract ROWS --out NEW.csv", "either --schema or --fields"),

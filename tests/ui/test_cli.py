@@ -108,6 +108,7 @@ def test_ask_prints_json_in_order(chatcore, tmp_path):
         "start": 0,
         "end": 23,
         "text": "The code word is heron.",
+        "cited_at": [len(second["answer"].rstrip())],
     }
 
 

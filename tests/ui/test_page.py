@@ -16,6 +16,7 @@ from chatcore.documents.document import parse_document
 from chatcore.errors import PasswordError
 from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.text_stream import TextStream
+from chatcore.qa.answer import Answer
 from chatcore.store.store import Store
 from chatcore_ui.web import uploads
 from pdfs import write_pdf
@@ -359,7 +360,7 @@ def test_a_question_waits_for_its_upload_and_is_refused_with_it(open_tab, tmp_pa
 
 def test_a_files_refusal_outlasts_the_upload_that_waited_behind_it(open_tab, tmp_path):
     tab, held = open_tab(), []
-    tab.route("**/documents?name=broken.pdf", lambda route: held.append(route))
+    tab.route("**/documents?name=broken.pdf*", lambda route: held.append(route))
     for name, text in (("broken.pdf", "%PDF-1.4"), ("sound.txt", "The ferry leaves at seven.")):
         (path := tmp_path / name).write_text(text)
         tab.locator("input[type=file]").set_input_files(path)
@@ -539,3 +540,17 @@ def test_a_withdrawn_document_leaves_the_pane_and_the_turns(open_tab, open_chats
         bo.library.delete(document_id) if how == "deleted" else bo.library.share(document_id, False)
         expect(tab.locator(".pane, .mention, .source")).to_have_count(0)
         assert "heron" not in tab.content()
+
+
+def test_a_sentences_number_opens_its_source_and_words_alone_are_said(
+    open_tab, open_chats, monkeypatch
+):
+    monkeypatch.setattr(Answer, "text", "The code word is heron. The ferry leaves at seven.")
+    chats = open_chats()
+    answered(chats, chat_id := open_chat(chats, add(chats))[0], "What is the code word?")
+    with serving(chats) as url:
+        tab = open_tab(f"{url}/#{chat_id}")
+        expect(tab.locator(".answer .citation")).to_have_text(["1", "2"])
+        tab.locator(".citation").last.click()
+        expect(tab.locator(".pane mark")).to_have_text("The ferry leaves at seven.")
+        expect(tab.locator(".words-alone")).to_contain_text("by words alone")
