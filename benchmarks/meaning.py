@@ -42,6 +42,8 @@ def stream(llm: LLM, meanwhile: Callable[[], object]) -> str:
     prompt = llm.prompter.encode([Message("user", "Tell a story.")])
     generation, times = llm.generate(prompt, GenerationOptions(80, ignore_eos=True)), []
     generation.on_change = lambda: times.append(time.perf_counter())
+    while not generation.tokens:
+        time.sleep(0.01)
     meanwhile()
     generation.wait()
     gap = max(later - earlier for earlier, later in pairwise(times))

@@ -28,6 +28,8 @@ _MAX_CANDIDATES = 8
 _MAX_CANDIDATES_BY_WORDS = 1000
 _HOPELESS = 8  # A label that is so many nats behind, by its examples, is not put to the model.
 _EXAMPLES_A_CALL = 256
+# Beside embeddings, the model counts only this much if its prompt has no room for all the examples.
+_UNINFORMED_WEIGHT = 0.25
 _MAX_EXAMPLE_TOKENS = 2000
 # Labels that begin alike are told apart only while together they could matter this much.
 _NEGLIGIBLE = math.log(0.01)
@@ -68,6 +70,7 @@ class Classify:
         self._instructions = instructions.strip()
         self._words = WordCounts(self.labels, self._examples)
         self._vectors: LabelVectors | None = None
+        self._model_weight = 1.0
         self._prefix: list[int] = []
         self._spellings: dict[str, list[int]] = {}
         self._after_text: Callable[[str], list[int]]
@@ -78,7 +81,9 @@ class Classify:
         heading = self._instructions or "Give each text its label."
         if len(self.labels) <= _MAX_LISTED_LABELS:
             heading += f"\nLabels: {', '.join(self.labels)}"
-        blocks = [heading, *self._shown_examples(calls), "Text:"]
+        blocks = [heading, *(shown := self._shown_examples(calls)), "Text:"]
+        if calls.encoders and len(shown) < len(self.examples):
+            self._model_weight = _UNINFORMED_WEIGHT
         self._prefix = calls.llm.tokenizer.encode_text("\n\n".join(blocks))
         # With what follows it, no label is the start of another.
         after_label = _continuing(calls, "Label:")
@@ -131,7 +136,9 @@ class Classify:
             meant = self._vectors.log_likelihoods(vector)
             fits = {label: fit + weight * meant[label] for label, fit in fits.items()}
             limit, margin = (
-                (_MAX_CANDIDATES, _HOPELESS) if self.examples else (4 * _MAX_CANDIDATES, margin)
+                (_MAX_CANDIDATES, self._model_weight * _HOPELESS)
+                if self.examples
+                else (4 * _MAX_CANDIDATES, margin)
             )
         best = heapq.nlargest(limit, fits, key=fits.__getitem__)
         return {label: fits[label] for label in best if fits[label] >= fits[best[0]] - margin}
@@ -150,7 +157,10 @@ class Classify:
         found = generation.scored[0].scores or {}
         highest = max(found[token] for token in by_token)
         total = highest + math.log(sum(math.exp(found[token] - highest) for token in by_token))
-        return [(group, score + found[token] - total) for token, group in by_token.items()]
+        return [
+            (group, score + self._model_weight * (found[token] - total))
+            for token, group in by_token.items()
+        ]
 
     def _shown_examples(self, calls: Calls) -> list[str]:
         """Take what fits from each label in turn, and shuffle it: a model leans to the last."""
