@@ -135,6 +135,9 @@ class FieldSources:
         source, text = related[0]
         if self._entailer:
             (chances,) = self._entailer.entailment([(text, f"{subject}.")])
+            # A passage that is merely near the subject, and decides nothing, gives no value.
+            if max(chances) <= _SURE and not set(first) & set(terms_of(text)):
+                return Finding(None)
             value = chances.entailed > _SURE or (value and chances.contradicted <= _SURE)
         return Finding(value, source)
 

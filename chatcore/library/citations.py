@@ -64,6 +64,7 @@ def describe_evidence(
     is_doubtful = evidence.is_supported is False
     doubt = {"each": UNCONFIRMED, "computed": DOUBTFUL_QUERY}.get(evidence.mode, UNSUPPORTED)
     warnings = [DECLINED if evidence.is_declined else doubt] if is_doubtful else []
+    warnings += [f"“{evidence.missing}” is not found in the documents."] if evidence.missing else []
     warnings += [f"This quote is not in the document: “{quote}”" for quote in evidence.false_quotes]
     is_closest = is_doubtful and evidence.mode not in ("each", "computed")
     sources = cite(evidence.sources)

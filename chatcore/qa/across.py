@@ -43,6 +43,7 @@ _CELL_EXAMPLES = {
     "Question: Is smoking allowed?\nText: Bins go out on Monday. No cigarettes may be lit here.": "no",
     "Question: Is there a lift?\nText: The kitchen is new. Meals are served daily.": NOT_STATED,
 }
+_COMPARISON = re.compile(r"\b(?:(highest|largest|longest)|lowest|smallest|shortest)\b(.*)", re.I)
 
 
 class _Row(NamedTuple):
@@ -60,6 +61,9 @@ def answer_across(steps: Steps) -> None:
     prompt = prompt_after_examples(steps.llm.prompter, _SPLIT_REQUEST, examples, plan.query.text)
     split = steps.choose(prompt, _SPLIT_SCHEMA) or {"ask": plan.query.text, "join": "list"}
     question, join, files = split["ask"], split["join"], plan.evidence.given
+    # A small model passes a comparison on as it is, though no single file can answer it.
+    if (compared := _COMPARISON.search(question)) and (subject := compared[2].strip(" ?.")):
+        question, join = f"What is the {subject}?", "highest" if compared[1] else "lowest"
     query, encoders, index = make_query(question), steps.llm.encoders, steps.corpus.index
     vector = encoders.embed([question])[0] if encoders else None
     excerpts: list[list[Passage]] = []
@@ -110,5 +114,6 @@ def _write(steps: Steps, question: str, join: str, rows: list[_Row]) -> None:
         sources=tuple(sources),
         citations=tuple(citations),
         is_supported=is_supported,
+        is_declined=all(row.cell == NOT_STATED for row in rows),
     )
     steps.answer.write(text, evidence)

@@ -30,6 +30,7 @@ class Evidence:
     # Each pairs the place in the answer where a sentence ends with the index of its source.
     citations: tuple[tuple[int, int], ...] = ()
     is_declined: bool = False  # The answer says that the document does not tell.
+    missing: str = ""  # The question names this page, section or file, which is not there.
     # Its spans count in the texts that 0.1.0 read. What that release stored lacks this key.
     is_of_first_text: bool = False
 

@@ -78,7 +78,8 @@ _EACH = re.compile(
     re.IGNORECASE,
 )
 _EACH_OF = re.compile(
-    r"\b(?:each|every|all|which|how many|any|across)(?: of)?(?: the| these| my)? (\w+)", re.I
+    r"\b(?:each|every|all|which|how many|any|across)(?: all)?(?: of)?(?: the| these| my)? (\w+)",
+    re.I,
 )
 
 

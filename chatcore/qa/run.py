@@ -105,4 +105,4 @@ def _check(steps: Steps) -> None:
         support = Support((), False)
     if plan.scope.missing:
         support = support._replace(is_supported=False, citations=())
-    answer.write("", replace(answer.evidence, **support._asdict()))
+    answer.write("", replace(answer.evidence, missing=plan.scope.missing, **support._asdict()))

@@ -51,6 +51,7 @@ def test_held_back_examples_are_not_shown_and_their_confusions_are_counted(open_
         ("Sent by DHL.", "carrier", "dhl", "dhl"),
         ("Sent in groups.", "carrier", "UPS", None),
         ("It was sent on 9 March 2025.", "sent_date", "2025-03-09", "2025-03-09"),
+        ("Total 320 euros.", "paid", True, None),
         ("Sent by post.", "carrier", "Unknown Express", None),
         ("Your lease ends on 3 May 2025.", "expiry_date", "3 May 2025", "3 May 2025"),
         ("Your lease began on 3 May 2025.", "expiry_date", "3 May 2025", None),

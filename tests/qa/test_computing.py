@@ -10,6 +10,7 @@ import pytest
 
 from chatcore.documents.document import parse_document
 from chatcore.qa.numbers import format_number
+from chatcore.qa.plan import PastTurn
 from chatcore.qa.tables.columns import Columns
 from chatcore.qa.tables.formula import Formula
 from chatcore.qa.tables.query import TableQuery
@@ -124,6 +125,7 @@ def test_results_over_every_row_equal_plain_pythons(seed):
         ("Which region sold the most?", {"per": ["Region"], "show": ["highest"]}),
         ("Which order was the earliest?", {"per": [""], "show": [""]}),
         ("What percentage were paid?", {"show": ["share of all"]}),
+        ("What is the total quantity?", {"per": [""], "show": [""]}),
         ("Orders per month", {"per": ["month of Date"]}),
         ("Orders of at least 3 units, by region", {"per": ["Region"]}),
     ],
@@ -131,6 +133,33 @@ def test_results_over_every_row_equal_plain_pythons(seed):
 def test_a_questions_words_narrow_the_models_choices(orders, question, expected):
     offered = TableQuery("d", lambda: orders, make_query(question)).schema["properties"]
     assert {name: offered[name]["enum"] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Which customer has the most orders?", []),
+        ("How many orders were there in May?", ["Date in May"]),
+        ("How many orders are not in the North?", ["Region != North"]),
+    ],
+)
+def test_no_filter_is_offered_against_the_questions_words(orders, question, expected):
+    where = TableQuery("d", lambda: orders, make_query(question)).schema["properties"]["where"]
+    assert where.get("items", {"enum": []})["enum"] == expected
+
+
+def test_a_total_row_does_not_make_a_statement_of_records(prompter):
+    text = "Day,Amount\n2024-01-02,5\n2024-01-03,7\nTotal,12\n"
+    corpus = corpus_of(prompter, parse_document("a.csv", text.encode()))
+    assert isinstance(plan(prompter, corpus, "Total amount by day").calculation, TableQuery)
+
+
+def test_follow_ups_change_the_years_and_then_the_row(prompter):
+    corpus = corpus_of(prompter, parse_document("a.md", ACCOUNTS.encode()))
+    asked = ["How did ticket sales change from 2022 to 2023?", "And from 2021 to 2022?"]
+    history = [PastTurn(each, "So.") for each in asked]
+    formula = plan(prompter, corpus, "And the net result?", history).calculation
+    assert formula.compute(formula.settled).text.startswith("**-110**")
 
 
 def test_a_name_that_no_filter_took_up_is_said_and_not_supported():
@@ -222,7 +251,9 @@ def test_whatever_a_random_model_picks_is_computed_over_all_rows(open_chats):
     chats = open_chats()
     text = "Port,Fee,Day\n" + "Cork,1,2024-01-02\nOban,2,2024-02-03\n" * 60
     columns = table_of(text)
-    query = TableQuery("d", lambda: columns, make_query("Fees over 1 in Cork or Oban in January?"))
+    query = TableQuery(
+        "d", lambda: columns, make_query("Fees of over 1 in Cork or Oban in January?")
+    )
     lots, offered = random.Random(0), query.schema["properties"]
     chats.llm.require_schema(query.schema)
     for _ in range(300):

@@ -100,6 +100,7 @@ def test_a_follow_up_keeps_the_file_and_the_subject_of_the_question_before(promp
     [
         ("Which of these allow pets?", [], True),
         ("List the rent in each", [], True),
+        ("What is the total rent across all leases?", [], True),
         ("Which leases mention a deposit?", [], True),
         ("Which is highest?", [PastTurn("What is the rent in lease-a.pdf?", "900")], True),
         ("And the deposit?", [PastTurn("Rent in each?", "…", (), Evidence("each"))], True),

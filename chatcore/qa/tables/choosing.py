@@ -21,6 +21,7 @@ from chatcore.retrieval.terms import terms_of
 
 _MAX_STATEMENT_ROWS = 80
 _LEAST_SCORE = 0.75
+_TOTALS = frozenset(terms_of("total subtotal grand sum"))
 _CUE = re.compile(
     r"\b(?:total|sum|combined|(?:al)?together|average|mean|median|differ\w*|change\w*|increase\w*"
     r"|decrease\w*|gr[oe]w\w*|decline\w*|r[io]se|f[ae]ll|drop\w*|ratio|proportion|per ?cent\w*|share"
@@ -50,28 +51,33 @@ def plan_calculation(
     key, table = best
     if len(table.rows) <= _MAX_STATEMENT_ROWS and not _COUNT_ABOVE.search(query.text):
         labels = [table.cells(row)[0] for row in range(len(table.rows))]
-        is_labelled = len(set(labels)) > 0.8 * len(labels)
+        is_labelled = len({each for each in labels if each[:1].isalpha()}) > 0.8 * len(labels)
         # A column of names, such as "Customer", makes records of rows that the question does not name.
         subject = set(terms_of(table.headers[0])) if table.headers[0][:1].isalpha() else set()
         named = set(terms_of(" ".join(labels))).intersection(query.weights) - subject
         is_statement = _is_statement(table) and (named or not subject)
         if is_statement or (is_labelled and _names_a_row(table, query)):
             rows = [each[1] for each in found if each and each[0] is table]
-            return plan_formula(key, table, _as_meant(query), rows, computes)
+            return plan_formula(key, table, _as_meant(query, labels), rows, computes)
     return TableQuery(key, partial(corpus.columns_of, key, table), query)
 
 
 def _names_a_row(table: Table, query: Query) -> bool:
     labels = (set(terms_of(table.cells(row)[0])) for row in range(len(table.rows)))
-    return any(each and each <= query.weights.keys() for each in labels)
+    return any(each - _TOTALS and each <= query.weights.keys() for each in labels)
 
 
-def _as_meant(query: Query) -> str:
-    """In "And in 2021?" the new years take the place of the earlier question's."""
-    earlier = query.text.removesuffix(query.own_text)
-    return (
-        re.sub(r"\b(?:19|20)\d\d\b", "", earlier) if years_in(query.own_text) else earlier
-    ) + query.own_text
+def _as_meant(query: Query, labels: list[str]) -> str:
+    """In "And in 2021?" or "And costs?", the new years or rows take the place of the earlier ones."""
+    names = set(terms_of(" ".join(labels))) - _TOTALS
+    meant, *follow_ups = re.split(r"(?<=\?) ", query.text.removesuffix(query.own_text).strip())
+    for each in [*follow_ups, query.own_text]:
+        if years_in(each):
+            meant = re.sub(r"\b(?:19|20)\d\d\b", "", meant)
+        if names.intersection(terms_of(each)):
+            meant = " ".join(word for word in meant.split() if names.isdisjoint(terms_of(word)))
+        meant = f"{meant} {each}".strip()
+    return meant
 
 
 def _best_table(index: Index, query: Query, found: list[Table | None]) -> tuple[str, Table] | None:

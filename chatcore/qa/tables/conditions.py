@@ -59,14 +59,12 @@ def conditions_for(question: str, columns: Sequence[Column]) -> dict[str, Condit
     named = [each for column in columns for each in _named_values(question, terms, column)]
     covered = {term for each in named for term in terms_of(each.mention)}
     covered |= {term for column in columns for term in column.terms}
-    is_foreign = not covered & terms
     found = list(named)
     for column in columns:
         if column.kind == "text":
             found += _partial_values(question, terms - covered, column)
             # The question may say "unpaid" for Paid = no, or be in another language.
-            is_wanted = is_foreign or column.terms & terms or len(column.distinct) <= 2
-            if is_wanted and len(column.distinct) <= _FEW_VALUES:
+            if len(column.distinct) <= _FEW_VALUES:
                 found += (_equals(column, "=", each, "") for each in column.distinct)
         if column.terms & terms and "" in column.cells:
             found.append(Condition(column, "=", "empty", ("",)))

@@ -23,7 +23,7 @@ from chatcore.qa.tables.evaluation import (
     Selection,
     evaluate,
 )
-from chatcore.qa.tables.wording import allowed_choices
+from chatcore.qa.tables.wording import allowed_choices, is_allowed
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
 from chatcore.retrieval.terms import terms_of
@@ -34,7 +34,9 @@ _MAX_FILTERS = 4
 _MAX_SHOWN_VALUES = 4
 _MAX_READ_ROWS = 80  # The model can find its way in a table of this size, if a query finds no row.
 _TOP = re.compile(r"\btop (\w+)|\b(\w+) (?:\w{2,}est|most|least)\b", re.IGNORECASE)
-_NAME = re.compile(r"(?<=\w )[A-Z][a-z]\w*|\b\d[\d,.]*\b|(?<=\b(?:in|at) )[a-z]+(?=\W*$)")
+_NAME = re.compile(
+    r"(?<=\w )[A-Z][a-z]\w*|\b\d[\d,.]*\b|(?<=\b(?:in|at) )[a-z]+(?=\W*$)|\b(?:second|third)\b"
+)
 _NO_FILTER = frozenset(terms_of("total sum sheet table file document list data average percent"))
 _RANGE = re.compile(r"\bfrom\b.*\b(?:to|until|through)\b|\bbetween\b", re.IGNORECASE)
 _EXAMPLE_TABLE = (
@@ -127,6 +129,7 @@ class TableQuery:
     def _conditions(self) -> dict[str, Condition]:
         """In "And in the south?" the new value takes the place of the earlier one in its column."""
         found, own = conditions_for(self._asked, self._offered), self._question.lower()
+        found = {label: each for label, each in found.items() if is_allowed(each, self._asked)}
         renewed = {it.column for it in found.values() if it.mention and it.mention.lower() in own}
         return {
             label: each

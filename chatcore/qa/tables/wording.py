@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
+from chatcore.qa.tables.conditions import Condition
 from chatcore.qa.tables.evaluation import SHOWS, Grouping, Measure
-from chatcore.retrieval.terms import terms_of
+from chatcore.retrieval.terms import STOP_WORDS, terms_of
 
 _LOWEST = (
     r"\b(?:lowest|smallest|(?<!at )least|fewest|cheapest|worst|shortest|earliest|min(?:imum)?)\b"
@@ -21,6 +22,19 @@ _CHANGE = r"\b(?:change|increase|decrease|gr[oe]w|r[io]se|f[ae]ll|drop|differenc
 _MORE = r"\bhow (?:many|much) (?:more|less|fewer)\b"
 _SUBJECT = re.compile(r"\b(?:which|what|top \w+) (\w+)", re.IGNORECASE)
 _PER = re.compile(r"\b(?:per|each|by|every) (\w+)", re.IGNORECASE)
+_GROUPS = r"\b(?:per|each|by|every|which|who|whose|where|when|what \w+ ha[sd]|break\w*|\w+ly|most|than|to)\b"
+_ABOVE = (
+    r"over|above|more|greater|higher|larger|after|since|from|least|exceed\w*|between|later|older"
+)
+_BELOW = (
+    r"under|below|less|fewer|lower|smaller|before|until|to|most|between|earlier|younger|cheaper"
+)
+_NOT = r"\b(?:not|except|outside|excluding|other than|without|non)\b|n't\b"
+_OPERATORS = {
+    **dict.fromkeys((">", ">="), rf">|\b(?:{_ABOVE})\b"),
+    **dict.fromkeys(("<", "<="), rf"<|\b(?:{_BELOW})\b"),
+    "!=": _NOT,
+}
 
 
 class Choices(NamedTuple):
@@ -66,7 +80,38 @@ def allowed_choices(
             per, show = subjects, [end]
         elif not compute and not has(r"\b(?:who|most \w+s|total|common|frequent\w*|often)\b"):
             compute, per, show = of(end, day), [""], [""]
+    if _is_english(question):
+        if not (per or has(_GROUPS) or has(_CHANGE)):
+            per = [""]
+        if not (show or has(_LOWEST) or has(_HIGHEST) or has(r"\b(?:than|against|versus|compare)")):
+            show = [""]
+        if not compute and has(r"\b(?:total|sum)\b(?! number)|^how much\b"):
+            compute = of("sum of")
     return Choices(compute or list(measures), per or ["", *groupings], show or ["", *SHOWS])
+
+
+def is_allowed(condition: Condition, question: str) -> bool:
+    text, mention = question.lower(), condition.mention.lower()
+    if not _is_english(question):
+        return True
+    if condition.shown == "empty":
+        return bool(re.search(r"\b(?:empty|blank|missing|without|no|not|lack\w*)\b", text))
+    if not mention:
+        # "Unpaid" may stand for Paid = no, and "refunded" for Status = returned.
+        is_flag = len(condition.column.distinct) <= 2 and condition.column.name.lower() in text
+        return is_flag or bool(
+            re.search(r"\b(?:is|are|was|were|been) (?:not |still )?\w+ed\b", text)
+        )
+    if condition.operator == "=" and re.search(
+        rf"(?:{_NOT}) (?:\w+ ){{0,2}}{re.escape(mention)}", text
+    ):
+        return False
+    return bool(re.search(_OPERATORS.get(condition.operator, ""), text))
+
+
+def _is_english(question: str) -> bool:
+    words = re.findall(r"[^\W\d]+", question.lower())
+    return 4 * sum(word in STOP_WORDS for word in words) >= len(words)
 
 
 def _is_named(grouping: Grouping, terms: set[str]) -> bool:

@@ -73,13 +73,12 @@ def _print_text(library: Library, question: str, answer: Answer) -> None:
     lines = [f"! {warning}" for warning in cited.warnings]
     if cited.sources:
         lines.append(f"{cited.heading}:")
+        has_several = len({end for end, _ in cited.marks}) > 1 and "\n|" not in answer.text
         for number, each in enumerate(cited.sources, 1):
             ends = [end for end, source in cited.marks if source == number]
             # The answer was printed before its check, so a source names the sentences that it backs.
             backs = "".join(f" (for “…{one_line(answer.text[:end])[-30:]}”)" for end in ends)
-            lines.append(
-                _line(each, each.text) + backs * (len({end for end, _ in cited.marks}) > 1)
-            )
+            lines.append(_line(each, each.text) + backs * has_several)
     if cited.notes:
         lines += ["Section by section:", *(_line(*note) for note in cited.notes)]
     for line in filter(None, [*lines, cited.scope]):
