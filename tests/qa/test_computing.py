@@ -12,6 +12,7 @@ from chatcore.documents.document import parse_document
 from chatcore.qa.numbers import format_number
 from chatcore.qa.plan import PastTurn
 from chatcore.qa.tables.columns import Columns
+from chatcore.qa.tables.figures import figures_of
 from chatcore.qa.tables.formula import Formula
 from chatcore.qa.tables.query import TableQuery
 from chatcore.retrieval.query import make_query
@@ -223,6 +224,17 @@ def test_a_row_that_is_not_quite_the_one_asked_for_is_not_supported(prompter):
     corpus = corpus_of(prompter, parse_document("a.md", ACCOUNTS.encode()))
     formula = plan(prompter, corpus, "How did the online margin change in 2023?").calculation
     assert not formula.compute(formula.settled).is_supported
+
+
+def test_a_total_that_is_added_to_its_part_is_not_supported():
+    table = table_of(ACCOUNTS, "a.md").table
+    offered = [each for each in figures_of(table) if each.year == 2023][:3]
+    formula, (ticket, shop, total) = Formula("d", table, "Sales in 2023?", "sum", offered), offered
+    marks = [
+        formula.compute({"operation": "sum", "figures": [ticket.label, other.label]}).is_supported
+        for other in (shop, total)
+    ]
+    assert marks == [True, False]
 
 
 def test_records_with_years_in_their_headers_are_still_queried(prompter):

@@ -111,9 +111,9 @@ class Formula:
         starts, ends = self._table.row_starts, self._table.row_ends
         rows = (Passage(self._document_id, starts[each.row], ends[each.row]) for each in figures)
         text = f"{result}: {working}\n\n{listed}"
-        return Computed(text, tuple(dict.fromkeys(rows)), self._is_as_asked(figures))
+        return Computed(text, tuple(dict.fromkeys(rows)), self._is_as_asked(operation, figures))
 
-    def _is_as_asked(self, figures: list[Figure]) -> bool:
+    def _is_as_asked(self, operation: str, figures: list[Figure]) -> bool:
         rest, terms = _without_names(self._question, figures), terms_of(self._question)
         # "The change in the average" and a compound rate take more than one operation.
         if (
@@ -122,7 +122,11 @@ class Formula:
         ):
             return False
         is_in_line = 1 in (len({it.row for it in figures}), len({it.column for it in figures}))
-        if not is_in_line:
+        totals = {it.row for it in figures if _TOTAL.search(it.row_name)}
+        adds_total_to_part = (
+            operation in _OF_MANY and totals and totals != {it.row for it in figures}
+        )
+        if not is_in_line or adds_total_to_part:
             return False
         years = {year for each in figures for year in years_in(each.label)}
         if years and not years.issuperset(years_in(self._question)):
