@@ -292,6 +292,7 @@ def test_deleting_a_document_ends_its_answers_with_a_message(open_chats):
     )
     answer = chats.ask(CHAT, "Why?", SHORT)
     chats.library.delete(chats.search("").documents[0].id)
+    assert answer.wait(60)
     assert (answer.finish_reason, answer.error) == ("cancelled", "The document was deleted.")
 
 

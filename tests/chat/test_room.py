@@ -158,6 +158,7 @@ def test_a_shared_document_is_withdrawn_during_anothers_answer(open_chats, data_
     )
     reply = bo.ask(chat_id, "Heron?", GenerationOptions(300, ignore_eos=True))
     ada.library.delete(document_id) if how == "deleted" else ada.library.share(document_id, False)
+    assert reply.wait(60)
     assert (reply.finish_reason, how in reply.error) == ("cancelled", True)
     assert bo.view(chat_id).documents == {} and bo.library.cite(reply.evidence.excerpts) == []
     assert f"chat:{chat_id}" not in engine.call(ListTags())
