@@ -222,6 +222,6 @@ def test_the_default_model_answers_yes_or_no_through_negations(tmp_path, monkeyp
     monkeypatch.delenv("CHATCORE_ENCODERS")
     model = "ibm-granite/granite-3.3-2b-instruct"
     with contextlib.closing(Chatcore(model, data_dir=tmp_path, weights="bfloat16")) as core:
-        results = core.ask_all(core.read(tiny.SAMPLE), YES_OR_NO, max_tokens=3)
+        results = core.ask_all(core.read(tiny.SAMPLE), list(YES_OR_NO), max_tokens=3)
     said = [each["answer"].startswith("Yes") for each in results]
     assert said == list(YES_OR_NO.values())
