@@ -70,9 +70,7 @@ def answer_across(steps: Steps) -> None:
 
     def ask(file: Passage) -> Generation:
         within, prompter = index.within([file]), steps.llm.prompter
-        found = choose_excerpts(
-            prompter, steps.corpus, within, query, encoders, vector, _NUM_EXCERPTS
-        )
+        found = choose_excerpts(prompter, steps.corpus, within, query, encoders, vector)
         excerpts.append(found := found or within.opening(_NUM_EXCERPTS))
         text = "\n".join(quote(steps.corpus, sorted(found), is_named=False))
         # The question stands before the text, so that all files share its KV.

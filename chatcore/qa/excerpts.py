@@ -25,12 +25,11 @@ def choose_excerpts(
     query: Query,
     encoders: Encoders | None,
     vector: Vectors | None,
-    limit: int = _NUM_EXCERPTS,
 ) -> list[Passage]:
     """Take what search finds, the best first, or else the start of the place that is named."""
-    has_subject = query.terms or not index.spans or query.text != query.own_text
-    found = find_passages(index, query, limit, encoders, vector) if has_subject else []
-    return _within_limit(prompter, corpus, found or list(index.spans[:limit]))
+    has_subject = query.terms or not index.spans or query.leans_back
+    found = find_passages(index, query, _NUM_EXCERPTS, encoders, vector) if has_subject else []
+    return _within_limit(prompter, corpus, found or list(index.spans[:_NUM_EXCERPTS]))
 
 
 def opening_excerpts(prompter: Prompter, corpus: Corpus) -> list[Passage]:

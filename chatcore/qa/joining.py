@@ -48,7 +48,8 @@ def headline(join: str, cells: Sequence[tuple[str, str]]) -> str:
     if join == "list" or not values or (is_dated and join in ("sum", "mean")):
         return told
     # One answer may leave out a unit that another gives, but none may have a different one.
-    if any(not each.units <= max((it.units for it in values), key=len) for each in values):
+    fullest = max((each.units for each in values), key=len)
+    if any(not each.units <= fullest for each in values):
         return f"{told} Their units differ, so they are not compared."
     is_all = len(values) == len(cells)
     basis = f"of all {files}" if is_all else f"of the {len(values):,} of {files} that give a value"

@@ -30,9 +30,7 @@ def answer_in_parts(steps: Steps) -> None:
             limit = min(_PIECE_TOKENS, steps.options.max_tokens or _PIECE_TOKENS)
             prompt = prompter.encode([Message("user", asked)])
             return steps.start(prompt, replace(steps.options, max_tokens=limit))
-        prefix = steps.corpus.prefix(part)
-        prompt = prompter.encode([*prefix.messages, Message("user", request)])
-        return steps.start(prompt, steps.options, prefix.spans(prompt))
+        return steps.start_on(part, request, steps.options)
 
     answer.stage = f"Working on part 1 of {len(parts):,}…"
     covered: Context = ()

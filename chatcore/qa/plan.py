@@ -94,9 +94,9 @@ class _Planner(NamedTuple):
     def plan(self, plan: Plan) -> Plan:
         corpus, last = self.corpus, self.history[-1] if self.history else None
         scope = find_scope(plan.question, corpus.documents, plan.names)
-        earlier = find_scope(_subject_of(self.history), corpus.documents, plan.names)
+        subject = _subject_of(self.history)
+        earlier = find_scope(subject, corpus.documents, plan.names) if subject else Scope()
         query = make_query(scope.rest, earlier.rest, last.answer if last else "")
-        leans_back = query.text != scope.rest
         vectors = (
             self.encoders.embed(dict.fromkeys([scope.rest, query.text])) if self.encoders else None
         )
@@ -107,7 +107,7 @@ class _Planner(NamedTuple):
         if kind == "rework" and (is_named or not (last or holds_text)):
             kind = "transform"
         is_about_several = is_for_each or _THEM.search(plan.question)
-        if leans_back and not scope.spans and not is_about_several:
+        if query.leans_back and not scope.spans and not is_about_several:
             scope = scope._replace(spans=earlier.spans)
         plan = replace(plan, kind=kind, scope=scope)
         if kind in WHOLE_KINDS:
@@ -117,7 +117,7 @@ class _Planner(NamedTuple):
         if kind in ("courtesy", "rework"):
             return self._in_words(plan, ())
         plan = replace(plan, query=query)
-        last_mode = last.evidence.mode if last and leans_back else None
+        last_mode = last.evidence.mode if last and query.leans_back else None
         ids = list(dict.fromkeys(span.document_id for span in scope.spans) or corpus.documents)
         if len(ids) > 1 and (is_for_each or (last_mode == "each" and query.terms)):
             self._require_short(plan)
@@ -197,7 +197,7 @@ def _subject_of(history: Sequence[PastTurn]) -> str:
     asked: list[str] = []
     for turn in history[: -_MAX_FOLLOW_UPS - 1 : -1]:
         asked.insert(0, turn.question)
-        if make_query(turn.question, "earlier").text == turn.question:
+        if not make_query(turn.question, "earlier").leans_back:
             break
     return " ".join(asked)
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from chatcore.engine.protocol import Finished, Span
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM, GenerationOptions
+from chatcore.llm.tokenizer import Message
 from chatcore.qa.answer import Answer
-from chatcore.qa.corpus import Corpus
+from chatcore.qa.corpus import Context, Corpus
 from chatcore.qa.plan import Plan
 from chatcore.qa.prompts import Prompt
 
@@ -42,6 +43,11 @@ class Steps(NamedTuple):
             options, is_background=self.options.is_background, is_bulk=self.options.is_bulk
         )
         return self.answer.prepare(self.llm.generate(list(prompt), options, spans, self.tag))
+
+    def start_on(self, context: Context, request: str, options: GenerationOptions) -> Generation:
+        prefix = self.corpus.prefix(context)
+        prompt = self.llm.prompter.encode([*prefix.messages, Message("user", request)])
+        return self.start(prompt, options, prefix.spans(prompt))
 
     def require_running(self) -> None:
         if self.answer.is_cancelled:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from chatcore.llm.generation import Generation
 from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.tokenizer import Message
-from chatcore.qa.corpus import Context
 from chatcore.qa.steps import Steps
 
 _NOTE_TOKENS = 120
@@ -19,18 +17,13 @@ def summarise(steps: Steps) -> None:
     sections = plan.evidence.sections
     note_options = GenerationOptions(min(_NOTE_TOKENS, llm.section_sizes.section // 8))
 
-    def note_on(context: Context) -> Generation:
-        prefix = steps.corpus.prefix(context)
-        prompt = llm.prompter.encode([*prefix.messages, Message("user", _NOTE_REQUEST)])
-        return steps.start(prompt, note_options, prefix.spans(prompt))
-
     def from_notes(notes: list[str], request: str, thinks: bool = False) -> list[int]:
         text = "\n\n".join(["Notes on each part of a document, in order:", *notes, request])
         return llm.prompter.encode([Message("user", text)], thinks)
 
     notes = []
     answer.stage = f"Summarising: 0 of {len(sections)} sections done…"
-    for note in steps.texts(map(note_on, sections)):
+    for note in steps.texts(steps.start_on(each, _NOTE_REQUEST, note_options) for each in sections):
         notes.append(note)
         answer.add_note(note)
         answer.stage = f"Summarising: {len(notes)} of {len(sections)} sections done…"

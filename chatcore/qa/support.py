@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from chatcore.documents.places import row_at
-from chatcore.llm.encoders import Encoders, Entailment
+from chatcore.llm.encoders import Encoders, Entailment, similarities
 from chatcore.qa.claims import Claim, claims_of, is_negative
 from chatcore.qa.numbers import agrees_in_numbers
 from chatcore.qa.quotes import find_quotes
@@ -15,6 +15,7 @@ from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
 from chatcore.retrieval.search import Index
 from chatcore.retrieval.terms import terms_of
+from chatcore.text import one_line
 
 MAX_CLAIMS = 20
 _MAX_CANDIDATES = 2
@@ -91,7 +92,7 @@ class _Check(NamedTuple):
     def is_answerable(self) -> bool:
         """Whether any passage bears on the question. A true sentence may be beside the point."""
         index, query = self.documents, self.query
-        if not query.terms or query.text != query.own_text:
+        if not query.terms or query.leans_back:
             return True
         coverage = index.coverage(query.terms)
         if not self.encoders or not self.excerpts or round(coverage, 3) > _AMPLE_COVERAGE:
@@ -115,8 +116,9 @@ class _Check(NamedTuple):
         best = [passage for _, passage in ranked[:_MAX_CANDIDATES]]
         if not best:
             return _Verdict(None)
+        is_on_subject = self._share(best[0], rarities) >= _LEAST_OVERLAP
         if not self._has_known_numbers(claim, [*best, *self.excerpts]):
-            return _Verdict(None, is_refuted=self._share(best[0], rarities) >= _LEAST_OVERLAP)
+            return _Verdict(None, is_refuted=is_on_subject)
         around = index.around(best[0], 2, 2)
         has_words = not added or self._share(around, added) >= _LEAST_OVERLAP
         if not self.encoders:
@@ -124,14 +126,14 @@ class _Check(NamedTuple):
             is_opposed = (is_negative(claim.text) != claim.is_denied) != is_negative(
                 index.text(best[0])
             )
-            is_close = self._share(best[0], rarities) >= _LEAST_OVERLAP
-            is_refuted = is_opposed and is_close and (claim.is_polar or not added)
+            is_refuted = is_opposed and is_on_subject and (claim.is_polar or not added)
             return _Verdict(best[0] if has_words and not is_refuted else None, is_refuted)
-        return self._by_meaning(
-            claim, best, ranked[0][0] >= _LEAST_COSINE if is_foreign else has_words
-        )
+        is_close = ranked[0][0] >= _LEAST_COSINE if is_foreign else has_words
+        return self._by_meaning(claim, best, is_close, is_on_subject)
 
-    def _by_meaning(self, claim: Claim, best: list[Passage], is_close: bool) -> _Verdict:
+    def _by_meaning(
+        self, claim: Claim, best: list[Passage], is_close: bool, is_on_subject: bool
+    ) -> _Verdict:
         """The entailment model is sure of single sentences, so it sees their neighbours only after them."""
         assert self.encoders
         index, hypothesis = self.documents, self._hypothesis(claim)
@@ -146,7 +148,6 @@ class _Check(NamedTuple):
             if chances[-1].entailed > 0.5:
                 return _Verdict(source)
         # It takes a sentence on another subject for a contradiction too, so the words must be close.
-        is_on_subject = self._share(best[0], index.rarities(terms_of(claim.text))) >= _LEAST_OVERLAP
         if chances[0].contradicted > 0.5 and (is_on_subject or claim.is_polar):
             return _Verdict(None, is_refuted=True)
         return _Verdict(best[0] if is_close and not claim.is_polar else None)
@@ -163,7 +164,7 @@ class _Check(NamedTuple):
     def _premise(self, span: Passage) -> str:
         index = self.documents
         is_row = row_at(index.documents[span.document_id].document, span.start)
-        return index.in_context(span) if is_row else " ".join(index.text(span).split())
+        return index.in_context(span) if is_row else one_line(index.text(span))
 
     def _has_known_numbers(self, claim: Claim, passages: list[Passage]) -> bool:
         index = self.documents
@@ -183,7 +184,7 @@ class _Check(NamedTuple):
     def _cosines(self, text: str, passages: Sequence[Passage]) -> list[float]:
         assert self.encoders
         vectors = self.encoders.embed([text, *map(self.documents.in_context, passages)])
-        return (vectors[1:] * vectors[0]).sum(axis=1).tolist()
+        return similarities(vectors[1:], vectors[0]).tolist()
 
 
 def _overlap(first: Passage, second: Passage) -> bool:

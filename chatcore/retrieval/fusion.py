@@ -36,7 +36,7 @@ def find_passages(
     )
     reranked = sorted(best, key=lambda each: -scores[each])
     # In "And the deposit?" the earlier question outweighs the new subject, except by words.
-    has_new_subject = query.terms and query.text != query.own_text
+    has_new_subject = query.terms and query.leans_back
     return _fuse((reranked, 2), (best, 1), (by_words if has_new_subject else (), 4))[:limit]
 
 

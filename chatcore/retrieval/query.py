@@ -52,6 +52,11 @@ class Query(NamedTuple):
     follows_up: bool
     answer_form: re.Pattern[str] | None = None
 
+    @property
+    def leans_back(self) -> bool:
+        """Whether it needs the question before it to make sense."""
+        return self.text != self.own_text
+
 
 def make_query(question: str, earlier_question: str = "", earlier_answer: str = "") -> Query:
     previous_turn = f"{earlier_question} {earlier_answer}".strip()
