@@ -37,7 +37,7 @@ class Embedder:
         self._encoders = encoders.in_background()
         self._queue: deque[_Work] = deque()
         self._lock = threading.Lock()
-        self._is_running = False
+        self._is_running = self._is_prepared = False
 
     def start(self, index: DocumentIndex, rows: DocumentStore) -> None:
         """Give the index its stored vectors at once, or else new ones when they are ready."""
@@ -57,7 +57,9 @@ class Embedder:
 
     def _serve(self) -> None:
         with contextlib.suppress(Exception):  # The first question would report it.
-            judge.prepare(self._encoders)
+            if not self._is_prepared:
+                judge.prepare(self._encoders)
+            self._is_prepared = True
         while True:
             with self._lock:
                 if not self._queue:

@@ -68,14 +68,16 @@ class Generation:
         stream: TextStream,
         parser: OutputParser,
         model: str,
+        opening: list[int],
     ) -> None:
+        """The request's prompt ends with `opening`, which counts as output."""
         self.output = ""  # This is all that the model wrote, with any thinking and its tags.
         self.tokens: list[int] = []
         self.scored: list[Token] = []  # An end token is scored too.
         self.finish_reason: FinishReason | None = None  # It is set after the last of the text.
         self.error = ""
         self.has_left_grammar = False
-        self.num_prompt_tokens = len(request.prompt)
+        self.num_prompt_tokens = len(request.prompt) - len(opening)
         self.num_forced_tokens = 0
         self.progress = Progress({}, 0)
         self.on_change: Callable[[], object] = lambda: None  # It runs on the engine's thread.
@@ -87,6 +89,7 @@ class Generation:
         self._model = model
         self._token_times: list[float] = []
         self._finished = threading.Event()
+        self._receive(Forced(opening))
         engine.submit(request, self._receive)
 
     @property
@@ -124,7 +127,7 @@ class Generation:
     def _receive(self, event: Event) -> None:
         match event:
             case Forced(tokens):
-                self.num_forced_tokens = len(tokens)
+                self.num_forced_tokens += len(tokens)
                 self.tokens += tokens
                 self._write("".join(map(self._stream.push, tokens)))
             case Progress():

@@ -37,6 +37,7 @@ class GenerationOptions:
     is_bulk: bool = False
     scoring: Scoring | None = None
     schema: dict[str, Any] | None = None
+    opening: str = ""  # The output begins with this, which is prefilled and not sampled.
 
 
 class LLM:
@@ -78,8 +79,9 @@ class LLM:
     ) -> Generation:
         """Return at once. The generation fills in as the engine works."""
         limit, is_unconstrained = self.engine.info.max_tokens, options.schema is None
+        opening = self.tokenizer.encode_piece(options.opening)
         request = Request(
-            prompt,
+            prompt + opening,
             max_new_tokens=limit if options.max_tokens is None else options.max_tokens,
             scope=self.scope,
             tag=tag or self.scope,
@@ -97,7 +99,7 @@ class LLM:
         ending = self.tokenizer.decode(prompt[-_THINK_TAG_TOKENS:]).rstrip()
         parser = OutputParser(is_thinking=is_unconstrained and ending.endswith(OPEN_THOUGHT))
         stream = TextStream(self.tokenizer.decode, options.stop)
-        return Generation(self.engine, request, stream, parser, self.model_name)
+        return Generation(self.engine, request, stream, parser, self.model_name, opening)
 
     def require_schema(self, schema: dict[str, Any]) -> None:
         self.engine.call(CheckSchema(schema, self.scope))

@@ -82,6 +82,16 @@ class Tokenizer:
         is_doubled = tokens[:2] == [self._encoder.bos_token_id] * 2
         return tokens[is_doubled:]
 
+    def encode_piece(self, text: str) -> list[int]:
+        """Encode words that go on from a prompt, with no control token before or in them."""
+        if not text:
+            return []
+        with self._lock:
+            self._refuse_far_too_long([text])
+            return self._encoder.encode(
+                well_formed(text), add_special_tokens=False, split_special_tokens=True
+            )
+
     def token_table(self) -> LLTokenizer:
         """Each token's bytes, as llguidance needs them. The first call takes most of a second."""
         import llguidance.hf

@@ -27,6 +27,10 @@ _AUXILIARY = re.compile(
     r"\W*(is|are|was|were|do|does|did|can|could|may|must|should|will|would|has|have) (.*?)\W*$",
     re.IGNORECASE | re.DOTALL,
 )
+_ASKS_FOR_MORE = re.compile(
+    r"^\W*\w+(?: you\b| not\b)|\bor\b|\?.*\w|\b(?:what|which|who|why|how)\b",
+    re.IGNORECASE | re.DOTALL,
+)
 _SUBJECT = re.compile(r"(i|you|we|he|she|it|they|there) (.*)", re.IGNORECASE | re.DOTALL)
 _DECLINES = re.compile(
     r"\b(?:not|n't|never|nor)(?: \w+ly)? (?:specif(?:y|ied)|mention(?:ed)?|stated?)\b"
@@ -78,6 +82,11 @@ def claims_of(answer: str, question: str) -> list[Claim]:
         if re.search(r"\w", text) and not text.endswith(":") and not _PLEASANTRY.match(text):
             claims.append(Claim(text, end, declines=declines))
     return claims
+
+
+def is_polar(question: str) -> bool:
+    """Whether it asks for a yes or a no. "Can you tell me when?" and "Is it A or B?" do not."""
+    return bool(_AUXILIARY.fullmatch(question)) and not _ASKS_FOR_MORE.search(question)
 
 
 def is_negative(text: str) -> bool:

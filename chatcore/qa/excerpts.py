@@ -32,8 +32,8 @@ def choose_excerpts(
     return _within_limit(prompter, corpus, found or list(index.spans[:_NUM_EXCERPTS]))
 
 
-def opening_excerpts(prompter: Prompter, corpus: Corpus) -> list[Passage]:
-    return _within_limit(prompter, corpus, corpus.index.passages[:_NUM_EXCERPTS])
+def opening_excerpts(prompter: Prompter, corpus: Corpus, named: Sequence[Passage]) -> list[Passage]:
+    return _within_limit(prompter, corpus, list(named or corpus.index.passages)[:_NUM_EXCERPTS])
 
 
 def quote(corpus: Corpus, excerpts: Sequence[Passage], is_named: bool = True) -> list[str]:

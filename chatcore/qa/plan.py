@@ -25,6 +25,7 @@ from chatcore.qa.prompts import (
 from chatcore.qa.tables.calculation import Calculation
 from chatcore.qa.tables.choosing import plan_calculation
 from chatcore.qa.whole import parts_of, pieces_of
+from chatcore.qa.yes_or_no import settle
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query, make_query
 from chatcore.retrieval.scope import Scope, find_scope
@@ -55,6 +56,7 @@ class Plan:
     scope: Scope = field(default_factory=Scope)
     names: Mapping[str, str] = field(default_factory=dict)  # These are the documents', by id.
     calculation: Calculation | None = None  # It is tried first, and the prompt only if it fails.
+    opening: str = ""  # The answer begins with these words, and the model goes on from them.
 
     @property
     def num_dropped_turns(self) -> int:
@@ -102,9 +104,10 @@ class _Planner(NamedTuple):
         )
         own, vector = (None, None) if vectors is None else (vectors[0], vectors[-1])
         kind, computes, is_for_each = judge(scope.rest, corpus.stands_for_files, self.encoders, own)
-        is_named = scope.rest != plan.question
-        holds_text = ":" in plan.question.rstrip(": ") or "\n" in plan.question.strip()
-        if kind == "rework" and (is_named or not (last or holds_text)):
+        # In "Translate: see page 3" the page belongs to the text, and is not named by the request.
+        request, *held = re.split("[:\n]", plan.question.strip().rstrip(": "), maxsplit=1)
+        is_named = not scope.rest.lstrip().startswith(request)
+        if kind == "rework" and (is_named or not (last or held)):
             kind = "transform"
         is_about_several = is_for_each or _THEM.search(plan.question)
         if query.leans_back and not scope.spans and not is_about_several:
@@ -132,7 +135,12 @@ class _Planner(NamedTuple):
         plan = self._in_words(plan, excerpts)
         if plan.scope.missing:
             return plan
-        return replace(plan, calculation=plan_calculation(corpus, index, query, excerpts, computes))
+        if calculation := plan_calculation(corpus, index, query, excerpts, computes):
+            return replace(plan, calculation=calculation)
+        # Instructions may ask for another language or form, and a thought must come first.
+        if self.encoders and plan.options == PromptOptions():
+            return replace(plan, opening=settle(index, query, excerpts, self.encoders))
+        return plan
 
     def _in_words(self, plan: Plan, excerpts: Context) -> Plan:
         """Plan one generation on the context that holds the best excerpt, or else the last turn's."""
@@ -145,7 +153,7 @@ class _Planner(NamedTuple):
         if not self.is_prefilled(prefix):
             recalled = [Exchange(*last[:2])] if last and plan.kind == "rework" else []
             if plan.query:
-                excerpts = excerpts or tuple(opening_excerpts(prompter, corpus))
+                excerpts = excerpts or tuple(opening_excerpts(prompter, corpus, plan.scope.spans))
                 recalled = [_shortened(last)] if last and plan.query.follows_up else []
             asked = with_excerpts(question, quote(corpus, excerpts))
             prompt = build_prompt(prompter, None, asked, recalled, 0, options)

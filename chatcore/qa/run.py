@@ -27,7 +27,8 @@ def start_answer(
     """Return at once. `tag` names the KV that the answer leaves in the cache."""
     answer = Answer(plan.evidence)
     if plan.prompt and not plan.calculation:
-        answer.begin(llm.generate(list(plan.prompt.tokens), options, plan.prompt.spans, tag))
+        opened = options if options.schema else replace(options, opening=plan.opening)
+        answer.begin(llm.generate(list(plan.prompt.tokens), opened, plan.prompt.spans, tag))
     if corpus:
         steps = Steps(llm, corpus, plan, answer, options, tag)
         threading.Thread(target=_run, args=[steps], name="answer", daemon=True).start()

@@ -97,6 +97,28 @@ def test_of_yes_and_no_only_the_right_one_is_supported(real_llm, guide, question
 
 
 @pytest.mark.parametrize(
+    ("question", "opening"),
+    [
+        *((question, "Yes," if truth else "No,") for question, truth in YES_OR_NO.items()),
+        ("Are pillows provided?", ""),
+        ("Does the ferry carry cars?", ""),
+        ("Are blankets or towels provided?", ""),
+        ("Can you tell me whether dogs are allowed?", ""),
+    ],
+)
+def test_a_yes_or_no_is_settled_only_where_the_text_tells(real_llm, guide, question, opening):
+    assert planned(real_llm, guide, question).opening == opening
+
+
+def test_the_model_goes_on_from_the_settled_word(real_chats, guide):
+    answer = real_chats.library.ask(
+        list(guide.documents), "Are dogs allowed?", GenerationOptions(3)
+    )
+    assert answer.wait(120) and answer.text.startswith("No, ")
+    assert real_chats.llm.tokenizer.decode(answer.tokens) == answer.text
+
+
+@pytest.mark.parametrize(
     ("question", "answer", "is_supported"),
     [
         ("Are dogs allowed?", "Dogs are allowed all year.", False),
@@ -218,17 +240,11 @@ def test_each_file_of_a_folder_gets_a_row(real_chats):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
-def test_the_default_model_forbids_dogs_and_no_wrong_yes_or_no_is_supported(tmp_path, monkeypatch):
+def test_the_default_model_answers_yes_or_no_rightly(tmp_path, monkeypatch):
     monkeypatch.delenv("CHATCORE_ENCODERS")
     model = "ibm-granite/granite-3.3-2b-instruct"
     with contextlib.closing(Chatcore(model, data_dir=tmp_path, weights="bfloat16")) as core:
-        results = core.ask_all(core.read(tiny.SAMPLE), list(YES_OR_NO), max_tokens=1)
-    answers = dict(zip(YES_OR_NO, results, strict=True))
-    wrong = [
-        question
-        for question, truth in YES_OR_NO.items()
-        if not answers[question]["answer"].startswith("Yes" if truth else "No")
-    ]
-    print("Answered wrongly:", wrong)
-    assert "Are dogs allowed?" not in wrong and answers["Are dogs allowed?"]["supported"]
-    assert not any(answers[question]["supported"] for question in wrong)
+        results = core.ask_all(core.read(tiny.SAMPLE), list(YES_OR_NO), max_tokens=16)
+    words = [each["answer"].split(",")[0] for each in results]
+    assert words == ["Yes" if truth else "No" for truth in YES_OR_NO.values()]
+    assert results[0]["supported"]

@@ -33,6 +33,7 @@ ASKED = [PastTurn("What is the rent?", "It is 900.")]
         ("Translate this into German", ASKED, "rework"),
         ("Translate this into German", [], "transform"),
         ("Translate to French: the rent is due", [], "rework"),
+        ("Translate: see page 2", [], "rework"),
         ("Please translate the whole document", ASKED, "transform"),
         ("Translate page 2", ASKED, "transform"),
         ("Quiz me", [], "gather"),
