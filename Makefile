@@ -19,6 +19,7 @@ test test-all test-gpu: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instr
 test-tools: .venv/dev-tools
 	@$(BIN)/python -m chatcore_ui.cli.download
 	-@$(BIN)/python tests/chromium.py
+	-@npm install --silent --no-save --prefix .venv axe-core@4.14.1
 
 test: test-tools
 	$(PYTEST) -m 'not slow'

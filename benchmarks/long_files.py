@@ -118,7 +118,7 @@ def main() -> None:
                     f"{pdf.name}: indexed in {asked - started:.2f} s, "
                     f"first word {time.perf_counter() - asked:.2f} s after asking"
                 )
-                chats.stop(chat_id)
+                chats.pause(chat_id)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""A room of users through the page's own queue, beside the engine alone on the very same prompts.
+"""A room of users through the page's own routes, beside the engine alone on the very same prompts.
 
 The users are coroutines in a second process, which speak HTTP as the page's script does: they join,
-open the shared document, ask in turn, follow each answer to its end and poll the lists.
+open the shared document, ask in turn, and follow each answer to its end on their tab's stream.
+The encoders are off unless asked for, since the engine alone neither searches nor checks.
 """
 
 from __future__ import annotations
@@ -30,48 +31,30 @@ from chatcore.settings import SMALL_MODEL, Settings
 if TYPE_CHECKING:
     from chatcore.engine.client import EngineClient, Listener
 
-POLL_SECONDS = 4
-
 
 class Visitor:
     def __init__(self, client: httpx.AsyncClient) -> None:
         self._client = client
         self._chat_id = ""
-        self._event = 0
 
     async def arrive(self, invitation: str, name: str, document_id: str) -> None:
         await self._client.post(f"/join/{invitation}", data={"name": name})
-        events = (await self._client.get("/config")).json()["dependencies"]
-        (self._event,) = [each["id"] for each in events if each["targets"][0][1] == "submit"]
         self._chat_id = (await self._client.post(f"/page/chats?about={document_id}")).json()
-        await self._command("open")
 
     async def ask(self, questions: list[str]) -> None:
-        polling = asyncio.create_task(self._poll())
-        for question in questions:
-            await self._client.post(f"/page/chats/{self._chat_id}/typing")
-            stream = await self._command("ask", question)
-            if "receipt" not in stream or "alert" in stream.replace(question, ""):
-                raise RuntimeError(f"no answer to {question!r}: {stream[-2000:]}")
-            await self._list()
-        polling.cancel()
-
-    async def _command(self, action: str, text: str = "") -> str:
-        command = {"action": action, "chat_id": self._chat_id, "text": text}
-        body = {"data": [], "event_data": command, "fn_index": self._event, "session_hash": "tab"}
-        (await self._client.post("/gradio_api/queue/join", json=body)).raise_for_status()
-        stream = (await self._client.get("/gradio_api/queue/data?session_hash=tab")).text
-        if '"success":false' in stream:
-            raise RuntimeError(f"{action} failed: {stream[-2000:]}")
-        return stream
-
-    async def _list(self) -> None:
-        (await self._client.get(f"/page/lists?chat={self._chat_id}")).raise_for_status()
-
-    async def _poll(self) -> None:
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            await self._list()
+        path = f"/page/chats/{self._chat_id}"
+        async with self._client.stream("GET", f"/page/events?chat={self._chat_id}") as stream:
+            updates = (line async for line in stream.aiter_lines() if line)
+            await anext(updates)
+            for question in questions:
+                await self._client.post(f"{path}/typing")
+                asked = await self._client.post(f"{path}/turns", json={"text": question})
+                asked.raise_for_status()
+                async for update in updates:
+                    if 'role=\\"alert' in update:
+                        raise RuntimeError(f"no answer to {question!r}: {update[-2000:]}")
+                    if 'class=\\"receipt' in update:
+                        break
 
 
 def visit(url: str, invitation: str, document_id: str, questions: list[list[str]]) -> float:
@@ -129,6 +112,7 @@ def main() -> None:
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--users", type=int, default=20)
     parser.add_argument("--questions", type=int, default=3, help="for each user")
+    parser.add_argument("--encoders", action="store_true")
     args = parser.parse_args()
     rows = args.article.with_suffix(".jsonl").read_text("utf-8").splitlines()
     texts = [json.loads(row)["question"] for row in rows]
@@ -136,7 +120,9 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Store(Path(folder))) as store,
-        closing(App(LLM(Settings(Path(folder), args.model)), store, Limits())) as room,
+        closing(
+            App(LLM(Settings(Path(folder), args.model, encoders=args.encoders)), store, Limits())
+        ) as room,
         socket.create_server(("127.0.0.1", 0)) as listener,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as users,
     ):

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Container
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 import httpx
@@ -29,13 +28,6 @@ class Browser:
         self._client = httpx.AsyncClient(base_url=url, timeout=None, limits=limits, trust_env=False)
         self._foreign_words = foreign_words
         self._tally = tally
-        self._config: Json = {}
-        self.reload()
-
-    def reload(self) -> None:
-        """A new tab, which knows nothing of the last one's events."""
-        self._tab = uuid.uuid4().hex
-        self._pending: set[str] = set()
 
     async def call(
         self,
@@ -74,39 +66,22 @@ class Browser:
 
     async def listed(self, action: str) -> dict[str, str]:
         """The ids of what the sidebar has this button for, by name."""
-        html = (await self.call("GET", "/page/lists")).json()["html"]
+        html = (await self.look(""))["sidebar"]
         found = re.findall(rf'data-action="{action}" data-id="(\w+)" data-name="([^"]*)"', html)
         return {name: found_id for found_id, name in found}
 
-    async def send(self, action: str, chat_id: str, text: str = "") -> None:
-        """A command, whose effects come through `updates`."""
-        details = {"action": action, "chat_id": chat_id, "text": text}
-        await self._join(await self._command_event(), [], details)
-
     async def limit_answers(self, chat_id: str, max_tokens: int) -> None:
-        save_options = max(await self._all_events(), key=lambda each: len(each["inputs"]))
-        await self._join(save_options, [chat_id, "", 0.2, 0.9, max_tokens, False], None)
-        await self.follow()
+        await self.call("PUT", f"/page/chats/{chat_id}/options", json={"max_tokens": max_tokens})
 
-    async def updates(self) -> AsyncGenerator[Json, None]:
-        """The page's parts by name, until every event that was sent has ended."""
-        outputs = (await self._command_event())["outputs"]
-        names = {each["id"]: each["props"].get("elem_id") for each in self._config["components"]}
-        while self._pending:
-            path = f"/gradio_api/queue/data?session_hash={self._tab}"
-            async with self.stream("GET", path) as response:
-                async for message in self.messages(response):
-                    if message.get("success") is False:
-                        raise WrongReplyError(Fault.SERVER_ERROR, f"an event failed: {message}")
-                    if message["msg"] == "process_generating":
-                        parts = zip(outputs, message["output"]["data"], strict=True)
-                        yield {names[number]: part for number, part in parts}
-                    elif message["msg"] == "process_completed":
-                        self._pending.discard(message["event_id"])
+    async def updates(self, chat_id: str) -> AsyncGenerator[Json, None]:
+        """The page's parts by name, as they are pushed to a tab."""
+        async with self.stream("GET", f"/page/events?chat={chat_id}") as response:
+            async for parts in self.messages(response):
+                yield parts
 
-    async def follow(self) -> None:
-        async for _ in self.updates():
-            pass
+    async def look(self, chat_id: str) -> Json:
+        async with aclosing(self.updates(chat_id)) as updates:
+            return await anext(updates)
 
     async def messages(self, response: httpx.Response) -> AsyncIterator[Json]:
         """Of a stream of server-sent events."""
@@ -118,21 +93,3 @@ class Browser:
                 self.look_for_foreign_words(event)
                 if event.startswith("data: {"):
                     yield json.loads(event.removeprefix("data: "))
-
-    async def _all_events(self) -> list[Json]:
-        self._config = self._config or (await self.call("GET", "/config")).json()
-        return self._config["dependencies"]
-
-    async def _command_event(self) -> Json:
-        (event,) = [each for each in await self._all_events() if each["targets"][0][1] == "submit"]
-        return event
-
-    async def _join(self, event: Json, inputs: list[object], details: Json | None) -> None:
-        body = {
-            "data": inputs,
-            "event_data": details,
-            "fn_index": event["id"],
-            "session_hash": self._tab,
-        }
-        joined = await self.call("POST", "/gradio_api/queue/join", json=body)
-        self._pending.add(joined.json()["event_id"])

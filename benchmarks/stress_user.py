@@ -75,20 +75,14 @@ class User:
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await action()
-            return
         except WrongReplyError as error:
             self._tally.fault(error.fault, str(error))
         except httpx.TransportError as error:
             if (task := asyncio.current_task()) and task.cancelling():
-                self._browser.reload()
                 raise asyncio.CancelledError from error  # httpx has swallowed the kill's.
             self._tally.fault(Fault.WRONG_REPLY, f"{action.__name__}: {error!r}")
         except TimeoutError:
             self._tally.fault(Fault.HANG, action.__name__)
-        except asyncio.CancelledError:
-            self._browser.reload()
-            raise
-        self._browser.reload()
 
     async def run_a_long_job(self) -> None:
         """Its rows end over many steps, so that a kill can come between two."""
@@ -125,7 +119,7 @@ class User:
 
         async def stop() -> None:
             await asyncio.sleep(self._chance.expovariate(1 / 3))
-            await self._browser.send("stop", chat_id)
+            await self._browser.call("POST", f"/page/chats/{chat_id}/stop")
             self._tally.count("stops")
 
         await self._ask(chat_id, stop)
@@ -134,7 +128,6 @@ class User:
         chat_id = await self._some_chat()
         if await self._is_cut_short(self._ask(chat_id)):
             self._tally.count("disconnections from the page")
-            self._browser.reload()
 
     async def _upload(self) -> None:
         await self._ask(await self._add_document("private", self._secret))
@@ -230,8 +223,7 @@ class User:
             self._tally.count("documents deleted")
 
     async def _look_around(self) -> None:
-        self._browser.reload()
-        for path in ("/", "/page/lists", "/engine/state", "/batch", "/account", "/page/export"):
+        for path in ("/", "/library", "/engine/state", "/batch", "/account", "/page/export"):
             await self._browser.call("GET", path)
         self._tally.count("pages loaded")
 
@@ -242,23 +234,24 @@ class User:
         # Only the first has the word, so that later answers must find it in the cache.
         question = f"{'' if turns else self._secret} {self._chance.choice(_QUESTIONS)}".strip()
         question = f"{next(self._serials)}. {question}"
-        await self._browser.send("open", chat_id)
-        await self._browser.follow()
-        await self._browser.call("POST", f"/page/chats/{chat_id}/typing")
-        await self._browser.send("ask", chat_id, question)
-        async with contextlib.aclosing(self._browser.updates()) as updates:
-            if isinstance((await anext(updates))["saved"], str):  # A part that is skipped is not.
-                turns[question] = Turn()
-                self._tally.count("questions acknowledged")
-                if meanwhile:
-                    await meanwhile()
-            else:
-                self._tally.count("questions refused")
-            async for _ in updates:
-                pass
-        if question in turns:
-            turns[question].has_ended = True
-            await self.ledger.check_chat(chat_id)
+        path = f"/page/chats/{chat_id}"
+        await self._browser.call("POST", f"{path}/typing")
+        # An answer that was left may still run, or the chat's document may just have gone.
+        asked = await self._browser.call(
+            "POST", f"{path}/turns", (200, 400, 404, 429), json={"text": question}
+        )
+        if not asked.is_success:
+            return self._tally.count("questions refused")
+        turns[question] = Turn()
+        self._tally.count("questions acknowledged")
+        if meanwhile:
+            await meanwhile()
+        async with contextlib.aclosing(self._browser.updates(chat_id)) as updates:
+            async for parts in updates:
+                if parts.get("live") == "":
+                    turns[question].has_ended = True
+                    break
+        await self.ledger.check_chat(chat_id)
 
     async def _some_chat(self) -> str:
         used = [chat_id for chat_id, turns in self.ledger.chats.items() if turns]

@@ -18,7 +18,7 @@ from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
-from chatcore.engine.protocol import BringBack, Locate
+from chatcore.engine.protocol import BringBack, ListTags
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.loading.hardware import choose_backend
@@ -55,7 +55,7 @@ def swap_out(llm: LLM) -> None:
     engine = llm.engine
     for node in list(engine._engine.tiers.unheld):
         node.last_used = 0
-    engine.call(Locate([]))  # Wakes the engine.
+    engine.call(ListTags())  # Wakes the engine.
     tiers = engine._engine.tiers
     wait_until(lambda: not (tiers.unheld or tiers.leaving or tiers.mirror.unsaved))
 
@@ -100,7 +100,7 @@ def measure_stream(llm: LLM, tier: str, settings: Settings) -> None:
 
     def swap_in() -> None:
         engine.call(BringBack(["chat"]))
-        engine.call(Locate([]))
+        engine.call(ListTags())
         time.sleep(0.1)
         wait_until(lambda: not engine._engine.workers.num_pending)
 

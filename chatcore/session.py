@@ -124,8 +124,7 @@ class Chatcore:
         chats = self._chats(*documents)
         options = ChatOptions(arguments.text("instructions", instructions))
         chats.set_options(chat_id := chats.create(), options)
-        for document_id in chats.library.names:
-            chats.attach(chat_id, document_id)
+        chats.change_documents(chat_id, list(chats.library.names))
         return Chat(self, chat_id, documents)
 
     def classify(

@@ -5,7 +5,7 @@ import threading
 import time
 
 import tiny
-from chatcore.engine.protocol import Finished, Locate, Progress, Request, Token
+from chatcore.engine.protocol import TIERS, Finished, ListTags, Progress, Request, Token
 from waiting import wait_until
 
 BLOCK_BYTES = 2 * 2 * 2 * 32 * 12 * 4  # Of the tiny model in float32
@@ -37,7 +37,7 @@ def text(seed, length):
 
 
 def assert_no_leak(engine):
-    engine.call(Locate([]))  # A turn of the engine's thread
+    engine.call(ListTags())  # A turn of the engine's thread
     assert engine._engine.tiers.num_obtainable == engine._engine.runner.pool.num_blocks
 
 
@@ -66,3 +66,10 @@ def settle(engine):
         )
 
     wait_until(lambda: engine._engine._await(is_settled))
+
+
+def tier_of(engine, *tags):
+    """The slowest tier that holds a block of the newest prompt with one of these tags."""
+    inner = engine._engine
+    tiers = inner._ask(lambda: {node.tier for node in inner.tiers.tree.latest_path(list(tags))})
+    return max(tiers, key=TIERS.index, default=None)

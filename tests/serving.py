@@ -1,6 +1,7 @@
 """Runs the real application on a loopback port."""
 
 import contextlib
+import json
 import os
 import re
 import socket
@@ -70,3 +71,9 @@ def stalled_request(url):
         )
         httpx.get(f"{url}/health", timeout=60)  # By now the other is being served.
         yield
+
+
+def pushed(client, **shown):
+    """What a tab is sent first."""
+    with client.stream("GET", "/page/events", params=shown) as stream:
+        return json.loads(next(stream.raise_for_status().iter_lines()).removeprefix("data: "))

@@ -16,7 +16,9 @@ def receipt(tab, index):
     """Tokens reused and computed."""
     line = tab.locator(".receipt").nth(index)
     expect(line).to_contain_text(re.compile(r"[\d.]+ s wait · [\d.]+ tokens/s"))
-    counts = re.search(r"([\d,]+) tokens reused.*? · ([\d,]+) computed", line.inner_text()).groups()
+    counts = re.search(
+        r"([\d,]+) tokens reused.*? · ([\d,]+) computed", line.text_content()
+    ).groups()
     return [int(count.replace(",", "")) for count in counts]
 
 
@@ -30,3 +32,11 @@ def confirm(tab, name):
 
 def wait_for_chat(tab):
     expect(tab.locator("#header h1")).to_be_visible()
+
+
+def fits(tab):
+    """Whether all that is shown lies within the screen's width."""
+    return tab.evaluate(
+        """() => document.documentElement.scrollWidth <= innerWidth && [...document.querySelectorAll("#chat *, main *")]
+            .every((each) => !each.checkVisibility() || each.getBoundingClientRect().right <= innerWidth + 1)"""
+    )

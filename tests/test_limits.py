@@ -67,7 +67,9 @@ def test_a_chats_options_title_and_documents(open_chats):
     assert_limit(lambda n: chats.rename(CHAT, "x" * n), 200, "200 characters")
     *ids, last = (add(chats, f"{n}.txt", f"Word{n}.") for n in range(1001))
     for document_id in ids[:-1]:
-        chats._rows.attach(CHAT, document_id)  # Without indexing the chat a thousand times
+        chats._rows.change_documents(
+            CHAT, [document_id], []
+        )  # Without indexing the chat a thousand times
     chats.attach(CHAT, ids[-1])
     with pytest.raises(ChatcoreError, match="1,000 documents"):
         chats.attach(CHAT, last)

@@ -8,7 +8,7 @@ from chatcore.documents.document import parse_document
 from chatcore.llm.text_stream import TextStream
 from chatcore.llm.tokenizer import Tokenizer
 from rooms import add, answered
-from serving import serving
+from serving import pushed, serving
 
 
 def test_a_documents_turn_markers_give_no_control_token(open_chats):
@@ -38,10 +38,10 @@ def test_two_interleaved_streams_of_split_characters_cut_anywhere(tiny_model):
 
 
 def test_a_file_named_like_markup_is_listed_as_typed(open_chats):
-    with serving(open_chats()) as url:
+    with serving(open_chats()) as url, httpx.Client(base_url=url) as client:
         upload = f"{url}/page/chats/{'a' * 32}/documents"
         httpx.post(upload, params={"name": "<b>x</b>.txt"}, content=b"Words.", timeout=60)
-        sidebar = LexborHTMLParser(httpx.get(f"{url}/page/lists").json()["html"])
+        sidebar = LexborHTMLParser(pushed(client)["sidebar"])
     assert "<b>x</b>.txt" in sidebar.body.text() and not sidebar.css("b")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from chatcore.accounts.limits import Limits
 from chatcore.accounts.quotas import Quotas
@@ -16,8 +17,10 @@ from chatcore.jobs.queue import JobQueue
 from chatcore.library.cache import DocumentCache
 from chatcore.library.cleanup import REMOVED, Cleaner
 from chatcore.library.library import Library
+from chatcore.library.watching import Watcher
 from chatcore.llm.llm import LLM
 from chatcore.llm.tags import user_tag
+from chatcore.store.changes import EVERYONE
 from chatcore.store.erasure import STORED
 from chatcore.store.store import Store
 from chatcore.store.tables import LOCAL_OWNER
@@ -37,6 +40,8 @@ class App:
         self.cleaner.forget_deleted("")  # A crash may have cut a deletion short.
         self.autosaver = Autosaver(store.database, llm.tokenizer.fingerprint)
         self._closed = threading.Event()
+        self.is_closed = False
+        self._watchers: list[Watcher] = []
         threading.Thread(target=self._watch_store, name="watcher", daemon=True).start()
 
     @property
@@ -59,11 +64,17 @@ class App:
         """Take up the jobs that were running at the last stop. Only a server calls this."""
         return JobQueue(self.store, self.quotas, self.cleaner, self.library)
 
+    def watch(self, folder: Path) -> None:
+        """Keep a collection of the admin's in step with the folder."""
+        self._watchers.append(watcher := Watcher(folder, lambda: self.chats().collections))
+        watcher.start()
+
     def change_model(self, llm: LLM, wait: Callable[[], object]) -> None:
         """Serve `llm` once the running answers have ended. If `wait` raises, nothing changes."""
         self.quotas.admit_to(None)
         try:
             while self._is_answering():
+                self._stop_paused_answers()
                 wait()
             with self._changing:
                 if self._closed.is_set():
@@ -79,8 +90,19 @@ class App:
         """The engine stops first, so that its last words are saved."""
         with self._changing:
             self._closed.set()
+        for watcher in self._watchers:
+            watcher.close()
         self.llm.close()
+        for answer in self.autosaver.unsaved.copy().values():
+            answer.resume()  # A paused one then finds that the engine has stopped.
         self.autosaver.close()
+        self.is_closed = True
+        self.store.changes.tell(EVERYONE)
+
+    def _stop_paused_answers(self) -> None:
+        for answer in self.autosaver.unsaved.copy().values():
+            if answer.is_paused:
+                answer.cancel()
 
     def _is_answering(self) -> bool:
         """Jobs and other background work do not count."""

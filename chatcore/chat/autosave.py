@@ -26,12 +26,14 @@ class Autosaver:
         self._database = database
         self.tokenizer = tokenizer
         self._saved: dict[int, tuple[str, Evidence | None]] = {}
+        self._owners: dict[int, str] = {}
         self._wake = threading.Event()
         self._is_closing = False
         self._thread = threading.Thread(target=self._serve, name="saver", daemon=True)
         self._thread.start()
 
-    def watch(self, answer_id: int, answer: Answer) -> None:
+    def watch(self, answer_id: int, answer: Answer, owner_id: str) -> None:
+        self._owners[answer_id] = owner_id
         answer.on_change = lambda: self._wake.set() if answer.finish_reason else None
         self.unsaved[answer_id] = answer
         self._wake.set()
@@ -77,11 +79,15 @@ class Autosaver:
             if not self.error:
                 _log.warning("%s", error)
             self.error = f"The answer is not saved yet. {error}"
-            return
-        self.error = ""
-        self._saved |= contents
-        for answer_id in finished:
-            del self._saved[answer_id], self.unsaved[answer_id]
+            owners = {self._owners[answer_id] for answer_id in finished}
+        else:
+            self.error = ""
+            self._saved |= contents
+            owners = {self._owners.pop(answer_id) for answer_id in finished}
+            for answer_id in finished:
+                del self._saved[answer_id], self.unsaved[answer_id]
+        for owner_id in owners:
+            self._database.changes.tell(owner_id)
 
 
 def snapshot(answer: Answer) -> SavedAnswer:

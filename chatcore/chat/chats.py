@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import textwrap
 import uuid
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import NamedTuple
 
 from chatcore.chat.autosave import Autosaver, snapshot
 from chatcore.chat.options import ChatOptions
-from chatcore.engine.protocol import BringBack, Locate, Tier
-from chatcore.errors import RequestError
+from chatcore.engine.protocol import BringBack
+from chatcore.errors import NotFoundError, RequestError
 from chatcore.library.cleanup import Cleaner
+from chatcore.library.collections import Collections
 from chatcore.library.library import Library
 from chatcore.library.rereading import moved
 from chatcore.llm.generation import Generation
@@ -29,6 +31,7 @@ from chatcore.qa.prefill import Prefill, is_cached
 from chatcore.qa.prompts import PromptOptions
 from chatcore.qa.run import start_answer
 from chatcore.store.chats import Choice, ListedChat, StoredChat, whole_branch
+from chatcore.store.collections import ListedCollection
 from chatcore.store.documents import ListedDocument
 from chatcore.store.store import Store
 from chatcore.store.turns import Turn, TurnTree
@@ -49,6 +52,7 @@ class ChatView(NamedTuple):
     tree: TurnTree
     turns: list[Turn]  # Only the turns that were asked for are loaded.
     live: Answer | None
+    collection: ListedCollection | None
 
     @property
     def num_dropped_turns(self) -> int:
@@ -66,7 +70,8 @@ class Skipped(NamedTuple):
 class Listing(NamedTuple):
     """Each list has up to LIST_ROWS rows, and one more if it goes on."""
 
-    chats: list[tuple[ListedChat, Tier | None]]  # The tier is the slowest with the chat's KV.
+    chats: list[ListedChat]
+    collections: list[ListedCollection]
     documents: list[ListedDocument]
     shared: list[ListedDocument]  # Other users have shared these.
 
@@ -80,6 +85,7 @@ class Chats:
         self.library = library
         self.owner_id = library.owner_id
         self.llm = library.llm
+        self.collections = Collections(library, store.collections(self.owner_id), cleaner)
         self.autosaver = autosaver
         self._quotas = library.quotas
         self._cleaner = cleaner
@@ -87,8 +93,8 @@ class Chats:
         self._documents = store.documents(self.owner_id)
         self._asking = self._quotas.locks[self.owner_id]
 
-    def create(self) -> str:
-        self._rows.create(chat_id := uuid.uuid4().hex)
+    def create(self, collection_id: str | None = None) -> str:
+        self._rows.create(chat_id := uuid.uuid4().hex, collection_id)
         return chat_id
 
     def ids(self) -> list[str]:
@@ -96,10 +102,9 @@ class Chats:
 
     def search(self, words: str, skipped: Skipped | None = None) -> Listing:
         words, limit, skipped = well_formed(words).strip(), LIST_ROWS + 1, skipped or Skipped()
-        found = self._rows.search(words, limit, skipped.chats)
-        tiers = self.llm.engine.call(Locate([tags_of(c.id, c.document_ids) for c in found]))
         return Listing(
-            list(zip(found, tiers, strict=True)),
+            self._rows.search(words, limit, skipped.chats),
+            self.collections.search(words, limit),
             self._documents.search(words, limit, skipped.documents),
             self._documents.search_others(words, limit, skipped.shared),
         )
@@ -120,16 +125,12 @@ class Chats:
         documents = self.library.describe(chat.document_ids)
         prefill = self.library.prefill_of(chat.document_ids)
         options = ChatOptions.from_stored(chat.options, self.llm.recommended_sampling)
-        return ChatView(chat.title, documents, prefill, options, chat.tree, chat.turns, live)
-
-    def version(self, chat_id: str) -> str:
-        """The version changes whenever anything that a chat at rest shows does."""
-        shown = (chat_id, self._rows.version(chat_id), [each.id for each in self.handouts()])
-        return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
-
-    def is_answering(self, chat_id: str) -> bool:
-        unsaved = list(self.autosaver.unsaved.copy())
-        return bool(unsaved) and self._rows.holds_any(chat_id, unsaved)
+        collection = None
+        with contextlib.suppress(NotFoundError):
+            collection = self.collections.get(chat.collection_id) if chat.collection_id else None
+        return ChatView(
+            chat.title, documents, prefill, options, chat.tree, chat.turns, live, collection
+        )
 
     def titles(self, chat_ids: list[str]) -> dict[str, str]:
         return self._rows.titles(chat_ids)
@@ -143,28 +144,37 @@ class Chats:
         self.attach(chat_id, document_id)
         return chat_id
 
+    def start_about_collection(self, collection_id: str) -> str:
+        members = self.collections.members(collection_id)
+        ids = [each.document_id for each in members if each.document_id]
+        self.change_documents(chat_id := self.create(collection_id), ids)
+        return chat_id
+
     def bring_back(self, chat_id: str) -> None:
         """Start loading the KV of a chat that is opened or typed in, before it is needed."""
         self.llm.engine.call(BringBack(tags_of(chat_id, self._rows.document_ids(chat_id))))
 
     def attach(self, chat_id: str, document_id: str) -> None:
-        """Add a document to the chat, and start prefilling it."""
-        self.require(chat_id)
-        self._quotas.require_free_requests(self.llm)
-        # Indexing comes first, since it may refuse. The variable keeps the index for the corpus.
-        _indexed = self.library.index(document_id)
-        previous = self._rows.attach(chat_id, document_id)
-        self.library.prefill_instead(previous, list(dict.fromkeys([*previous, document_id])))
+        self.change_documents(chat_id, [document_id])
 
     def detach(self, chat_id: str, document_id: str) -> None:
-        """The chat keeps its turns. Their KV goes, since it was computed from the document."""
-        with (
-            self._asking
-        ):  # A question either starts first, and is ended below, or sees the change.
-            previous = self._rows.document_ids(chat_id)
-            self._rows.detach(chat_id, document_id)
-        self._cleaner.forget_withdrawn("A document was taken out of the chat.")
-        self.library.prefill_instead(previous, [each for each in previous if each != document_id])
+        self.change_documents(chat_id, removed=[document_id])
+
+    def change_documents(
+        self, chat_id: str, added: Sequence[str] = (), removed: Sequence[str] = ()
+    ) -> None:
+        """Start prefilling the new list. A removal keeps the turns, but their KV goes with it."""
+        self.require(chat_id)
+        if added:
+            self._quotas.require_free_requests(self.llm)
+        # Indexing comes first, since it may refuse. The variable keeps the indexes for the corpus.
+        _indexed = self.library.indexes(added)
+        # A question either starts first, and is ended below, or sees the change.
+        with self._asking:
+            before, after = self._rows.change_documents(chat_id, list(added), list(removed))
+        if removed:
+            self._cleaner.forget_withdrawn("A document was taken out of the chat.")
+        self.library.prefill_instead(before, after, self._rows.any_has_exactly(before))
 
     def ask(
         self,
@@ -212,7 +222,7 @@ class Chats:
             )
             options = options or chosen.for_generation(self.llm.recommended_sampling)
             answer = start_answer(self.llm, plan, corpus, options, chat_tag(chat_id))
-            self.autosaver.watch(answer_id, answer)
+            self.autosaver.watch(answer_id, answer, self.owner_id)
         if plan.to_prefill:
             self.library.prefill(document_ids, only=plan.to_prefill)
         return answer
@@ -244,18 +254,26 @@ class Chats:
         return generations
 
     def stop(self, chat_id: str) -> None:
-        """Stop the chat's answer, or its prefill if no answer is under way."""
-        chat, live = self._load(chat_id, no_turns)
-        if live and not live.finish_reason:
+        _, live = self._load(chat_id, no_turns)
+        if live:
             live.cancel()
-        elif prefill := self.library.prefill_of(chat.document_ids):
+
+    def pause(self, chat_id: str) -> None:
+        """Pause the prefill of the chat's documents, and a summary that is still taking notes."""
+        chat, live = self._load(chat_id, no_turns)
+        if live:
+            live.pause()
+        if prefill := self.library.prefill_of(chat.document_ids):
             prefill.cancel()
 
     def prefill(self, chat_id: str) -> None:
-        """Go on prefilling the chat's documents, after a pause or a restart."""
+        """Go on after a pause or a restart."""
         self._quotas.require_free_requests(self.llm)
-        if document_ids := self._rows.document_ids(chat_id):
-            self.library.prefill(document_ids)
+        chat, live = self._load(chat_id, no_turns)
+        if live:
+            live.resume()
+        if chat.document_ids:
+            self.library.prefill(chat.document_ids)
 
     def set_options(self, chat_id: str, options: ChatOptions) -> None:
         options = replace(options, instructions=well_formed(options.instructions))

@@ -7,12 +7,20 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from markdown_it import MarkdownIt
+
 from chatcore.chat.chats import Chats
 from chatcore.errors import NotFoundError
 from chatcore.library.citations import Citation
 from chatcore.llm.output_parser import parse_stored
 from chatcore.store.turns import Turn
 from chatcore.text import one_line
+
+ENDINGS = {
+    "cancelled": "Stopped",
+    "length": "Cut off at the length limit",
+    "interrupted": "Cut off: Chatcore stopped while it was answering",
+}
 
 
 def as_markdown(chats: Chats, chat_id: str) -> str:
@@ -22,9 +30,12 @@ def as_markdown(chats: Chats, chat_id: str) -> str:
     if view.documents:
         blocks.append(f"Documents: {', '.join(each.name for each in view.documents.values())}")
     if view.options.instructions:
-        blocks += ["## Instructions", view.options.instructions]
+        blocks += ["## Instructions", _closed(view.options.instructions)]
     for turn in view.turns:
-        blocks += ["## Question", turn.question, "## Answer", parse_stored(turn.answer.text).text]
+        blocks += ["## Question", _closed(turn.question), "## Answer"]
+        blocks.append(_closed(parse_stored(turn.answer.text).text))
+        if ending := ENDINGS.get(turn.answer.finish_reason) or turn.answer.error:
+            blocks.append(f"*{one_line(ending)}*")
         blocks += (
             f"> {one_line(each.text)} ({each.name}, {each.place})" for each in _sources(chats, turn)
         )
@@ -63,6 +74,12 @@ def all_as_json(chats: Chats) -> Iterator[dict[str, object]]:
     for chat_id in chats.ids():
         with contextlib.suppress(NotFoundError):  # It was deleted meanwhile.
             yield as_json(chats, chat_id)
+
+
+def _closed(markdown: str) -> str:
+    """Close a code block that is left open, which would swallow the rest of the file."""
+    last = MarkdownIt().parse(f"{markdown}\n\nend")[-1]
+    return f"{markdown.removesuffix(chr(10))}\n{last.markup}" if last.type == "fence" else markdown
 
 
 def _sources(chats: Chats, turn: Turn) -> list[Citation]:

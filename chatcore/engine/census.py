@@ -9,7 +9,7 @@ from chatcore.engine.protocol import Census, Holding, Totals
 from chatcore.engine.scheduler import Scheduler
 
 
-def take_census(scheduler: Scheduler, totals: Totals, holdings: dict[str, Holding]) -> Census:
+def take_census(scheduler: Scheduler, totals: Totals) -> Census:
     active = [*scheduler.running, *scheduler.waiting]
     num_writing = sum(each.num_new_tokens > 0 for each in active)
     num_asked = sum(each.request.max_new_tokens > 0 for each in active)
@@ -19,11 +19,11 @@ def take_census(scheduler: Scheduler, totals: Totals, holdings: dict[str, Holdin
         num_asked - num_writing,
         scheduler.num_preemptions,
         scheduler.tiers.num_busy,
-        holdings,
+        _count_holdings(scheduler),
     )
 
 
-def count_holdings(scheduler: Scheduler) -> dict[str, Holding]:
+def _count_holdings(scheduler: Scheduler) -> dict[str, Holding]:
     holdings: defaultdict[str, Holding] = defaultdict(Holding)
     for node in scheduler.tiers.tree.by_digest.values():
         if node.parent and node.tags:

@@ -19,9 +19,8 @@ from chatcore.engine import encoding
 from chatcore.engine.cache.disk import DISK_ERRORS, DiskCache
 from chatcore.engine.cache.tiers import SwapOptions, Tiers
 from chatcore.engine.cache.workers import Workers
-from chatcore.engine.census import count_holdings, take_census
+from chatcore.engine.census import take_census
 from chatcore.engine.protocol import (
-    TIERS,
     BringBack,
     Cancel,
     Census,
@@ -38,10 +37,8 @@ from chatcore.engine.protocol import (
     Finished,
     Forced,
     Forget,
-    Holding,
     IsRunning,
     ListTags,
-    Locate,
     Progress,
     Request,
     Shutdown,
@@ -111,7 +108,7 @@ class Engine:
         self._times = StepTimes(runner.may_draft)
         self._active: dict[int, Sequence] = {}  # The keys are the requests' ids.
         self._forgotten: dict[str, str] = {}  # It maps tags to reasons, oldest first.
-        self._holdings: dict[str, Holding] = {}
+        self._census: Census | None = None
         self._counted_at = -math.inf
         self._accepting = threading.Lock()
         self._discover()
@@ -134,8 +131,6 @@ class Engine:
                 self._await(partial(self._forget, tags, reason))
             case Discard(tag):
                 self._commands.put(partial(self.tiers.discard, tag))
-            case Locate(tag_lists):
-                return self._ask(lambda: list(map(self._locate, tag_lists)))
             case CountCached(request):
                 return self.scheduler.count_cached(Sequence(request))
             case CountAhead(request_id):
@@ -174,9 +169,11 @@ class Engine:
             self._num_unfinished[request.scope] += not request.is_background
 
     def _take_census(self) -> Census:
-        if time.monotonic() > self._counted_at + _CENSUS_SECONDS:
-            self._holdings, self._counted_at = count_holdings(self.scheduler), time.monotonic()
-        return take_census(self.scheduler, self.totals, self._holdings)
+        """All its figures are of one moment, so that they agree."""
+        if not self._census or time.monotonic() > self._counted_at + _CENSUS_SECONDS:
+            self._census = take_census(self.scheduler, self.totals)
+            self._counted_at = time.monotonic()
+        return self._census
 
     def _list_tags(self) -> set[str]:
         active = self._active.values()
@@ -187,10 +184,6 @@ class Engine:
 
     def _bring_back(self, tags: list[str]) -> None:
         self.scheduler.wanted = self.tiers.tree.latest_path(tags)
-
-    def _locate(self, tags: list[str]) -> Tier | None:
-        tiers = {node.tier for node in self.tiers.tree.latest_path(tags)}
-        return max(tiers, key=TIERS.index, default=None)
 
     def _forget(self, tags: list[str], reason: str, done: Future[None]) -> None:
         unwanted = dict.fromkeys(tags, reason)
@@ -351,6 +344,8 @@ class Engine:
         if not (sequence := self._active.get(request_id)):
             return
         self.scheduler.remove(sequence)
+        if len(self._active) == 1:  # An engine at rest must not be shown as busy.
+            self._census = None
         self.totals.finished_requests += 1
         with self._accepting:
             self._num_unfinished[sequence.request.scope] -= not sequence.request.is_background

@@ -253,13 +253,6 @@ class Discard(Command[None]):
 
 
 @dataclass
-class Locate(Command[list[Tier | None]]):
-    """For each list of tags, find the slowest tier that `BringBack` would load from."""
-
-    tag_lists: list[list[str]]
-
-
-@dataclass
 class CountCached(Command[int]):
     """Estimate how many tokens of the prompt are in any tier, without waiting for a step."""
 

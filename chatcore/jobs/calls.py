@@ -47,7 +47,9 @@ class Calls:
     @contextmanager
     def row(self) -> Iterator[str]:
         """Yield a tag for one row's KV, which is freed afterwards: it would only push out chats."""
-        tag = f"row-{uuid.uuid4().hex}:{self.library.owner_id}"
+        tag = (
+            f"row-{uuid.uuid4().hex}:{','.join(filter(None, [self.library.owner_id, self.job_id]))}"
+        )
         try:
             yield tag
         finally:

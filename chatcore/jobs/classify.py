@@ -6,7 +6,7 @@ import heapq
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import chain, zip_longest
 
 import numpy as np
@@ -42,7 +42,11 @@ class Classify:
     """
 
     def __init__(
-        self, labels: list[str], examples: list[tuple[str, str]], instructions: str
+        self,
+        labels: list[str],
+        examples: list[tuple[str, str]],
+        instructions: str,
+        corrections: Mapping[str, str] = {},
     ) -> None:
         given = [one_line(label) for label in labels or (label for _, label in examples)]
         self.labels = list(dict.fromkeys(given))
@@ -68,6 +72,7 @@ class Classify:
             (as_words(each), each) for each in self.labels if each in bare
         ]
         self._instructions = instructions.strip()
+        self._corrections = corrections
         self._words = WordCounts(self.labels, self._examples)
         self._vectors: LabelVectors | None = None
         self._model_weight = 1.0
@@ -95,6 +100,8 @@ class Classify:
         calls.prefill_prefix(self._prefix)
 
     def run(self, calls: Calls, text: str) -> Result:
+        if (label := self._corrections.get(one_line(text))) in self.labels:
+            return {"label": label, "confidence": 1.0}
         prompt = self._prefix + self._after_text(f" {one_line(text)}\nLabel:")
         calls.llm.engine.info.require_room(len(prompt))
         fits, scores = self._candidates(calls, text), dict[str, float]()

@@ -10,7 +10,7 @@ from chatcore.jobs.calls import Calls
 from chatcore.jobs.dates import iso_date
 from chatcore.jobs.field_sources import FieldSources, as_words
 from chatcore.jobs.task import ERROR, Result
-from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.tokenizer import Message
 from chatcore.settings import DEFAULT_MAX_TOKENS
 from chatcore.tokens import common_length
@@ -89,8 +89,11 @@ class Extract:
         self.columns = [*(fields or ["value"]), *added]
         self.settings: object = ["extract", schema, self._instructions, max_tokens, *added]
 
+    def require_grammar(self, llm: LLM) -> None:
+        llm.require_schema(self._grammar)
+
     def prepare(self, calls: Calls) -> None:
-        calls.llm.require_schema(self._grammar)
+        self.require_grammar(calls.llm)
         first, second = (calls.llm.prompter.encode(self.messages(text)) for text in ("A", "1"))
         calls.prefill_prefix(first[: common_length(first, second)])
 

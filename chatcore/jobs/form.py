@@ -35,10 +35,15 @@ class Form:
     document_id: str = ""
     max_tokens: int = DEFAULT_MAX_TOKENS
     sources: str = ""  # This is a tick box, which is on with any text.
+    sheet: str = ""  # It is named only where a workbook has several.
+    # The user has given these texts their labels, so the model is not asked. They are examples too.
+    corrections: dict[str, str] = field(default_factory=dict)
 
     def task(self) -> Task:
         if self.kind == "classify":
-            return Classify(split_list(self.labels), self.examples, self.instructions)
+            return Classify(
+                split_list(self.labels), self.examples, self.instructions, self.corrections
+            )
         if self.kind == "extract":
             if self.fields.lstrip().startswith("{"):
                 schema = parse_schema(self.fields)
@@ -50,7 +55,9 @@ class Form:
         return Questions([self.document_id], self.max_tokens)
 
     def source(self, job: Job) -> Source:
-        return _source(job.input, self.column or None, Journal(job.journal).is_of_first_release())
+        return _source(
+            job.input, self.column or None, Journal(job.journal).is_of_first_release(), self.sheet
+        )
 
 
 def batch_of(job: Job) -> Batch:
@@ -62,13 +69,24 @@ def first_rows(job: Job) -> list[dict[str, Any]]:
     if not job.input.exists():  # An older database lists jobs that have since been deleted.
         return []
     if _is_lines(job.input):
-        return [item.values for item in islice(_source(job.input, None, False).items(), TRIAL_ROWS)]
-    return [row.values for row in islice(read_table(job.input, None), TRIAL_ROWS)]
+        return [
+            item.values for item in islice(_source(job.input, None, False, "").items(), TRIAL_ROWS)
+        ]
+    form = Form(**job.form)
+    # A job that began before sheets could be chosen found its own by the column.
+    wanted = None if job.state == "draft" or form.sheet else form.column or None
+    return [
+        row.values for row in islice(read_table(job.input, wanted, sheet=form.sheet), TRIAL_ROWS)
+    ]
 
 
 @lru_cache(maxsize=32)  # A job's input never changes, and a large one takes seconds to check.
-def _source(path: Path, column: str | None, as_first_release: bool) -> Source:
-    return lines_source(path) if _is_lines(path) else table_source(path, column, as_first_release)
+def _source(path: Path, column: str | None, as_first_release: bool, sheet: str) -> Source:
+    return (
+        lines_source(path)
+        if _is_lines(path)
+        else table_source(path, column, as_first_release, sheet)
+    )
 
 
 def _is_lines(path: Path) -> bool:

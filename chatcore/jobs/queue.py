@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
@@ -18,14 +18,17 @@ from chatcore.engine.protocol import IsRunning
 from chatcore.errors import ChatcoreError, JobError, reporting_os_errors
 from chatcore.jobs.batch import Batch
 from chatcore.jobs.calls import Calls
+from chatcore.jobs.extract import Extract
 from chatcore.jobs.form import TRIAL_ROWS, Form, batch_of, first_rows
+from chatcore.jobs.held_back import HeldBack
+from chatcore.jobs.tables.reading import sheets_of
 from chatcore.jobs.task import results_of
 from chatcore.library.cleanup import Cleaner
 from chatcore.library.library import Library
 from chatcore.store.files import job_lock
 from chatcore.store.jobs import Job
 from chatcore.store.store import Store
-from chatcore.text import well_formed
+from chatcore.text import one_line, split_list, well_formed
 
 _RETRY_SECONDS = 2
 _ROWS_BETWEEN_CHECKS = 500  # The user's storage is checked this often.
@@ -52,6 +55,8 @@ class JobQueue:
             self._quotas.require_storage(owner_id, len(data))
             job = rows.add(well_formed(name), data)
         try:
+            if len(sheets := sheets_of(job.input)) > 1:
+                job = self.fill_in(owner_id, job.id, Form(sheet=sheets[0]))
             if not first_rows(job):
                 raise JobError(f"{job.name} has no rows. It needs a header, and rows below it.")
         except JobError:
@@ -92,9 +97,35 @@ class JobQueue:
         results = results_of(batch.task, Calls(library, job.id), items)
         return [batch.join(item.values, result) for item, result in results]
 
+    def check_examples(self, owner_id: str, job_id: str) -> dict[str, Any]:
+        """Classify some of the job's examples by the others, and report how that went."""
+        form, library = Form(**self.get(owner_id, job_id).form), self._library_of(owner_id)
+        self._quotas.require_free_requests(library.llm, TRIAL_ROWS)
+        trial = HeldBack(split_list(form.labels), form.examples, form.instructions)
+        return trial.measure(Calls(library, job_id))
+
+    def correct(self, owner_id: str, job_id: str, labels: dict[int, str]) -> None:
+        """Make examples of the rows with these numbers, from 0, and run the whole job again."""
+        job = self.get(owner_id, job_id)
+        form = Form(**job.form)
+        if form.kind != "classify" or not labels:
+            raise JobError("Change a label first.")
+        items = enumerate(islice(form.source(job).items(), max(labels) + 1))
+        new = {one_line(item.text()): labels[number] for number, item in items if number in labels}
+        kept = [(text, label) for text, label in form.examples if one_line(text) not in new]
+        corrected = replace(
+            form, examples=[*kept, *new.items()], corrections=form.corrections | new
+        )
+        corrected.task()  # A label that is refused must not cost the results.
+        self.start_again(owner_id, job_id)
+        self.fill_in(owner_id, job_id, corrected)
+        self.run(owner_id, job_id)
+
     def run(self, owner_id: str, job_id: str) -> None:
         job = self.get(owner_id, job_id)
-        Form(**job.form).task()  # A slip is told now, while the form is still open.
+        # A slip is told now, while the form is still open.
+        if isinstance(task := batch_of(job).task, Extract):
+            task.require_grammar(self._library_of(owner_id).llm)
         if job.state != "done":
             self._store.jobs(owner_id).change(job, state="running")
             self._wake(owner_id)
@@ -165,7 +196,7 @@ class JobQueue:
             if job.id in self._calls and calls.llm.engine.call(IsRunning()):
                 if not isinstance(error, ChatcoreError | OSError):
                     logging.getLogger(__name__).exception("A job failed")
-                rows.change(job, state="paused", summary=f"It has stopped. {error}")
+                rows.change(job, state="failed", summary=str(error))
         else:
             failed = f", of which {batch.num_failed:,} failed" if batch.num_failed else ""
             rows.change(job, state="done", summary=f"{batch.num_rows:,} rows{failed}")

@@ -39,11 +39,13 @@ class Source(NamedTuple):
     items: Callable[[], Iterator[Item]]
 
 
-def table_source(path: Path, column: str | None, as_first_release: bool = False) -> Source:
+def table_source(
+    path: Path, column: str | None, as_first_release: bool = False, sheet: str = ""
+) -> Source:
     """Without a column, all of a row is its text. The file is checked to its end first."""
     columns: dict[str, None] = {}
     num_rows = 0
-    for row in read_table(path, column, as_first_release):
+    for row in read_table(path, column, as_first_release, sheet):
         columns |= dict.fromkeys(row.values)
         num_rows += 1
         if len(columns) > MAX_COLUMNS:
@@ -57,14 +59,14 @@ def table_source(path: Path, column: str | None, as_first_release: bool = False)
     version = _version(path)
 
     def items() -> Iterator[Item]:
-        for row in read_table(path, column, as_first_release):
+        for row in read_table(path, column, as_first_release, sheet):
             if _version(path) != version:
                 break
             yield Item(row.values, partial(_text_of, row, name))
         if _version(path) != version:
             raise JobError(f"{path.name} was changed while it was being read.")
 
-    return Source(list(columns), num_rows, f"{hash_files([path]).hex()} {name}", items)
+    return Source(list(columns), num_rows, f"{hash_files([path]).hex()} {name}{sheet}", items)
 
 
 def folder_source(folder: Path, leave_out: Callable[[Path], bool]) -> Source:

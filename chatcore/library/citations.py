@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from chatcore.qa.evidence import Evidence
 from chatcore.retrieval.passages import Passage, joined
@@ -14,6 +14,7 @@ DECLINED = "The document does not seem to tell."
 UNCONFIRMED = "Some of these answers could not be confirmed in their files."
 DOUBTFUL_QUERY = "This may not be what was asked for. Check the working."
 FROM_EXCERPTS = "Answered from excerpts alone, while the document was still being read."
+Verdict = Literal["supported", "unsupported", "declined"]
 
 
 class Citation(NamedTuple):
@@ -35,6 +36,7 @@ class CitedEvidence(NamedTuple):
     marks: list[
         tuple[int, int]
     ]  # Each pairs a place in the answer with its source's number, from 1.
+    verdict: Verdict | None = None  # It is None where the answer was not checked.
 
 
 def describe_evidence(
@@ -72,4 +74,7 @@ def describe_evidence(
     cited = ((end, numbers.get(evidence.sources[index])) for end, index in evidence.citations)
     marks = [(end, number) for end, number in cited if number]
     heading = "Closest passages" if is_closest else "Sources"
-    return CitedEvidence(scope, warnings, heading, sources, given, notes, marks)
+    verdict: Verdict | None = "supported" if evidence.is_supported else None
+    if is_doubtful:
+        verdict = "declined" if evidence.is_declined else "unsupported"
+    return CitedEvidence(scope, warnings, heading, sources, given, notes, marks, verdict)

@@ -13,6 +13,7 @@ from chatcore.engine.maintenance import forget_on_disk
 from chatcore.engine.protocol import Forget, ListTags
 from chatcore.errors import StoreError
 from chatcore.llm.tags import chat_tag, ids_in
+from chatcore.store.changes import EVERYONE
 from chatcore.store.store import Store
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Cleaner:
                 self.forget_withdrawn(reason, *_stale_tags(tags, self._store))
             finally:  # The text must leave memory even if the engine has stopped.
                 self._documents.sweep(lambda ids: self._store.all_ids(among=ids))
+                self._store.changes.tell(EVERYONE)
         self._store.eraser.try_to_finish()  # A job that has now stopped may have held up erasing.
 
     @contextmanager

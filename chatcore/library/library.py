@@ -46,11 +46,12 @@ class Library:
         self.llm = llm
         self.quotas = quotas
         self._rows = store.documents(owner_id)
+        self._changes = store.changes
         self._cache = cache
         self._cleaner = cleaner
         self.names = names
 
-    def add(self, document: Document) -> str:
+    def add(self, document: Document, in_collection: bool = False) -> str:
         """Store a document, and return its id. Content that is stored already keeps its id and its name."""
         if len(document.text) > limits.MAX_TEXT_CHARACTERS:
             raise TooLongError(
@@ -69,7 +70,7 @@ class Library:
         )
         with self.quotas.locks[self.owner_id]:
             self.quotas.require_storage(self.owner_id, len(document.data) + stored.num_bytes)
-            row = self._rows.add(document.digest, document.data, stored)
+            row = self._rows.add(document.digest, document.data, stored, in_collection)
         return row.id
 
     def describe(self, document_ids: Sequence[str]) -> dict[str, ListedDocument]:
@@ -84,9 +85,8 @@ class Library:
         """Return the file's name, and its content as it was given."""
         return self._require([document_id])[document_id].name, self._rows.read_file(document_id)
 
-    def index(self, document_id: str) -> IndexedDocument:
-        self._require([document_id])
-        return self._cache.indexed(document_id, self._rows)
+    def indexes(self, document_ids: Sequence[str]) -> list[IndexedDocument]:
+        return [self._cache.indexed(each, self._rows) for each in self._require(document_ids)]
 
     def corpus(self, document_ids: Sequence[str]) -> Corpus:
         return self._open(document_ids).corpus
@@ -98,28 +98,33 @@ class Library:
             prefill.need(only)
         else:
             prefill.start()
+        self._changes.tell(self.owner_id)
         return prefill
 
-    def prefill_instead(self, previous_ids: Sequence[str], document_ids: Sequence[str]) -> None:
-        """Start prefilling a chat's new list of documents, and let go of the list that it replaces.
+    def prefill_instead(
+        self, previous_ids: Sequence[str], document_ids: Sequence[str], is_still_used: bool
+    ) -> None:
+        """Start prefilling a chat's new list of documents, and stop that of its last, if unused.
 
         The store attaches only what the user may read, so the ids are not checked again.
         """
         opened = self._cache.open(tuple(document_ids), self._rows) if document_ids else None
         previous = self._cache.peek(tuple(previous_ids))
         if previous and previous is not opened:
-            superseded = previous.prefills.get(self.owner_id)
+            own = previous.prefills.get(self.owner_id)
             if opened:
                 opened.corpus.take_prefixes_from(previous.corpus)
-            if superseded and opened:
-                self._own_prefill(opened).take_over_from(superseded)
-            elif superseded:
-                superseded.cancel()
+            if own and not is_still_used:
+                own.cancel()
+            if own and opened:
+                self._own_prefill(opened).take_over_from(own)
             # A single document is likely to be opened again, and others may be using the list.
-            if len(previous_ids) > 1 and previous.prefills.keys() <= {self.owner_id}:
+            is_used = is_still_used or previous.prefills.keys() - {self.owner_id}
+            if len(previous_ids) > 1 and not is_used:
                 self._cache.close(tuple(previous_ids))
         if opened:
             self._own_prefill(opened).start()
+        self._changes.tell(self.owner_id)
 
     def prefill_of(self, document_ids: Sequence[str]) -> Prefill | None:
         """Return the prefill of these documents, if this user has begun one since the start."""

@@ -14,7 +14,7 @@ from chatcore.qa.excerpts import choose_excerpts, quote
 from chatcore.qa.joining import JOINS, NOT_STATED, headline
 from chatcore.qa.markup import table_head, table_row
 from chatcore.qa.prompts import closed_object, prompt_after_examples
-from chatcore.qa.steps import Steps
+from chatcore.qa.steps import Steps, whole_sentences
 from chatcore.qa.support import check_answer
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import make_query
@@ -80,7 +80,8 @@ def answer_across(steps: Steps) -> None:
 
     rows = []
     answer.stage = f"Asking each file: 0 of {len(files):,} done…"
-    for number, (file, said) in enumerate(zip(files, steps.texts(map(ask, files)), strict=False)):
+    said_by_each = map(whole_sentences, steps.in_order(map(ask, files)))
+    for number, (file, said) in enumerate(zip(files, said_by_each, strict=False)):
         steps.require_running()
         if join in ("yes", "no") and said and not re.match(r"(?:yes|no|not stated)\b", said, re.I):
             said = f"{'no' if is_negative(said) else 'yes'}, {said}"

@@ -25,6 +25,9 @@ class Answer:
         self.stage = "…"  # It says how far the preparations are.
         self.on_change: Callable[[], object] = lambda: None
         self.is_cancelled = False
+        self.num_pauses = 0
+        self._may_run = threading.Event()
+        self._may_run.set()
         self._parts: list[str | Generation] = []
         self._ending: Finished | None = None
         self._finished = threading.Event()
@@ -94,9 +97,31 @@ class Answer:
 
     def prepare(self, generation: Generation) -> Generation:
         self.preparations.append(generation)
-        if self.is_cancelled:
+        if self.is_cancelled or self.is_paused:
             generation.cancel()
         return generation
+
+    @property
+    def can_pause(self) -> bool:
+        """Only the notes of a summary can be taken up again, since nobody has read them yet."""
+        is_summary = self.evidence is not None and self.evidence.mode == "summary"
+        return is_summary and not (self.generation or self.is_cancelled or self._ending)
+
+    @property
+    def is_paused(self) -> bool:
+        return not self._may_run.is_set() and self.can_pause
+
+    def pause(self) -> None:
+        if self.can_pause:
+            self.num_pauses += 1
+            self._may_run.clear()
+            self._cancel_generations()
+
+    def resume(self) -> None:
+        self._may_run.set()
+
+    def wait_while_paused(self) -> None:
+        self._may_run.wait()
 
     def add_note(self, note: str) -> None:
         assert self.evidence
@@ -138,6 +163,10 @@ class Answer:
 
     def cancel(self) -> None:
         self.is_cancelled = True
+        self.resume()
+        self._cancel_generations()
+
+    def _cancel_generations(self) -> None:
         for generation in filter(None, [*self.preparations, self.generation]):
             if not generation.finish_reason:
                 generation.cancel()

@@ -54,8 +54,7 @@ class Prefill:
         )
 
     def take_over_from(self, previous: Prefill) -> None:
-        """Stop the prefill of a chat's earlier documents, and keep what it has finished."""
-        previous.cancel()
+        """Keep what the prefill of a chat's earlier documents has finished."""
         for context, part in previous.parts.copy().items():
             if part.finish_reason == "length" and context in self._corpus.contexts:
                 self.parts.setdefault(context, part)

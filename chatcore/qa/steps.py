@@ -74,13 +74,11 @@ class Steps(NamedTuple):
                 yield running.popleft()
         yield from running
 
-    def texts(self, generations: Iterator[Generation]) -> Iterator[str]:
-        """Yield their texts, without any sentence that was cut off."""
-        for generation in map(ended, self.in_order(generations)):
-            text = generation.text.strip()
-            yield (
-                text if generation.finish_reason == "stop" else text[: text.rfind(". ") + 1] or text
-            )
+
+def whole_sentences(generation: Generation) -> str:
+    """Wait for its text, and leave out any sentence that was cut off."""
+    text = ended(generation).text.strip()
+    return text if generation.finish_reason == "stop" else text[: text.rfind(". ") + 1] or text
 
 
 def ended(generation: Generation) -> Generation:

@@ -18,10 +18,13 @@ _NO_TOPIC = re.compile(
 )
 
 
-def suggest_questions(document: Document, is_long: bool = False) -> list[str]:
+def suggest_questions(
+    document: Document, is_long: bool = False, is_among_others: bool = False
+) -> list[str]:
     """A long document's summary takes minutes, so it is not suggested."""
     topics = _headings(document) or _frequent_phrases(document.text[:_SAMPLE_CHARACTERS])
-    questions = [f"What does it say about “{each}”?" for each in topics]
+    asked = "What do the documents say" if is_among_others else "What does it say"
+    questions = [f"{asked} about “{each}”?" for each in topics]
     return questions if is_long else ["Summarise this document.", *questions]
 
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from chatcore.llm.generation import Generation
 from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.tokenizer import Message
-from chatcore.qa.steps import Steps
+from chatcore.qa.steps import EndedError, Steps, whole_sentences
+from chatcore.text import counted
 
 _NOTE_TOKENS = 120
+_REPORT_SECONDS = 0.3
 _NOTE_REQUEST = "Summarise the whole document above in two or three sentences."
 _MERGE_REQUEST = "Summarise all of these notes in three sentences."
 
@@ -22,18 +28,51 @@ def summarise(steps: Steps) -> None:
         return llm.prompter.encode([Message("user", text)], thinks)
 
     notes = []
-    answer.stage = f"Summarising: 0 of {len(sections)} sections done…"
-    for note in steps.texts(steps.start_on(each, _NOTE_REQUEST, note_options) for each in sections):
+    starts = [partial(steps.start_on, each, _NOTE_REQUEST, note_options) for each in sections]
+    for note in _notes(steps, starts, "Summarising", "section"):
         notes.append(note)
         answer.add_note(note)
-        answer.stage = f"Summarising: {len(notes)} of {len(sections)} sections done…"
-    answer.stage = "Joining the sections' notes…"
     while len(groups := _groups(steps, notes)) > 1:
-        merges = (steps.start(from_notes(each, _MERGE_REQUEST), note_options) for each in groups)
-        notes = list(steps.texts(merges))
+        merges = [
+            partial(steps.start, from_notes(it, _MERGE_REQUEST), note_options) for it in groups
+        ]
+        notes = list(_notes(steps, merges, "Joining the notes", "group"))
     request = f"{plan.question}\n\n{plan.options.instructions}".strip()
     prompt = from_notes(notes, request, plan.options.thinks)
     answer.begin(llm.generate(prompt, steps.options, (), steps.tag))
+
+
+def _notes(
+    steps: Steps, starts: Sequence[Callable[[], Generation]], work: str, unit: str
+) -> Iterator[str]:
+    """Yield each one's text, without a cut-off sentence. Those that a pause ends are begun again."""
+    answer, num_yielded = steps.answer, 0
+    while num_yielded < len(starts):
+        num_pauses = answer.num_pauses
+        answer.wait_while_paused()
+        steps.require_running()
+        num_before, first = num_yielded, len(answer.preparations)
+        try:
+            for generation in steps.in_order(start() for start in starts[num_yielded:]):
+                while True:
+                    # Several run at once and end in any order, so all of them count.
+                    done = num_before + sum(map(_share_done, answer.preparations[first:]))
+                    total = counted(len(starts), unit)
+                    answer.stage = f"{work} {total}: {int(100 * done / len(starts))}%…"
+                    if generation.wait(_REPORT_SECONDS):
+                        break
+                yield whole_sentences(generation)
+                num_yielded += 1
+        except EndedError as end:
+            if end.finished.error or not (answer.is_paused or num_pauses != answer.num_pauses):
+                raise
+
+
+def _share_done(generation: Generation) -> float:
+    """Most of a note's time goes into its prefill."""
+    if generation.finish_reason in ("stop", "length"):
+        return 1
+    return 0.9 * generation.progress.num_done_tokens / generation.num_prompt_tokens
 
 
 def _groups(steps: Steps, notes: list[str]) -> list[list[str]]:

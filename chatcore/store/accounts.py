@@ -72,7 +72,7 @@ class AccountStore:
         return next(iter(self._find(AccountRow.owner_id.in_(owner))), None)
 
     def set_password(self, owner_id: str, password_hash: str, revoked: list[Kind]) -> None:
-        with self._database.writing() as session:
+        with self._database.about(owner_id).writing() as session:
             session.get_one(AccountRow, owner_id).password_hash = password_hash
             is_revoked = CredentialRow.kind.in_(revoked)
             session.execute(delete(CredentialRow).filter_by(owner_id=owner_id).where(is_revoked))
@@ -95,7 +95,7 @@ class AccountStore:
 
     def revoke(self, owner_id: str, digest: str) -> None:
         removal = delete(CredentialRow).filter_by(owner_id=owner_id, digest=digest)
-        self._database.insist(lambda session: session.execute(removal))
+        self._database.about(owner_id).insist(lambda session: session.execute(removal))
 
     def invitation(self) -> str | None:
         with self._database.reading() as session:

@@ -6,16 +6,18 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sqlalchemy import delete, exists, func, select
+from sqlalchemy import ColumnElement, delete, exists, func, insert, select
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError, RequestError
-from chatcore.store.database import Database, holds_words, is_among
+from chatcore.store.database import Database, is_among
 from chatcore.store.documents import NO_SUCH_DOCUMENT
 from chatcore.store.erasure import Eraser, is_recorded, record
+from chatcore.store.matching import holds_each_word, holds_words
 from chatcore.store.tables import (
     AttachmentRow,
     ChatRow,
+    CollectionRow,
     DocumentRow,
     MessageRow,
     is_kept,
@@ -32,10 +34,15 @@ from chatcore.store.turns import (
 from chatcore.text import one_line
 
 MAX_TITLE_CHARACTERS = 200
-MAX_DOCUMENTS = 1000  # One chat may hold this many.
+MAX_DOCUMENTS = 10_000  # One chat, or one collection, may hold this many.
+_NAMES_IN_TITLE = 5
 # Each new tab makes an empty chat, which is not listed until it holds something.
 _MAX_EMPTY_CHATS = 200
-_IS_EMPTY = (ChatRow.title == "") & ~exists().where(AttachmentRow.chat_id == ChatRow.id)
+_IS_EMPTY = (
+    (ChatRow.title == "")
+    & ChatRow.options.is_(None)
+    & ~exists().where(AttachmentRow.chat_id == ChatRow.id)
+)
 
 # A choice gives the ids of the turns to read, so that a long chat need not be read whole.
 Choice = Callable[[TurnTree], list[int]]
@@ -44,7 +51,6 @@ Choice = Callable[[TurnTree], list[int]]
 class ListedChat(NamedTuple):
     id: str
     title: str
-    document_ids: list[str]
 
 
 class StoredChat(NamedTuple):
@@ -53,6 +59,7 @@ class StoredChat(NamedTuple):
     options: dict[str, Any]
     tree: TurnTree
     turns: list[Turn]  # Only the chosen turns are read.
+    collection_id: str | None = None
 
 
 def whole_branch(tree: TurnTree) -> list[int]:
@@ -61,20 +68,26 @@ def whole_branch(tree: TurnTree) -> list[int]:
 
 class ChatStore:
     def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
-        self._database = database
+        self._database = database.about(owner_id)
         self._eraser = eraser
         self._owner_id = owner_id
         self._is_own = (ChatRow.owner_id == owner_id) & is_kept(ChatRow.id)
 
-    def create(self, chat_id: str) -> None:
+    def create(self, chat_id: str, collection_id: str | None = None) -> None:
         """This works on a full disk, since a tab needs a chat before it shows anything to delete."""
-        unused = select(ChatRow.id).where(self._is_own, _IS_EMPTY, ChatRow.options.is_(None))
+        unused = select(ChatRow.id).where(self._is_own, _IS_EMPTY)
         oldest = unused.order_by(ChatRow.updated_at.desc()).offset(_MAX_EMPTY_CHATS)
 
         def add(session: Session) -> None:
             session.execute(delete(ChatRow).where(ChatRow.id.in_(session.scalars(oldest).all())))
             session.add(
-                ChatRow(id=chat_id, owner_id=self._owner_id, title="", updated_at=time.time())
+                ChatRow(
+                    id=chat_id,
+                    owner_id=self._owner_id,
+                    title="",
+                    updated_at=time.time(),
+                    collection_id=collection_id,
+                )
             )
 
         self._database.insist(add)
@@ -84,7 +97,14 @@ class ChatStore:
             chat = self._find(session, chat_id)
             tree = TurnTree(session, chat)
             turns = read_turns(session, choose(tree), tokenizer)
-            return StoredChat(chat.title, _attached(session, chat), chat.options or {}, tree, turns)
+            return StoredChat(
+                chat.title,
+                _attached(session, chat),
+                chat.options or {},
+                tree,
+                turns,
+                chat.collection_id,
+            )
 
     def question_of(self, chat_id: str, answer_id: int) -> str:
         answer = select(MessageRow.parent_id).filter_by(id=answer_id, role="assistant")
@@ -100,12 +120,6 @@ class ChatStore:
         query = select(ChatRow.id).where(self._is_own, ~_IS_EMPTY).order_by(ChatRow.updated_at)
         return self._database.scalars(query)
 
-    def holds_any(self, chat_id: str, message_ids: list[int]) -> bool:
-        is_held = exists().where(MessageRow.chat_id == chat_id, MessageRow.id.in_(message_ids))
-        with self._database.reading() as session:
-            self._find(session, chat_id)
-            return bool(session.scalar(select(is_held)))
-
     def titles(self, chat_ids: list[str]) -> dict[str, str]:
         """Chats of other owners are left out."""
         query = select(ChatRow.id, ChatRow.title, self._is_own)
@@ -120,54 +134,48 @@ class ChatStore:
         with self._database.reading() as session:
             return _attached(session, self._find(session, chat_id))
 
-    def version(self, chat_id: str) -> str:
-        """The version changes with each question, and with the chat's title, branch and documents."""
-        attached = select(DocumentRow.id, DocumentRow.is_shared).join(AttachmentRow)
-        with self._database.reading() as session:
-            chat = self._find(session, chat_id)
-            documents = session.execute(attached.where(AttachmentRow.chat_id == chat_id)).all()
-            return f"{chat.updated_at} {chat.last_answer_id} {chat.title} {documents}"
-
     def find_unused(self, document_id: str) -> str | None:
-        query = (
-            select(ChatRow)
-            .where(self._is_own, ChatRow.title == "")
-            .join(AttachmentRow)
-            .where(AttachmentRow.document_id == document_id)
-        )
-        with self._database.reading() as session:
-            chats = session.scalars(query).all()
-            return next((chat.id for chat in chats if len(_attached(session, chat)) == 1), None)
+        """Find a chat about only this document that has no question yet."""
+        unused = (ChatRow.title == "") & ChatRow.collection_id.is_(None)
+        return next(iter(self._with_exactly([document_id], unused)), None)
+
+    def any_has_exactly(self, document_ids: list[str]) -> bool:
+        return bool(document_ids and self._with_exactly(document_ids))
 
     def search(self, words: str, limit: int, skip: int = 0) -> list[ListedChat]:
-        """List the chats whose title, messages or documents' names hold `words`, newest first."""
+        """List the chats that have each word in a title, message or file's name, newest first."""
+        names = select(DocumentRow.name).join(AttachmentRow)
+
+        def holds(word: str) -> ColumnElement[bool]:
+            is_named = holds_words(DocumentRow.name, word)
+            is_said = holds_words(MessageRow.text, word)
+            return (
+                holds_words(ChatRow.title, word)
+                | names.where(AttachmentRow.chat_id == ChatRow.id, is_named).exists()
+                | exists().where(MessageRow.chat_id == ChatRow.id, is_said)
+            )
+
+        is_readable = (CollectionRow.owner_id == self._owner_id) | CollectionRow.is_shared
         query = (
-            select(ChatRow.id, ChatRow.title)
-            .where(self._is_own, ~_IS_EMPTY)
+            select(ChatRow.id, ChatRow.title, CollectionRow.name)
+            .outerjoin(CollectionRow, (CollectionRow.id == ChatRow.collection_id) & is_readable)
+            .where(self._is_own, ~_IS_EMPTY, holds_each_word(words, holds))
             .order_by(ChatRow.updated_at.desc())
             .limit(limit)
             .offset(skip)
         )
-        attached = select(AttachmentRow.chat_id, DocumentRow.id, DocumentRow.name).join(DocumentRow)
-        if words:
-            title, name, text = (
-                holds_words(column, words)
-                for column in (ChatRow.title, DocumentRow.name, MessageRow.text)
-            )
-            has_name = attached.where(AttachmentRow.chat_id == ChatRow.id, name).exists()
-            query = query.where(
-                title | has_name | exists().where(MessageRow.chat_id == ChatRow.id, text)
-            )
         with self._database.reading() as session:
-            titles = {row.id: row.title for row in session.execute(query)}
-            names: dict[str, dict[str, str]] = {chat_id: {} for chat_id in titles}
-            attached = attached.where(AttachmentRow.chat_id.in_(titles))
-            for row in session.execute(attached.order_by(AttachmentRow.position)):
-                names[row.chat_id][row.id] = row.name
-        return [
-            ListedChat(key, titles[key] or ", ".join(found.values()), list(found))
-            for key, found in names.items()
-        ]
+
+            def stand_in(chat_id: str) -> str:
+                first = names.where(AttachmentRow.chat_id == chat_id).limit(_NAMES_IN_TITLE)
+                found = ", ".join(session.scalars(first.order_by(AttachmentRow.position)))
+                options = {} if found else session.get_one(ChatRow, chat_id).options or {}
+                return found or _title(options.get("instructions", "")) or "New chat"
+
+            return [
+                ListedChat(key, title or collection or stand_in(key))
+                for key, title, collection in session.execute(query).all()
+            ]
 
     def find_turn(self, chat_id: str, words: str) -> int | None:
         """The number, from 0, of the branch's first turn whose question or answer holds `words`."""
@@ -176,33 +184,38 @@ class ChatStore:
             found = first_holding(session, branch, words)
         return None if found is None else branch.index(found)
 
-    def attach(self, chat_id: str, document_id: str) -> list[str]:
-        """Add the document last, unless the chat has it. Return the ids that it had before."""
+    def change_documents(
+        self, chat_id: str, added: list[str], removed: list[str]
+    ) -> tuple[list[str], list[str]]:
+        """New ones come last. Return the ids that the chat had before, and those that it has now."""
         with self._database.writing() as session:
-            if document_id in (attached := _attached(session, self._touch(session, chat_id))):
-                return attached
-            is_readable = exists().where(DocumentRow.id == document_id, readable_by(self._owner_id))
-            if not session.scalar(select(is_readable)):
+            before = _attached(session, self._touch(session, chat_id))
+            had, gone = set(before), set(removed).intersection(before)
+            new = [each for each in dict.fromkeys(added) if each not in had]
+            readable = select(func.count()).where(
+                is_among(DocumentRow.id, new), is_kept(DocumentRow.id)
+            )
+            if session.scalar(readable.where(readable_by(self._owner_id))) != len(new):
                 raise NotFoundError(NO_SUCH_DOCUMENT)
-            if len(attached) >= MAX_DOCUMENTS:
+            after = [*(each for each in before if each not in gone), *new]
+            if new and len(after) > MAX_DOCUMENTS:
                 raise RequestError(
                     f"A chat can hold {MAX_DOCUMENTS:,} documents. Remove one first."
                 )
-            last = session.scalar(
-                select(func.max(AttachmentRow.position)).filter_by(chat_id=chat_id)
-            )
-            session.add(
-                AttachmentRow(chat_id=chat_id, document_id=document_id, position=(last or 0) + 1)
-            )
-        return attached
-
-    def detach(self, chat_id: str, document_id: str) -> None:
-        with self._database.writing() as session:
-            self._touch(session, chat_id)
-            session.execute(
-                delete(AttachmentRow).filter_by(chat_id=chat_id, document_id=document_id)
-            )
-            record(session, "kv", [chat_id])
+            is_its = AttachmentRow.chat_id == chat_id
+            last = session.scalar(select(func.max(AttachmentRow.position)).where(is_its)) or 0
+            if rows := [
+                {"chat_id": chat_id, "document_id": each, "position": position}
+                for position, each in enumerate(new, last + 1)
+            ]:
+                session.execute(insert(AttachmentRow), rows)
+            if gone:
+                removal = delete(AttachmentRow).where(
+                    is_its, is_among(AttachmentRow.document_id, gone)
+                )
+                session.connection().execute(removal)
+                record(session, "kv", [chat_id])
+        return before, after
 
     def add_turn(
         self, chat_id: str, parent_id: int | None, question: str, num_dropped: int, title: str
@@ -244,6 +257,14 @@ class ChatStore:
             lambda session: record(session, "chat", [self._find(session, chat_id).id])
         )
         self._eraser.finish(chat_id)
+
+    def _with_exactly(self, document_ids: list[str], *conditions: ColumnElement[bool]) -> list[str]:
+        count = select(func.count()).where(AttachmentRow.chat_id == ChatRow.id).scalar_subquery()
+        has_last = select(AttachmentRow.chat_id).filter_by(document_id=document_ids[-1])
+        query = select(ChatRow).where(ChatRow.id.in_(has_last), self._is_own, *conditions)
+        with self._database.reading() as session:
+            chats = session.scalars(query.where(count == len(document_ids))).all()
+            return [chat.id for chat in chats if _attached(session, chat) == document_ids]
 
     def _find(self, session: Session, chat_id: str) -> ChatRow:
         chat = session.get(ChatRow, chat_id) if chat_id.isascii() else None

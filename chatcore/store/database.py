@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import sqlite3
 import time
@@ -11,11 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Executable, Select, event, func, or_, select, text
+from sqlalchemy import ColumnElement, Executable, Select, event, func, select, text
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from chatcore.errors import DiskFullError, StoreError, reporting_os_errors
+from chatcore.store.changes import Changes
 from chatcore.store.reserve import Reserve
 from chatcore.store.upgrade import (
     LOCK_SECONDS,
@@ -25,7 +27,6 @@ from chatcore.store.upgrade import (
     upgrade,
 )
 
-_MAX_SEARCHED_CHARACTERS = 1000  # SQLite refuses a very long pattern.
 _SHRINK_SECONDS = 0.2
 Result = TypeVar("Result")
 
@@ -37,6 +38,14 @@ class Database:
         self.reserve = Reserve(self.folder)
         self._engine = engine_for(path, max_overflow=-1)
         event.listen(self._engine, "connect", _configure)
+        self.changes = Changes()
+        self._concerned: str | None = None
+
+    def about(self, owner_id: str) -> Database:
+        """Return the same database, whose writes are told as changes of that owner's things."""
+        view = copy.copy(self)
+        view._concerned = owner_id
+        return view
 
     def prepare(self) -> None:
         """Create the database, or bring it to this release's format."""
@@ -55,9 +64,13 @@ class Database:
     def reading(self) -> contextlib.AbstractContextManager[Session]:
         return self._transaction("BEGIN")
 
-    def writing(self) -> contextlib.AbstractContextManager[Session]:
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Session]:
         """Take the write lock first, since a reader that asks for it later may be refused."""
-        return self._transaction("BEGIN IMMEDIATE")
+        with self._transaction("BEGIN IMMEDIATE") as session:
+            yield session
+        if self._concerned:
+            self.changes.tell(self._concerned)
 
     def rows(self, query: Executable) -> Sequence[Any]:
         with self.reading() as session:
@@ -150,32 +163,12 @@ class Database:
                 time.sleep(0.05)
 
 
-def holds_words(column: InstrumentedAttribute[str], words: str) -> ColumnElement[bool]:
-    """Match in either case within SQLite, since a Python function takes the GIL for each row."""
-    words = words[:_MAX_SEARCHED_CHARACTERS]
-    if all(each.isascii() or each.lower() == each.upper() for each in words):
-        return column.contains(words, autoescape=True)  # LIKE is quicker, but folds ASCII alone.
-    # GLOB skips ahead quickly to a plain character, but not to one of a set.
-    rest = "".join(_one_of(_cases_of(each)) for each in words[1:])
-    patterns = (f"*{_one_of(first)}{rest}*" for first in _cases_of(words[0]))
-    return or_(*map(column.bool_op("GLOB"), patterns))
-
-
 def is_among(
     column: InstrumentedAttribute[Any] | ColumnElement[Any], values: Iterable[int | str]
 ) -> ColumnElement[bool]:
     """Pass all the values as one parameter, since a statement can have only so many."""
     listed = func.json_each(json.dumps(list(values))).table_valued("value")
     return column.in_(select(listed.c.value))
-
-
-def _cases_of(character: str) -> str:
-    forms = (character, character.lower(), character.upper(), character.casefold())
-    return "".join({each for each in forms if len(each) == 1})
-
-
-def _one_of(characters: str) -> str:
-    return f"[{characters}]" if len(characters) > 1 or characters in "*?[" else characters
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:

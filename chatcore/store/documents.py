@@ -9,30 +9,35 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, delete, select, true
+from sqlalchemy import ColumnElement, bindparam, exists, select, true
 from sqlalchemy.orm import Session
 
 from chatcore.errors import DocumentError, NotFoundError, disk_full
-from chatcore.store.database import Database, holds_words, is_among
-from chatcore.store.erasure import Eraser, is_recorded, record, require_owner
+from chatcore.store.changes import EVERYONE
+from chatcore.store.database import Database, is_among
+from chatcore.store.erasure import Eraser, is_recorded, require_owner
 from chatcore.store.files import document_file, size_of, vectors_file, write_durably
-from chatcore.store.notes import erase_notes
+from chatcore.store.matching import holds_each_word, holds_words
 from chatcore.store.tables import (
     AccountRow,
-    AttachmentRow,
-    ChatRow,
     DocumentRow,
     DocumentTextRow,
+    MemberRow,
     is_kept,
     readable_by,
 )
+from chatcore.store.withdrawal import take_from_others, withdraw
 
 NO_SUCH_DOCUMENT = "There is no such document. It may have been deleted, or be shared no longer."
 _LARGE = 1 << 20  # The usual reserve covers a document of fewer bytes.
-# The query is built once, since each tab's poll runs it three times.
+_IS_LOOSE = ~DocumentRow.came_in_collection | ~exists().where(
+    MemberRow.document_id == DocumentRow.id
+)
+# The query is built once, since each change of a tab's lists runs it three times.
 _LISTING = (
     select(DocumentRow.id, DocumentRow.name, DocumentRow.warning, DocumentRow.num_bytes)
     .add_columns(DocumentRow.is_shared, DocumentRow.owner_id == bindparam("asker"), AccountRow.name)
@@ -73,13 +78,15 @@ class StoredDocument(NamedTuple):
 
 class DocumentStore:
     def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
-        self._database = database
+        self._database = database.about(owner_id)
         self._eraser = eraser
         self._data_dir = database.folder
         self._owner_id = owner_id
         self._is_own = DocumentRow.owner_id == owner_id
 
-    def add(self, digest: str, data: bytes, stored: StoredDocument) -> DocumentRow:
+    def add(
+        self, digest: str, data: bytes, stored: StoredDocument, in_collection: bool = False
+    ) -> DocumentRow:
         """The same content again is the same document, which keeps the name that it has."""
         with contextlib.ExitStack() as undo:
             with self._database.writing() as session:
@@ -89,6 +96,7 @@ class DocumentStore:
                     self._require_room(len(data), stored)
                     row = self._insert(session, uuid.uuid4().hex, digest, len(data), stored)
                 row.added_at = time.time()
+                row.came_in_collection = in_collection and (is_new or row.came_in_collection)
                 if not (path := self._path(row.id)).exists():
                     write_durably(path, [data])
                     undo.callback(path.unlink)
@@ -152,8 +160,8 @@ class DocumentStore:
         """Documents that the owner may not read are left out. The rest keep their order."""
         if not (wanted := list(document_ids)):
             return {}
-        listed = self._list(is_among(DocumentRow.id, wanted))
-        found = {each.id: each for each in listed if each.is_own or each.is_shared}
+        listed = self._list(is_among(DocumentRow.id, wanted) & readable_by(self._owner_id))
+        found = {each.id: each for each in listed}
         return {each: found[each] for each in wanted if each in found}
 
     def read_file(self, document_id: str) -> bytes:
@@ -178,22 +186,21 @@ class DocumentStore:
     def write_vectors(self, document_id: str, key: bytes, vectors: bytes) -> None:
         """The transaction keeps a deletion from passing between the check and the write."""
         path = vectors_file(self._data_dir, document_id)
-        with self._database.writing() as session:
+        with self._database.about("").writing() as session:  # No page shows vectors.
             if session.get(DocumentRow, document_id) and not is_recorded(session, document_id):
                 path.parent.mkdir(mode=0o700, exist_ok=True)
                 path.unlink(missing_ok=True)
                 write_durably(path, [hashlib.sha256(key + vectors).digest(), vectors])
 
     def search(self, words: str, limit: int | None = None, skip: int = 0) -> list[ListedDocument]:
-        """List the owner's documents whose names hold `words`, newest first."""
-        return self._list(self._is_own & holds_words(DocumentRow.name, words), limit, skip)
+        """List the owner's documents whose names hold `words`, newest first, but not a collection's."""
+        return self._list(self._is_own & _IS_LOOSE & _is_named(words), limit, skip)
 
     def search_others(
         self, words: str, limit: int | None = None, skip: int = 0
     ) -> list[ListedDocument]:
         """List the documents that others have shared and whose names hold `words`, newest first."""
-        matches = holds_words(DocumentRow.name, words)
-        return self._list(DocumentRow.is_shared & ~self._is_own & matches, limit, skip)
+        return self._list(DocumentRow.is_shared & ~self._is_own & _is_named(words), limit, skip)
 
     def newest_shared(self, limit: int) -> list[ListedDocument]:
         """The owner's own shared documents are listed too."""
@@ -204,19 +211,18 @@ class DocumentStore:
 
         def change(session: Session) -> None:
             self._own(session, document_id).is_shared = is_shared
-            if not is_shared:
-                _detach(session, document_id, ChatRow.owner_id != self._owner_id)
-                erase_notes(session, document_id, ChatRow.owner_id != self._owner_id)
+            take_from_others(session, self._owner_id, [document_id])
 
-        self._database.insist(change)
+        self._database.about(EVERYONE).insist(change)
 
     def delete(self, document_id: str) -> None:
-        self._database.insist(lambda session: _withdraw(session, self._own(session, document_id)))
+        self._database.about(EVERYONE).insist(
+            lambda session: withdraw(session, [self._own(session, document_id)])
+        )
         self._eraser.finish(document_id)
 
     def withdraw_all(self, session: Session) -> None:
-        for row in session.scalars(select(DocumentRow).where(self._is_own)).all():
-            _withdraw(session, row)
+        withdraw(session, session.scalars(select(DocumentRow).where(self._is_own)).all())
 
     def _with_digest(self, session: Session, digest: str) -> DocumentRow | None:
         return session.scalar(select(DocumentRow).where(self._is_own, DocumentRow.digest == digest))
@@ -258,18 +264,5 @@ class DocumentStore:
         return document_file(self._data_dir, document_id)
 
 
-def _withdraw(session: Session, row: DocumentRow) -> None:
-    """Record the deletion. Until the row is erased, no upload may be taken for the same content."""
-    row.is_shared, row.digest = False, row.id
-    _detach(session, row.id)
-    record(session, "document", [row.id])
-
-
-def _detach(session: Session, document_id: str, *on_chats: ColumnElement[bool]) -> None:
-    is_attached = AttachmentRow.document_id == document_id
-    chat_ids = list(
-        session.scalars(select(ChatRow.id).join(AttachmentRow).where(is_attached, *on_chats))
-    )
-    removal = delete(AttachmentRow).where(is_attached, is_among(AttachmentRow.chat_id, chat_ids))
-    session.connection().execute(removal)
-    record(session, "kv", chat_ids)
+def _is_named(words: str) -> ColumnElement[bool]:
+    return holds_each_word(words, partial(holds_words, DocumentRow.name))

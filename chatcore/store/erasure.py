@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import Timeout
-from sqlalchemy import ColumnElement, LargeBinary, delete, exists, func, select
+from sqlalchemy import ColumnElement, LargeBinary, delete, exists, func, inspect, select
 from sqlalchemy.orm import Session
 
 from chatcore.errors import DiskFullError, NotFoundError, StoreError
@@ -23,13 +23,29 @@ from chatcore.store import files
 from chatcore.store.database import Database, is_among
 from chatcore.store.notes import erase_notes
 from chatcore.store.quotes import erase_quotes, jobs_about, recovered_jobs_quoting
-from chatcore.store.tables import ChatRow, DocumentRow, ErasureRow, JobRow, MessageRow, OwnerRow
+from chatcore.store.tables import (
+    Base,
+    ChatRow,
+    CollectionRow,
+    DocumentRow,
+    ErasureRow,
+    JobRow,
+    MessageRow,
+    OwnerRow,
+)
 from chatcore.store.turns import add_message_bytes
 from chatcore.store.upgrade import copies_of
 
 # "kv" names a chat that lives on, but whose cached KV was computed from a withdrawn document.
-Kind = Literal["chat", "document", "job", "owner", "kv"]
-STORED: tuple[Kind, ...] = ("chat", "document", "job", "owner")
+Kind = Literal["chat", "collection", "document", "job", "owner", "kv"]
+STORED: tuple[Kind, ...] = ("chat", "collection", "document", "job", "owner")
+_ROWS: dict[str, type[Base]] = {
+    "chat": ChatRow,
+    "collection": CollectionRow,
+    "document": DocumentRow,
+    "job": JobRow,
+    "owner": OwnerRow,
+}
 _PATIENCE_SECONDS = 1.0
 # Deleting a row writes about as much as the row holds, and a full disk has room for only so many.
 _MESSAGES_AT_ONCE = 200
@@ -143,8 +159,8 @@ def delete_rows(database: Database, kind: str, subject_id: str) -> None:
         elif kind == "owner":
             session.execute(delete(ChatRow).where(ChatRow.owner_id == subject_id))
             session.execute(delete(DocumentRow).where(DocumentRow.owner_id == subject_id))
-        row = {"chat": ChatRow, "document": DocumentRow, "job": JobRow, "owner": OwnerRow}[kind]
-        session.execute(delete(row).filter_by(id=subject_id))
+        if inspect(session.connection()).has_table(_ROWS[kind].__tablename__):
+            session.execute(delete(_ROWS[kind]).filter_by(id=subject_id))
 
     if kind in ("chat", "owner"):
         _delete_messages(

@@ -18,7 +18,7 @@ from chatcore.store.database import Database
 from chatcore.store.erasure import Eraser, record, require_owner
 from chatcore.store.tables import JobRow, is_kept
 
-State = Literal["draft", "running", "paused", "done"]
+State = Literal["draft", "running", "paused", "failed", "done"]
 
 
 class Job(NamedTuple):

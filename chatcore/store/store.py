@@ -10,7 +10,9 @@ from sqlalchemy.orm import Session
 
 from chatcore.errors import StoreError
 from chatcore.store.accounts import AccountStore
+from chatcore.store.changes import EVERYONE
 from chatcore.store.chats import ChatStore
+from chatcore.store.collections import CollectionStore
 from chatcore.store.database import Database, is_among
 from chatcore.store.documents import DocumentStore
 from chatcore.store.erasure import Eraser, record
@@ -39,6 +41,7 @@ class Store:
         self.folder = folder
         self.database = Database(folder / DATABASE_NAME)
         self.database.prepare()
+        self.changes = self.database.changes
         self.accounts = AccountStore(self.database)
         self.eraser = Eraser(self.database)
         with self.database.writing() as session:
@@ -49,6 +52,9 @@ class Store:
 
     def chats(self, owner_id: str = LOCAL_OWNER) -> ChatStore:
         return ChatStore(self.database, self.eraser, owner_id)
+
+    def collections(self, owner_id: str = LOCAL_OWNER) -> CollectionStore:
+        return CollectionStore(self.database, self.eraser, owner_id)
 
     def documents(self, owner_id: str = LOCAL_OWNER) -> DocumentStore:
         return DocumentStore(self.database, self.eraser, owner_id)
@@ -80,7 +86,7 @@ class Store:
             record(session, "job", session.scalars(jobs).all())
             record(session, "owner", [owner_id])
 
-        self.database.insist(withdraw)
+        self.database.about(EVERYONE).insist(withdraw)
         self.eraser.finish(owner_id)
 
     def all_ids(self, among: Collection[str] | None = None) -> set[str]:

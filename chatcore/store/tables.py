@@ -16,6 +16,8 @@ from sqlalchemy import (
     String,
     Text,
     UniqueConstraint,
+    exists,
+    false,
     select,
     text,
 )
@@ -106,10 +108,42 @@ class DocumentRow(Base):
     added_at: Mapped[float] = mapped_column(Double)
     num_bytes: Mapped[int] = mapped_column(BigInteger)  # This counts the file and the text.
     is_shared: Mapped[bool] = mapped_column(default=False)
+    # Such a document is listed only in its collections, and is deleted with the last of them.
+    came_in_collection: Mapped[bool] = mapped_column(default=False, server_default=false())
+
+
+class CollectionRow(Base):
+    __tablename__ = "collections"
+
+    id: Mapped[str] = mapped_column(String(32), primary_key=True)
+    owner_id: Mapped[str] = _part_of("owners.id", index=True)
+    name: Mapped[str] = mapped_column(Text)
+    folder: Mapped[str] = mapped_column(Text)  # It is empty unless the collection follows one.
+    is_shared: Mapped[bool]
+    created_at: Mapped[float] = mapped_column(Double)
+
+
+class MemberRow(Base):
+    """A file of a collection. Two files with the same content have the same document."""
+
+    __tablename__ = "members"
+
+    collection_id: Mapped[str] = _part_of("collections.id", primary_key=True)
+    name: Mapped[str] = mapped_column(Text, primary_key=True)
+    document_id: Mapped[str | None] = _part_of("documents.id", index=True)
+    problem: Mapped[str] = mapped_column(Text)
+    stamp: Mapped[str] = mapped_column(Text)
+
+
+IS_PUBLIC = DocumentRow.is_shared | exists().where(
+    MemberRow.document_id == DocumentRow.id,
+    MemberRow.collection_id == CollectionRow.id,
+    CollectionRow.is_shared,
+)
 
 
 def readable_by(owner_id: str) -> ColumnElement[bool]:
-    return (DocumentRow.owner_id == owner_id) | DocumentRow.is_shared
+    return (DocumentRow.owner_id == owner_id) | IS_PUBLIC
 
 
 class DocumentTextRow(Base):
@@ -139,6 +173,8 @@ class ChatRow(Base):
     updated_at: Mapped[float] = mapped_column(Double)
     last_answer_id: Mapped[int | None]  # It ends the branch that goes on. None means the newest.
     options: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    # Its attachments follow this collection's files, for as long as its owner may read them.
+    collection_id: Mapped[str | None] = mapped_column(String(32), index=True)
 
 
 class AttachmentRow(Base):

@@ -6,11 +6,12 @@ import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select, update
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from chatcore.errors import NotFoundError
-from chatcore.store.database import Database, holds_words, is_among
+from chatcore.store.database import Database, is_among
+from chatcore.store.matching import holds_each_word, holds_words
 from chatcore.store.notes import noted_documents, without_notes_on
 from chatcore.store.tables import (
     AnswerTokensRow,
@@ -106,12 +107,18 @@ def read_turns(session: Session, answer_ids: list[int], tokenizer: str) -> list[
 
 
 def first_holding(session: Session, answer_ids: list[int], words: str) -> int | None:
-    """The oldest of these turns that has `words` in its question or its answer."""
-    return session.scalar(
+    """The oldest of these turns that has `words` as they stand, or else all of them apart."""
+
+    def holds(word: str) -> ColumnElement[bool]:
+        return holds_words(_Question.text, word) | holds_words(MessageRow.text, word)
+
+    oldest = (
         select(func.min(MessageRow.id))
         .join(_Question, _Question.id == MessageRow.parent_id)
         .where(is_among(MessageRow.id, answer_ids))
-        .where(holds_words(_Question.text, words) | holds_words(MessageRow.text, words))
+    )
+    return session.scalar(oldest.where(holds(words))) or session.scalar(
+        oldest.where(holds_each_word(words, holds))
     )
 
 

@@ -8,9 +8,10 @@ from chatcore.documents.document import Document, read_document
 from chatcore.engine.protocol import Sampling
 from chatcore.errors import RequestError, StoreError, TooLongError
 from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.tags import chat_tag
 from chatcore.store.store import Store
 from chatcore.store.turns import save_answers
-from runs import swap_out
+from runs import swap_out, tier_of
 from waiting import stepping, wait_until
 
 SHORT = GenerationOptions(12, ignore_eos=True)
@@ -168,7 +169,7 @@ def test_a_chat_goes_on_after_a_restart_and_with_another_model(open_chats):
     chats.app.close()
 
     chats = open_chats()
-    assert chats.search("").chats[0][1] == "disk"
+    assert tier_of(chats.llm.engine, chat_tag(CHAT)) == "disk"
     (turn,) = chats.view(CHAT).turns
     assert (turn.question, turn.answer.text, turn.answer.finish_reason) == (
         "First? \ufffd",
@@ -181,7 +182,7 @@ def test_a_chat_goes_on_after_a_restart_and_with_another_model(open_chats):
     chats.app.close()
 
     chats = open_chats(tiny.REAL_MODEL, kv_memory=50_000_000)
-    assert chats.search("").chats[0][1] is None
+    assert tier_of(chats.llm.engine, chat_tag(CHAT)) is None
     assert [turn.answer.tokens for turn in chats.view(CHAT).turns] == [(), ()]
     assert answered(chats, "Third?").receipt.reused_tokens == 0
 

@@ -191,7 +191,7 @@ def test_the_map_names_only_what_is_ones_own_or_shared(open_chats):
     for chat_id in chat_ids:
         answered(ada, chat_id, SECRET)
     answered(bo, open_chat(bo, shared)[0], "Mine")
-    entries = list_cache(bo, ada.llm.engine.call(TakeCensus()).holdings)
+    entries = list_cache(bo, ada.llm.engine.call(TakeCensus()).holdings, {})
     by_name = {entry.name: entry for entry in entries}
     assert by_name.keys() == {"handout.txt", "Mine", "Someone's chat", "Someone's document"}
     assert [entry.follows for entry in entries].count(by_name["handout.txt"].key) == 2

@@ -56,7 +56,6 @@ def test_the_product_works_through_a_client_that_serialises_everything(
     assert first.receipt.reused_tokens >= length and first.generation.num_ahead == 0
 
     swap_out(engine)
-    assert chats.search("").chats[0][1] == "host"
     chats.bring_back(chat_id)
     assert answered(chats, chat_id, "And?").receipt.reused_from["host"] >= length
 

@@ -19,11 +19,11 @@ from safetensors.torch import load_file, save_file
 import tiny
 from chatcore.engine.cache import disk as disk_module
 from chatcore.engine.cache.disk import DiskCache
-from chatcore.engine.protocol import BringBack, Finished, Forget, Locate, Span
+from chatcore.engine.protocol import BringBack, Finished, Forget, Span
 from chatcore.errors import TooLongError
 from chatcore.llm.loading import hardware
 from devices import needs_no_gpu
-from runs import BLOCK_BYTES, Run, assert_no_leak, settle, swap_out, text
+from runs import BLOCK_BYTES, Run, assert_no_leak, settle, swap_out, text, tier_of
 from waiting import wait_until
 
 PROMPT = text(0, 300)
@@ -176,10 +176,14 @@ def test_bringing_back_needs_no_request_and_the_receipt_still_names_the_tier(sta
     engine = start()
     check(engine, tag="mine")
     swap_out(engine)
-    assert engine.call(Locate([["mine"], ["other"], ["other", "mine"]])) == ["host", None, "host"]
+    assert [tier_of(engine, *tags) for tags in (["mine"], ["other"], ["other", "mine"])] == [
+        "host",
+        None,
+        "host",
+    ]
     engine.call(BringBack(["mine"]))
     settle(engine)
-    assert engine.call(Locate([["mine"]])) == ["pool"]
+    assert tier_of(engine, "mine") == "pool"
     assert [check(engine).tiers for _ in range(2)] == [{"host": 299}, {"pool": 299}]
 
 

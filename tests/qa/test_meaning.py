@@ -171,7 +171,7 @@ def test_vectors_are_made_once_mended_if_damaged_and_erased_with_their_document(
         lengths.clear()
         chats = open_chats(encoders=True)
         chats.library.corpus([ids[0]]).wait_for_vectors()
-        assert chats.library.index(ids[0]).index.vectors
+        assert chats.library.indexes(ids)[0].index.vectors
         chats.app.close()
         return sum(length > 40 for length in lengths)
 

@@ -82,7 +82,7 @@ def add_migration(tmp_path, monkeypatch):
 def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migration):
     add_migration("pass")
     document = store.documents().add("digest", b"a", StoredDocument("a.txt", "", "a", [], {}))
-    store.chats().attach(CHAT, document.id)
+    store.chats().change_documents(CHAT, [document.id], [])
     chat = Store(data_dir).chats().load(CHAT, "")  # Dropping the old table must not cascade.
     assert (len(chat.turns), chat.document_ids) == (1, [document.id])
     (backup,) = data_dir.glob("*.backup")

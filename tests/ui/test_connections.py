@@ -23,19 +23,16 @@ def test_one_users_open_streams_are_capped_until_one_closes(open_chats, monkeypa
     ):
         for name, client in (("Bo", greedy), ("Cy", other)):
             client.post(f"/join/{accounts.invitation()}", data={"name": name})
-        event = {"data": ["", ""], "fn_index": 1, "session_hash": "tab"}
-        greedy.post("/gradio_api/queue/join", json=event).raise_for_status()
-        path = "/gradio_api/queue/data?session_hash=tab"
-        assert "close_stream" in greedy.get(path).text
-        for _ in range(2):  # With no event left, nothing ever ends these.
+        path = "/page/events"
+        for _ in range(2):
             assert streams.enter_context(greedy.stream("GET", path)).status_code == 200
 
         with greedy.stream("GET", path) as refused:
             assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
             assert b"2 connections open" in refused.read()
-        assert other.get("/page/lists").status_code == 200
+        assert other.get("/library").status_code == 200
         streams.close()
-        wait_until(lambda: greedy.get("/page/lists").status_code == 200)
+        wait_until(lambda: greedy.get("/library").status_code == 200)
 
 
 def test_a_stalled_upload_holds_up_no_other_and_is_given_up(open_chats, monkeypatch):

@@ -38,3 +38,15 @@ def test_a_bad_limit_or_file_of_examples_loses_nothing_else(
     assert cause in page.css_first("[role=alert]").text()
     kept = [page.css_first(f"[name={name}]").attrs["value"] for name in ("labels", "max_tokens")]
     assert kept == ["bird, boat", kept_limit]
+
+
+def test_a_bad_schema_is_refused_with_its_cause_and_a_form_sent_twice_runs_once(
+    open_chats, serve_room
+):
+    _, ada, _ = serve_room(open_chats())
+    job, schema = upload(ada), '{"type": "object", "properties": {"a": {"type": "colour"}}}'
+    refused = ada.post(job, data={"action": "run", "kind": "extract", "fields": schema})
+    assert "colour" in LexborHTMLParser(refused.text).css_first("[role=alert]").text()
+    assert ada.get(f"{job}/progress").json()["state"] == "draft"
+    form = {"action": "run", "kind": "classify", "labels": "bird, boat"}
+    assert [ada.post(job, data=form).status_code for _ in range(2)] == [303, 303]

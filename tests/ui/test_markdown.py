@@ -17,6 +17,8 @@ def parsed(text):
         ("So $x^2$.", "inline"),
         (r"So \(x^2\).", "inline"),
         ("$$\nx^2\n$$", "block"),
+        (r"So \begin{aligned} y &= x^2 \\ z &= 1 \end{aligned}", "block"),
+        ("$$\n\\begin{aligned}\ny &= x^2\n\\end{aligned}\n$$", "block"),
         ("So:\n\\[\nx^2\n\\]", "block"),
     ],
 )
@@ -32,6 +34,9 @@ def test_maths(text, display):
         "To <a@example.com>",
         "From $5-$10",
         "5$ and 6$",
+        "2*3*4 = 24",
+        "a*b*c and (1+2)*3*(4)",
+        "2**3 + 4**2",
         "Set $HOME and $PATH",
     ],
 )
@@ -55,6 +60,14 @@ def test_text_stays_text(text):
 )
 def test_nothing_that_a_model_writes_becomes_markup(text):
     assert parsed(text).css("img, [onclick], [style], [href^=javascript], math [href]") == []
+
+
+def test_aligned_lines_make_rows_and_emphasis_still_works():
+    page = parsed(
+        r"\begin{aligned} y &= 2 \\ z &= 1 \end{aligned} **2*3** *so* **A**nswer 是**好**的"
+    )
+    assert [row.text() for row in page.css("mtr")] == ["y=2", "z=1"]
+    assert [each.text() for each in page.css("strong, em")] == ["2*3", "so", "A", "好"]
 
 
 def test_code_is_coloured_and_kept_as_it_is():

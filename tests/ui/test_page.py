@@ -15,13 +15,14 @@ from chatcore.documents import worker
 from chatcore.documents.document import parse_document
 from chatcore.errors import PasswordError
 from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.tags import chat_tag
 from chatcore.llm.text_stream import TextStream
 from chatcore.qa.answer import Answer
 from chatcore.store.store import Store
 from chatcore_ui.web import uploads
 from pdfs import write_pdf
 from rooms import add, answered, guest, open_chat
-from runs import swap_out
+from runs import swap_out, tier_of
 from serving import server_process, serving, stalled_request
 from tabs import ask, confirm, press, receipt
 from waiting import stepping, wait_until
@@ -36,7 +37,7 @@ def test_a_pdf_is_read_at_upload_and_once(open_tab, real_llm, tmp_path):
         expect(tab.locator(".document")).to_contain_text(re.compile(r"Reading: [1-9]\d* of"))
         assert 0 < tab.locator(".document progress").evaluate("bar => bar.position") < 1
     expect(tab.locator(".document")).to_contain_text("Ready")
-    expect(tab.locator(".document")).to_contain_text("No text on page 2")
+    expect(tab.locator(".overview")).to_contain_text(re.compile("PDF · 2 pages.*No text on page 2"))
     expect(tab.locator(".suggestion").first).to_have_text("Summarise this document.")
 
     ask(tab, "How many beds does the bunkhouse have?")
@@ -95,7 +96,7 @@ def test_a_locked_long_file_is_asked_at_once_and_joined_by_another(
             )
             ask(tab, "Who won the cup?")
             expect(tab.locator(".scope")).to_contain_text("from excerpts alone")
-        expect(tab.locator(".doubt").first).to_contain_text("Nothing found in the document")
+        expect(tab.locator(".verdict")).to_contain_text("Nothing found in the document")
         expect(tab.locator("input[type=password]")).to_have_count(0)
         expect(tab.locator(".document")).to_contain_text("Ready")
 
@@ -127,9 +128,10 @@ def test_a_slow_file_shows_its_page_and_can_be_cancelled(
         with monkeypatch.context() as patch:
             patch.setattr(worker, "_COMMAND", [sys.executable, "-c", script])
             tab.locator("input[type=file]").set_input_files(path)
-            expect(tab.locator("#alert")).to_contain_text("Reading scan.txt: OCR, page 2 of 9")
-        tab.locator("#alert").get_by_role("button", name="Cancel").click()
-        expect(tab.locator("#alert")).to_have_text("scan.txt was cancelled.")
+            expect(tab.locator("#uploads")).to_contain_text("Reading scan.txt: OCR, page 2 of 9")
+        press(tab, "Light or dark")
+        tab.locator("#uploads").get_by_role("button", name="Cancel").click()
+        expect(tab.locator("#uploads")).to_contain_text("scan.txt was cancelled.")
         wait_until(lambda: not uploads._uploads)
         assert not chats.search("").documents
         tab.locator("input[type=file]").set_input_files(path)
@@ -139,7 +141,7 @@ def test_a_slow_file_shows_its_page_and_can_be_cancelled(
 def test_reading_goes_on_after_a_restart_and_a_pause(open_tab, open_chats):
     chats, chat_id = open_chats(), "a" * 32
     document_id = add(chats, text=tiny.SAMPLE.read_text())
-    chats.app.store.chats().attach(chat_id, document_id)
+    chats.app.store.chats().change_documents(chat_id, [document_id], [])
     with serving(chats) as url:
         tab = open_tab(f"{url}/#{chat_id}")
         with stepping(chats.llm.engine):
@@ -225,7 +227,7 @@ def test_bad_input_is_explained_and_nothing_is_lost(open_tab, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_sidebar_marks_renames_searches_and_deletes(open_tab, open_chats, data_dir):
+def test_the_sidebar_renames_searches_and_deletes(open_tab, open_chats, data_dir):
     chats = open_chats()
     with serving(chats) as url:
         tab = open_tab(url)
@@ -239,15 +241,14 @@ def test_the_sidebar_marks_renames_searches_and_deletes(open_tab, open_chats, da
         expect(tab.locator(".receipt")).to_have_count(0)
         ask(tab, "Второй")
         expect(tab.locator(".receipt")).to_have_count(1)
-        expect(rows.locator(".mark")).to_have_text(["pool", "pool"])
 
-        swap_out(chats.llm.engine)
-        expect(rows.locator(".mark")).to_have_text(["host", "host"])
+        swap_out(engine := chats.llm.engine)
+        tags = [chat_tag(each.id) for each in chats.search("").chats]
         tab.get_by_placeholder("Ask a question").press("a")
-        expect(rows.locator(".mark")).to_have_text(["pool", "host"])
+        wait_until(lambda: [tier_of(engine, tag) for tag in tags] == ["pool", "host"])
         tab.get_by_role("button", name="First question").click()
         expect(tab.locator(".question")).to_have_text("First question")
-        expect(rows.locator(".mark")).to_have_text(["pool", "pool"])
+        wait_until(lambda: [tier_of(engine, tag) for tag in tags] == ["pool", "pool"])
         ask(tab, "Again")
         expect(tab.locator(".receipt").nth(1)).to_contain_text("from host memory")
 
@@ -255,9 +256,9 @@ def test_the_sidebar_marks_renames_searches_and_deletes(open_tab, open_chats, da
         tab.get_by_role("dialog").get_by_role("textbox").fill("Birds")
         tab.keyboard.press("Enter")
         expect(rows.first).to_contain_text("Birds")
-        tab.get_by_placeholder("Search chats").fill("ВТОР")
+        tab.locator("#search").fill("ВТОР")
         expect(rows).to_have_text([re.compile("Второй")])
-        tab.get_by_placeholder("Search chats").fill("")
+        tab.locator("#search").fill("")
 
         tab.get_by_role("button", name="New chat about notes.txt").click()
         expect(rows).to_have_count(3)
@@ -311,14 +312,16 @@ def test_a_killed_server_keeps_the_question_and_marks_the_answer(open_tab, data_
         expect(tab.locator(".receipt")).to_contain_text("Chatcore stopped while it was answering")
 
 
-def test_dropped_turns_are_shown(open_tab, open_chats):
+def test_one_line_says_which_turns_no_longer_fit(open_tab, open_chats):
     chats, chat_id = open_chats(), "a" * 32
     for turn in range(8):
         chats.ask(chat_id, f"{turn} " * 70, GenerationOptions(5, ignore_eos=True)).wait()
     num_dropped = chats.view(chat_id).num_dropped_turns
     assert 0 < num_dropped < 7
     with serving(chats) as url:
-        expect(open_tab(f"{url}/#{chat_id}").locator(".dropped")).to_have_count(num_dropped)
+        tab = open_tab(f"{url}/#{chat_id}")
+        expect(tab.locator(".dropped")).to_have_count(1)
+        expect(tab.locator(".dropped ~ .turn")).to_have_count(8 - num_dropped)
 
 
 @pytest.mark.slow
@@ -371,31 +374,11 @@ def test_a_files_refusal_outlasts_the_upload_that_waited_behind_it(open_tab, tmp
     expect(tab.get_by_role("alert")).to_contain_text("broken.pdf cannot be read", timeout=10_000)
 
 
-@pytest.mark.parametrize(
-    ("question", "result"),
-    [("Say hello.", ".receipt"), ("word " * 9000, "#notice .notice")],
-    ids=["answered", "refused"],
-)
-def test_a_question_sent_just_as_the_last_stream_closes_gets_its_reply(open_tab, question, result):
-    tab, held = open_tab(), []
-    tab.route("**/queue/data?*", lambda route: held.append((route, route.fetch())), times=1)
-    while not held:
-        tab.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-        tab.wait_for_timeout(500)
-    with tab.expect_response("**/queue/join*") as joined:
-        ask(tab, question)
-    joined.value.finished()
-    tab.wait_for_timeout(200)
-    route, ended_stream = held[0]
-    route.fulfill(response=ended_stream)
-    expect(tab.locator(result)).to_be_visible()
-
-
 @pytest.mark.parametrize("replaces", [False, True])
 def test_what_is_typed_while_a_question_is_on_its_way_stays(open_tab, replaces):
     tab, held = open_tab(), []
     box = tab.get_by_placeholder("Ask a question")
-    tab.route("**/queue/join*", lambda route: held.append(route))
+    tab.route("**/turns", lambda route: held.append(route))
     box.fill("Say hello.")
     box.press("Enter")
     if replaces:
@@ -404,7 +387,7 @@ def test_what_is_typed_while_a_question_is_on_its_way_stays(open_tab, replaces):
     box.press("ArrowLeft")
     while not any("Say hello." in route.request.post_data for route in held):
         tab.wait_for_timeout(50)
-    tab.route("**/queue/join*", lambda route: route.continue_())
+    tab.route("**/turns", lambda route: route.continue_())
     for route in held:
         route.continue_()
     expect(tab.locator(".receipt")).to_be_visible()
@@ -551,6 +534,8 @@ def test_a_sentences_number_opens_its_source_and_words_alone_are_said(
     with serving(chats) as url:
         tab = open_tab(f"{url}/#{chat_id}")
         expect(tab.locator(".answer .citation")).to_have_text(["1", "2"])
+        tab.locator(".citation").last.hover()
+        expect(tab.get_by_role("tooltip")).to_contain_text("The ferry leaves at seven.")
         tab.locator(".citation").last.click()
         expect(tab.locator(".pane mark")).to_have_text("The ferry leaves at seven.")
         expect(tab.locator(".words-alone")).to_contain_text("by words alone")

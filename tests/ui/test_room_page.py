@@ -8,17 +8,9 @@ from playwright.sync_api import expect
 import tiny
 from rooms import PASSWORD
 from serving import server_process
-from tabs import ask, confirm, press, receipt, wait_for_chat
+from tabs import ask, confirm, fits, press, receipt, wait_for_chat
 
 STORY = "Write a story of at least 2,000 words about a lighthouse keeper named {}."
-
-
-def fits(tab):
-    """Whether all that is shown lies within the screen's width."""
-    return tab.evaluate(
-        """() => document.documentElement.scrollWidth <= innerWidth && [...document.querySelectorAll("#chat *, main *")]
-            .every((each) => !each.checkVisibility() || each.getBoundingClientRect().right <= innerWidth + 1)"""
-    )
 
 
 @pytest.mark.slow

@@ -1,15 +1,16 @@
 """With ten times the chats, turns and documents, the page does no more work, and hides none."""
 
-import asyncio
 import json
 import re
 import runpy
 import threading
+import time
 from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 from sqlalchemy import Engine, event
@@ -18,8 +19,7 @@ from chatcore.accounts.limits import Limits
 from chatcore.app.app import App
 from chatcore.store.store import Store
 from chatcore.store.tables import Base
-from chatcore_ui.web import chat_routes
-from chatcore_ui.web.following import Tab
+from chatcore_ui.web.following import Shown, Tab
 from rooms import SHORT, chats_of
 from serving import serving
 from tabs import ask, press
@@ -56,16 +56,8 @@ def counting():
             event.remove(*listener)
 
 
-def lists(chats, **query):
-    return chat_routes.lists(SimpleNamespace(scope={"account": None}), chats, LONG, **query)
-
-
-def shown(chats):
-    async def follow():
-        (tab := Tab()).chat_id = LONG
-        return [parts async for parts in tab.follow(chats, LONG, None, can_share=False)]
-
-    return asyncio.run(follow())
+def shown(chats, **query):
+    return Tab(chats.app, chats.owner_id, None, Shown(**query)).load()
 
 
 def costs(llm, folder, size):
@@ -76,9 +68,9 @@ def costs(llm, folder, size):
         room.autosaver.close()  # Its thread would be counted too.
         actions = {
             "new chat": chats.create,
-            "lists": lambda: lists(chats),
-            "search": lambda: lists(chats, words="t"),
-            "long chat: open": lambda: shown(chats),
+            "lists": lambda: shown(chats),
+            "search": lambda: shown(chats, words="t"),
+            "long chat: open": lambda: shown(chats, chat=LONG),
             "long chat: ask": lambda: chats.ask(LONG, "Where is the heron?", SHORT).wait(),
             "long chat: stop": lambda: chats.stop(LONG),
             "chat about a document": lambda: chats.start_about(data.numbered("d", 1)),
@@ -108,11 +100,18 @@ def chats(data_dir, open_chats):
     return open_chats()
 
 
-def test_lists_that_a_tab_has_are_not_sent_again(chats):
-    digest = lists(chats)["digest"]
-    assert "html" not in lists(chats, known=digest)
-    chats.rename(LONG, "Renamed")
-    assert "Renamed" in lists(chats, known=digest)["html"]
+def test_a_tab_at_rest_costs_no_query_and_is_sent_only_what_has_changed(chats):
+    with (
+        serving(chats) as url,
+        httpx.stream("GET", f"{url}/page/events?chat={LONG}", timeout=60) as stream,
+    ):
+        events = (json.loads(line[6:]) for line in stream.iter_lines() if line)
+        assert {"sidebar", "history"} <= next(events).keys()
+        with counting() as counts:
+            time.sleep(1)
+        assert not counts["queries"]
+        chats.rename(LONG, "Renamed")
+        assert next(events).keys() == {"sidebar", "header"}
 
 
 @pytest.mark.slow
@@ -147,7 +146,7 @@ def test_every_chat_turn_and_document_can_be_reached(chats, open_tab):
         expect(tab.locator(".file .name")).to_have_text(
             [f"Report {n}.txt" for n in range(4, -1, -1)]
         )
-        tab.get_by_placeholder("Search chats").fill(data.RARE_WORD.upper())
+        tab.locator("#search").fill(data.RARE_WORD.upper())
         expect(rows).to_have_text(["Chat 0"])
 
         exported = json.loads(tab.request.get(f"{url}/page/export").text())
@@ -156,7 +155,7 @@ def test_every_chat_turn_and_document_can_be_reached(chats, open_tab):
 
 def test_a_chat_that_a_search_finds_opens_at_the_matching_turn(chats, open_tab):
     def open_by(words):
-        tab.get_by_placeholder("Search chats").fill(words)
+        tab.locator("#search").fill(words)
         expect(tab.locator("#sidebar .chat .name")).to_have_text(["The long chat"])
         press(tab, "The long chat")
 

@@ -13,6 +13,7 @@ from selectolax.lexbor import LexborHTMLParser
 from chatcore.accounts.limits import Limits
 from chatcore_ui import guard
 from rooms import answered
+from serving import pushed
 from waiting import stepping
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3}
@@ -25,19 +26,12 @@ def room(open_chats, serve_room):
     return chats, *serve_room(chats, guest="<b>Bo</b>")
 
 
-def join_queue(client, session, **command):
-    events = client.get("/config").json()["dependencies"]
-    (index,) = [event["id"] for event in events if event["targets"][0][1] == "submit"]
-    body = {"data": [], "event_data": command, "fn_index": index, "session_hash": session}
-    client.post("/gradio_api/queue/join", json=body).raise_for_status()
-
-
 def test_signed_out_only_the_sign_in_page_and_health_answer(room):
     _, url, ada, _ = room
     assert 'type="password"' in httpx.get(url, follow_redirects=True).text
     assert httpx.get(f"{url}/health").status_code == 200
     paths = (
-        "v1/models v1/chat/completions metrics config theme.css engine engine/state account room batch page/lists "
+        "v1/models v1/chat/completions metrics config theme.css engine engine/state account room batch page/events library "
         "page/export page/static/main.js gradio_api/queue/join gradio_api/queue/data gradio_api/upload "
         "gradio_api/file=x gradio_api/info login health/x join/x/y sign-in/..%2Fconfig unknown"
     )
@@ -51,7 +45,7 @@ def test_signed_out_only_the_sign_in_page_and_health_answer(room):
         }
     assert statuses == {401}
     cookies = dict(ada.cookies)
-    assert "From before" in ada.get("/page/lists").text
+    assert "From before" in pushed(ada)["sidebar"]
     assert ada.post("/sign-out", headers={"Origin": "http://other.example"}).status_code == 403
     ada.post("/sign-out")
     assert httpx.get(f"{url}/config", cookies=cookies).status_code == 401
@@ -106,7 +100,7 @@ def test_files_and_the_admins_pages_are_their_owners(room):
     ada.post(
         f"/page/chats/{'a' * 32}/documents?name=é.html", content=b"<p>Words"
     ).raise_for_status()
-    document_id = re.search(r'open-document\\" data-id=\\"(\w+)', ada.get("/page/lists").text)[1]
+    document_id = re.search(r'open-document" data-id="(\w+)', pushed(ada)["sidebar"])[1]
     for path, key in (
         ("/page/documents/{}", document_id),
         ("/page/chats/{}/export?form=md", "a" * 32),
@@ -128,7 +122,7 @@ def test_files_and_the_admins_pages_are_their_owners(room):
         assert response.status_code == 404
     assert (
         "&lt;b&gt;Bo" in ada.get("/room").text
-        and "<b>Bo" not in bo.get("/account").text + bo.get("/page/lists").text
+        and "<b>Bo" not in bo.get("/account").text + pushed(bo)["sidebar"]
     )
     ada.post("/room/remove", data={"name": "<b>Bo</b>"})
     assert bo.get("/account").status_code == 401
@@ -140,7 +134,7 @@ def test_uploads_and_bodies_have_limits(room, monkeypatch):
     assert "that each user may" in ada.post(path, content=b"x" * 1001).text
     monkeypatch.setattr(guard, "MAX_FILE_BYTES", 10)
     monkeypatch.setattr(guard, "MAX_BODY_BYTES", 10)
-    for each in (path, "/v1/chat/completions", "/gradio_api/queue/join"):
+    for each in (path, "/v1/chat/completions", "/page/collections"):
         assert ada.post(each, content=iter([b"x" * 11])).status_code == 413
 
 
@@ -165,12 +159,18 @@ def test_a_browser_is_refused_with_a_page_and_a_program_with_json(room, monkeypa
     assert no_key.json()["error"]["code"] == "invalid_api_key"
 
 
-def test_anothers_session_hash_or_chat_id_gives_nothing_from_the_queue(room):
+def test_anothers_chat_is_pushed_like_one_that_does_not_exist(room):
     _, _, ada, bo = room
-    join_queue(ada, "same", action="open", chat_id="a" * 32)
-    with bo.stream("GET", "/gradio_api/queue/data?session_hash=same") as stream:
-        assert '"session_not_found":true' in next(stream.iter_lines())
-    join_queue(bo, "same", action="open", chat_id="a" * 32)
-    seen = bo.get("/gradio_api/queue/data?session_hash=same").text
-    assert "no such chat" in seen and "From before" not in seen
-    assert "From before" in ada.get("/gradio_api/queue/data?session_hash=same").text
+    assert pushed(bo, chat="a" * 32) == pushed(bo, chat="f" * 32)
+    assert pushed(bo, chat="a" * 32)["gone"]
+    assert "From before" in pushed(ada, chat="a" * 32)["history"][0]
+
+
+def test_signing_out_ends_a_tabs_stream_and_a_page_links_to_the_way_in(room):
+    _, url, ada, _ = room
+    with ada.stream("GET", "/page/events") as stream:
+        next(lines := stream.iter_lines())
+        ada.post("/sign-out")
+        assert "signed_out" in "".join(lines)
+    page = LexborHTMLParser(httpx.get(f"{url}/account", headers={"Accept": "text/html"}).text)
+    assert page.css_first("a[href=sign-in]").text() == "Sign in"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends
@@ -37,9 +38,12 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._inner(scope, receive, send)
-        request, account = Request(scope), None
-        if self._accounts:
-            account = await run_in_threadpool(_identify, self._accounts, request)
+        request = Request(scope)
+        # A tab's stream outlasts this check, so it is given the means to repeat it.
+        scope["identify"] = identify = self._accounts and partial(
+            _identify, self._accounts, request
+        )
+        account = await run_in_threadpool(identify) if identify else None
         if account or not self._accounts:
             scope["chats"] = self._app.chats(account.id if account else LOCAL_OWNER)
         elif not _OPEN.fullmatch(f"{request.method} {scope['path']}"):
@@ -95,5 +99,5 @@ def _identify(accounts: Accounts, request: Request) -> Account | None:
 async def _turn_away(request: Request) -> Response:
     if (path := request.scope["path"]) == "/":
         return RedirectResponse("/sign-in", 303)
-    message = _NO_KEY if _TAKES_KEY.fullmatch(path) else "Sign in first, at /sign-in."
+    message = _NO_KEY if _TAKES_KEY.fullmatch(path) else "Sign in first."
     return await error_response(request, SignInError(message))

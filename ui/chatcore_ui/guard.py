@@ -7,7 +7,7 @@ import re
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
@@ -16,10 +16,9 @@ from chatcore.documents.limits import MAX_FILE_BYTES
 from chatcore.errors import TooLargeError
 from chatcore.sizes import format_size
 from chatcore_ui.addresses import is_loopback
-from chatcore_ui.refusals import error_response
 
 MAX_BODY_BYTES = 20_000_000
-_UPLOAD = re.compile(r"/page/chats/\w+/documents|/batch")
+_UPLOAD = re.compile(r"/page/(?:chats|collections)/\w+/documents|/batch")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self' data: blob:; script-src 'self' 'unsafe-inline' 'unsafe-eval' blob:; "
@@ -57,12 +56,8 @@ class Guard:
 
         refusal = self._refusal(Headers(scope=scope))
         app = PlainTextResponse(refusal, 403) if refusal else self._app
-        try:
-            with contextlib.suppress(ClientDisconnect):
-                await app(scope, receive_within_limit, send_with_policy)
-        except TooLargeError as error:  # QueueGuard reads bodies outside FastAPI's handlers.
-            response = await error_response(Request(scope), error)
-            await response(scope, receive, send)
+        with contextlib.suppress(ClientDisconnect):
+            await app(scope, receive_within_limit, send_with_policy)
 
     def _refusal(self, headers: Headers) -> str | None:
         host = headers.get("host", "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from chatcore.errors import ChatcoreError
+from chatcore.errors import ChatcoreError, SignInError
 from chatcore_ui.api.errors import error_body, headers_of, status_of
 from chatcore_ui.web.templating import show
 
@@ -14,5 +14,5 @@ async def error_response(request: Request, error: ChatcoreError) -> Response:
     # Links and forms ask for HTML, and the page's script does not. Some HTTP libraries always do.
     is_api = request.scope["path"].startswith("/v1/")
     if "text/html" in request.headers.get("accept", "") and not is_api:
-        return show("refusal", error)
+        return show("refusal", error, needs_sign_in=isinstance(error, SignInError))
     return JSONResponse(error_body(error), status_of(error), headers_of(error))

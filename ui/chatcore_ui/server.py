@@ -22,13 +22,14 @@ from chatcore_ui.api.routes import build_routes
 from chatcore_ui.gate import Gate
 from chatcore_ui.guard import Guard
 from chatcore_ui.refusals import error_response
-from chatcore_ui.web import chat_routes, engine_page, uploads
+from chatcore_ui.web import chat_routes, document_routes, library_page, uploads
 from chatcore_ui.web.account_pages import account_routes
 from chatcore_ui.web.batch_page import batch_routes
+from chatcore_ui.web.engine_page import engine_routes
 from chatcore_ui.web.entry_pages import entry_routes
+from chatcore_ui.web.following import event_routes
 from chatcore_ui.web.model_page import model_routes
 from chatcore_ui.web.page import mount_page
-from chatcore_ui.web.queue_guard import QueueGuard
 
 
 def build_site(
@@ -38,18 +39,15 @@ def build_site(
     site = FastAPI(openapi_url=None)
     site.exception_handler(ChatcoreError)(error_response)
     routers = [build_routes(app), metrics_routes(app), model_routes(Switcher(app, settings))]
-    routers += [
-        chat_routes.router,
-        uploads.router,
-        engine_page.router,
-        batch_routes(app.start_jobs(), app.store),
-    ]
+    routers += [chat_routes.router, document_routes.router, library_page.router, uploads.router]
+    jobs = app.start_jobs()
+    routers += [event_routes(app), engine_routes(jobs), batch_routes(jobs, app.store)]
     if accounts:
         routers += [entry_routes(accounts), account_routes(app, accounts, url)]
     for router in routers:
         site.include_router(router)
     mount_page(site)
-    return Guard(Gate(QueueGuard(site), app, accounts), loopback_only)
+    return Guard(Gate(site, app, accounts), loopback_only)
 
 
 class Server(uvicorn.Server):

@@ -46,6 +46,9 @@ class Archive:
             key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.lower()),
         )
 
+    def size_of(self, name: str) -> int:
+        return self._entries[name.lower()].file_size
+
     def read(self, name: str) -> bytes:
         if name not in self:
             raise DocumentError(f"it is damaged: its part {name} is missing.")

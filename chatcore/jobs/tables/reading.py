@@ -6,11 +6,12 @@ import json
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import ijson
 
@@ -26,11 +27,16 @@ from chatcore.jobs.tables.grid import read_grid
 from chatcore.jobs.tables.rows import Row
 from chatcore.sizes import format_size
 
+if TYPE_CHECKING:
+    from chatcore.documents.grids.xlsx import Sheet
+
 _SAMPLE_BYTES = 1 << 20
 _KINDS = "Give CSV, TSV, XLSX, JSON or JSON Lines."
 
 
-def read_table(path: Path, wanted: str | None, as_first_release: bool = False) -> Iterator[Row]:
+def read_table(
+    path: Path, wanted: str | None, as_first_release: bool = False, sheet: str = ""
+) -> Iterator[Row]:
     """`wanted` is a column that it should have, which helps to find the header.
 
     A job that 0.1.0 began is read `as_first_release` did; see first_release.py.
@@ -39,7 +45,7 @@ def read_table(path: Path, wanted: str | None, as_first_release: bool = False) -
         with path.open("rb") as file:
             start = file.read(8)
         if start.startswith(b"PK"):
-            yield from _read_workbook(path, wanted, as_first_release)
+            yield from _read_workbook(path, wanted, as_first_release, sheet)
         elif start.startswith((b"%PDF", b"\xd0\xcf")) or not (encoding := encoding_of(path)):
             raise JobError(f"{path.name} is not a table. {_KINDS}")
         else:
@@ -150,8 +156,40 @@ def _record(item: object, wanted: str | None) -> Row:
     return Row(item if isinstance(item, dict) else {wanted or "text": item})
 
 
-def _read_workbook(path: Path, wanted: str | None, as_first_release: bool) -> Iterator[Row]:
-    """Read the one sheet that has the column."""
+def sheets_of(path: Path) -> list[str]:
+    """Name the sheets that could be the table. Only a workbook has any."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return []
+    with _filled_sheets(path) as sheets:
+        return [sheet.name for sheet, _ in sheets]
+
+
+def _read_workbook(
+    path: Path, wanted: str | None, as_first_release: bool, name: str
+) -> Iterator[Row]:
+    """Read the sheet of that name, or else the one that has the column."""
+    with _filled_sheets(path) as sheets:
+        filled = [sheet for sheet, _ in sheets if sheet.name == name or not name]
+        found = [
+            sheet
+            for sheet, start in sheets
+            if not name and any(has_column(row, wanted) for row in start)
+        ]
+        if len(found := found or filled) > 1:
+            titles = " and ".join(repr(sheet.name) for sheet in found)
+            raise JobError(
+                f"In {path.name}, the sheets {titles} could each be the table. Keep one."
+            )
+        for sheet in found:
+            raw = map(first_release.unformatted, sheet.unmerged_rows())
+            lines = raw if as_first_release else unmerge(sheet.rows())
+            yield from read_grid(lines, wanted, path.name, as_first_release)
+
+
+@contextmanager
+def _filled_sheets(path: Path) -> Iterator[list[tuple[Sheet, list[cells.Row]]]]:
+    """Give each visible sheet that has more than a header, with its first rows."""
     from chatcore.documents.grids.xlsx import open_sheets  # openpyxl is slow to import.
 
     with path.open("rb") as file:
@@ -161,22 +199,11 @@ def _read_workbook(path: Path, wanted: str | None, as_first_release: bool) -> It
                 raise JobError(
                     f"Unpacked, {path.name} is larger than {format_size(MAX_UNPACKED_BYTES)}."
                 )
-            filled, found = [], []
-            for sheet in open_sheets(file):
-                start = list(islice(filter(count_filled, sheet.unmerged_rows()), SAMPLE_ROWS))
-                if start[1:] and sheet.is_visible:
-                    filled.append(sheet)
-                    if any(has_column(row, wanted) for row in start):
-                        found.append(sheet)
-            if len(found := found or filled) > 1:
-                titles = " and ".join(repr(sheet.name) for sheet in found)
-                raise JobError(
-                    f"In {path.name}, the sheets {titles} could each be the table. Keep one."
-                )
-            for sheet in found:
-                raw = map(first_release.unformatted, sheet.unmerged_rows())
-                lines = raw if as_first_release else unmerge(sheet.rows())
-                yield from read_grid(lines, wanted, path.name, as_first_release)
+            starts = (
+                (sheet, list(islice(filter(count_filled, sheet.unmerged_rows()), SAMPLE_ROWS)))
+                for sheet in open_sheets(file)
+            )
+            yield [(sheet, start) for sheet, start in starts if start[1:] and sheet.is_visible]
         except JobError:
             raise
         except Exception as error:  # openpyxl raises whatever its parsers do.

@@ -43,6 +43,14 @@ def serve(
         bool,
         typer.Option("--no-browser", envvar="CHATCORE_NO_BROWSER", help="Do not open the page."),
     ] = False,
+    watch: Annotated[
+        list[Path] | None,
+        typer.Option(
+            envvar="CHATCORE_WATCH",
+            metavar="FOLDER",
+            help="Keep a collection in step with this folder. May be given several times.",
+        ),
+    ] = None,
     users: options.UsersOption = None,
     max_requests: Annotated[
         int,
@@ -81,6 +89,8 @@ def serve(
             "or --no-sign-in if you want that."
         )
     check_certificate(tls_cert, tls_key)
+    for folder in watch or ():
+        _check_watched(folder, settings.data_dir)
     settings = replace(settings, users=options.expected_users(users, lan))
     storage = _USUAL.stored_bytes if max_storage is None else max_storage
     limits = Limits(max_requests, storage) if lan else None
@@ -96,6 +106,8 @@ def serve(
         url, *other_urls = (url_of(scheme, each, port) for each in reachable_at(address))
         accounts = Accounts(app.store) if lan else None
         site = build_site(app, settings, accounts, is_loopback(address) and not lan, url)
+        for folder in dict.fromkeys(each.resolve() for each in watch or ()):
+            app.watch(folder)
         sys.setswitchinterval(0.001)  # The engine needs the GIL between steps.
         console.print(f"Chatcore is ready at {url} (Ctrl-C stops it)")
         if accounts:
@@ -109,6 +121,17 @@ def serve(
         if not no_browser:
             threading.Thread(target=_open_browser, args=[url], daemon=True).start()
         Server(site, app, tls_cert, tls_key).run([listener])
+
+
+def _check_watched(folder: Path, data_dir: Path) -> None:
+    if not folder.is_dir():
+        raise ChatcoreError(f"--watch needs a folder, and {folder} is not one.")
+    own, data = folder.resolve(), data_dir.resolve()
+    if own.is_relative_to(data) or data.is_relative_to(own):
+        raise ChatcoreError(
+            f"{folder} cannot be watched, since Chatcore keeps its own files in {data}. "
+            "Choose another folder, or another --data-dir."
+        )
 
 
 def _warn_of_exposure(has_sign_in: bool, has_tls: bool) -> None:

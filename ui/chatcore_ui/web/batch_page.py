@@ -1,30 +1,31 @@
 """The Batch page: upload a table, say what to do, try five rows, run, watch and download."""
 
-import contextlib
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from dataclasses import fields
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse, StreamingResponse
 from starlette.datastructures import FormData, UploadFile
 
 from chatcore.chat.chats import Chats
-from chatcore.chat.options import MAX_ANSWER_TOKENS
 from chatcore.errors import ChatcoreError, JobError, NotFoundError, reporting_os_errors
-from chatcore.jobs.form import TRIAL_ROWS, Form, batch_of, first_rows
+from chatcore.jobs.classify import Classify
+from chatcore.jobs.form import Form, batch_of, first_rows
 from chatcore.jobs.queue import JobQueue
-from chatcore.jobs.sources import read_examples
+from chatcore.jobs.tables.reading import sheets_of
 from chatcore.jobs.tables.writing import require_form, write_table
 from chatcore.store.store import Store
 from chatcore.text import cell_text, well_formed
 from chatcore_ui.gate import OwnChats
+from chatcore_ui.web.batch_form import corrections_in, fill_in
 from chatcore_ui.web.response_headers import PRIVATE, download_headers
 from chatcore_ui.web.templating import show
 
+_PAGE_ROWS = 50
 _MAX_SHOWN_CHARACTERS = 300
 _HIDDEN_COLUMNS = ("given", "false_quotes", "finish_reason")  # They are in the download.
 
@@ -54,18 +55,28 @@ def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
         job_id: str,
         error: ChatcoreError | None = None,
         tried: list[dict[str, Any]] | None = None,
+        checked: dict[str, Any] | None = None,
+        skip: int = 0,
     ) -> Response:
         job = queue.get(chats.owner_id, job_id)
-        first = first_rows(job)
+        first, form, labels = [], Form(**job.form), []
+        try:
+            if not (first := first_rows(job)):
+                raise JobError(
+                    "This sheet has no rows."
+                    if job.input.exists()
+                    else "Its table is missing from the data folder. Add it again."
+                )
+            if job.state == "done":
+                batch = batch_of(job)
+                tried = list(islice(batch.rows_so_far(), skip, skip + _PAGE_ROWS + 1))
+                labels = batch.task.labels if isinstance(batch.task, Classify) else []
+        except JobError as problem:  # Another sheet can still be chosen, or the job deleted.
+            error = error or problem
         columns = _columns(first)
-        longest = max(
-            columns, key=lambda name: sum(len(str(row.get(name))) for row in first), default=""
-        )
-        form = Form(**job.form) if job.form else Form(column=longest)
-        if not first:
-            error = error or JobError("Its table is missing from the data folder. Add it again.")
-        elif job.state == "done":
-            tried = list(islice(batch_of(job).rows_so_far(), TRIAL_ROWS))
+        if job.state == "draft" and form == Form(sheet=form.sheet):
+            sizes = {name: sum(len(str(row.get(name))) for row in first) for name in columns}
+            form = replace(form, column=max(sizes, key=sizes.__getitem__, default=""))
         documents = store.documents(chats.owner_id)
         return show(
             "batch",
@@ -73,9 +84,15 @@ def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
             job=job,
             form=form,
             columns=columns,
+            sheets=sheets_of(job.input) if form.sheet and job.state == "draft" else [],
             documents=documents.search_others("") + documents.search(""),
-            table=_table(tried or first),
+            table=_table((tried or first)[:_PAGE_ROWS]),
             has_results=bool(tried),
+            labels=labels if tried else [],
+            checked=checked,
+            skip=skip,
+            step=_PAGE_ROWS,
+            goes_on=len(tried or ()) > _PAGE_ROWS,
             progress=queue.progress(job),
         )
 
@@ -94,9 +111,11 @@ def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
         return RedirectResponse(f"/batch/{job.id}", 303)
 
     @router.get("/{job_id}")
-    def show_job(chats: OwnChats, job_id: str) -> Response:
+    def show_job(
+        chats: OwnChats, job_id: str, skip: Annotated[int, Query(ge=0, le=10**9)] = 0
+    ) -> Response:
         try:
-            return page(chats, job_id)
+            return page(chats, job_id, skip=skip)
         except ChatcoreError as error:
             return listing(chats, error)
 
@@ -111,11 +130,18 @@ def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
             "delete": queue.delete,
         }
         try:
-            if action in ("try", "run"):
-                _fill_in(queue, chats, job_id, posted)
-            if action not in acts:
+            if action == "run" and queue.get(chats.owner_id, job_id).state != "draft":
+                return RedirectResponse(f"/batch/{job_id}", 303)  # The form was sent twice.
+            if action in ("try", "run", "check", "sheet"):
+                fill_in(queue, chats.owner_id, job_id, posted)
+            if action == "try":
                 return page(chats, job_id, tried=queue.try_out(chats.owner_id, job_id))
-            acts[action](chats.owner_id, job_id)
+            if action == "check":
+                return page(chats, job_id, checked=queue.check_examples(chats.owner_id, job_id))
+            if action == "correct":
+                queue.correct(chats.owner_id, job_id, corrections_in(posted))
+            elif action in acts:
+                acts[action](chats.owner_id, job_id)
         except NotFoundError as error:
             return listing(chats, error)
         except ChatcoreError as error:
@@ -141,33 +167,6 @@ def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
         return StreamingResponse(iter(lambda: file.read(1 << 20), b""), headers=headers)
 
     return router
-
-
-def _fill_in(queue: JobQueue, chats: Chats, job_id: str, posted: FormData) -> None:
-    names = [each.name for each in fields(Form) if each.name not in ("examples", "max_tokens")]
-    typed: dict[str, Any] = {name: well_formed(str(posted.get(name, ""))) for name in names}
-    if "keep_examples" in posted:
-        typed["examples"] = Form(**queue.get(chats.owner_id, job_id).form).examples
-    try:
-        if "max_tokens" in posted:
-            typed["max_tokens"] = _token_limit(str(posted["max_tokens"]))
-        if isinstance(upload := posted.get("examples"), UploadFile) and upload.filename:
-            typed["examples"] = _examples_in(upload)
-    finally:  # A bad limit or file of examples must not lose the rest of what was typed.
-        queue.fill_in(chats.owner_id, job_id, Form(**typed))
-
-
-def _examples_in(upload: UploadFile) -> list[tuple[str, str]]:
-    with reporting_os_errors(tempfile.gettempdir()), tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "the file of examples")).write_bytes(upload.file.read())
-        return read_examples(path)
-
-
-def _token_limit(typed: str) -> int:
-    with contextlib.suppress(ValueError):
-        if 1 <= int(typed) <= MAX_ANSWER_TOKENS:
-            return int(typed)
-    raise JobError(f"The longest answer needs a whole number from 1 to {MAX_ANSWER_TOKENS:,}.")
 
 
 def _table(rows: list[dict[str, Any]]) -> list[list[str]]:

@@ -1,69 +1,91 @@
-"""What the page does outside Gradio's queue: its lists, and files going out.
+"""What the page's script asks of a chat. The results come back through the tab's stream."""
 
-Gradio's own timer would cost every idle tab an event.
-"""
-
-import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Body, Query, Request, Response
+from fastapi import APIRouter, Body, Path, Response
 from fastapi.responses import StreamingResponse
 
 from chatcore.chat import export
-from chatcore.chat.chats import Skipped, no_turns
-from chatcore.errors import NotFoundError
+from chatcore.chat.chats import no_turns
+from chatcore.chat.options import ChatOptions
 from chatcore_ui.gate import OwnChats
 from chatcore_ui.web.response_headers import download_headers
-from chatcore_ui.web.sidebar import render_sidebar
 
 router = APIRouter(prefix="/page")
-_Skip = Annotated[int, Query(ge=0, le=10**9)]
-_MAX_SHOWN_DOCUMENTS = 200
-
-
-@router.get("/lists")
-def lists(
-    request: Request,
-    chats: OwnChats,
-    chat: str = "",
-    words: str = "",
-    skip_chats: _Skip = 0,
-    skip_documents: _Skip = 0,
-    skip_shared: _Skip = 0,
-    known: str = "",
-    shown: str = "",
-) -> dict[str, object]:
-    """Return the open chat's state, and the sidebar's HTML unless `known` is its digest."""
-    skipped = Skipped(skip_chats, skip_documents, skip_shared)
-    listing, account = chats.search(words, skipped), request.scope["account"]
-    html = render_sidebar(listing, skipped, chat, words, account, chats.llm)
-    digest = hashlib.sha256(html.encode()).hexdigest()[:32]
-    state = chat_state(chats, chat, shown)
-    return state if digest == known else state | {"html": html, "digest": digest}
-
-
-@router.get("/state")
-def chat_state(chats: OwnChats, chat: str = "", shown: str = "") -> dict[str, object]:
-    """`version` changes with what the chat shows, and is null if there is no such chat.
-
-    `withdrawn` has those of the `shown` documents that the user may read no longer.
-    """
-    shown_ids = shown.split()[:_MAX_SHOWN_DOCUMENTS]
-    withdrawn = {"withdrawn": sorted(shown_ids - chats.library.describe(shown_ids).keys())}
-    try:
-        return withdrawn | {
-            "version": chats.version(chat),
-            "is_answering": chats.is_answering(chat),
-        }
-    except NotFoundError:
-        return withdrawn | {"version": None}
+_Text = Annotated[str, Body(embed=True)]
+_Ids = Annotated[list[str], Body()]
+_AnswerId = Annotated[int, Path(ge=1, lt=2**63)]
 
 
 @router.post("/chats")
-def create_chat(chats: OwnChats, about: str = "") -> str:
+def create_chat(chats: OwnChats, about: str = "", collection: str = "") -> str:
+    if collection:
+        return chats.start_about_collection(collection)
     return chats.start_about(about) if about else chats.create()
+
+
+@router.post("/chats/{chat_id}/turns")
+def ask(chats: OwnChats, chat_id: str, text: _Text) -> None:
+    chats.ask(chat_id, text)
+
+
+@router.put("/chats/{chat_id}/turns/{answer_id}")
+def edit(chats: OwnChats, chat_id: str, answer_id: _AnswerId, text: _Text) -> None:
+    chats.ask(chat_id, text, instead_of=answer_id)
+
+
+@router.post("/chats/{chat_id}/turns/{answer_id}/regenerate")
+def regenerate(chats: OwnChats, chat_id: str, answer_id: _AnswerId) -> None:
+    chats.regenerate(chat_id, answer_id)
+
+
+@router.post("/chats/{chat_id}/turns/{answer_id}/branch")
+def choose_branch(chats: OwnChats, chat_id: str, answer_id: _AnswerId) -> None:
+    chats.choose_branch(chat_id, answer_id)
+
+
+@router.post("/chats/{chat_id}/stop")
+def stop(chats: OwnChats, chat_id: str) -> None:
+    chats.stop(chat_id)
+
+
+@router.post("/chats/{chat_id}/pause")
+def pause(chats: OwnChats, chat_id: str) -> None:
+    chats.pause(chat_id)
+
+
+@router.post("/chats/{chat_id}/read")
+def go_on(chats: OwnChats, chat_id: str) -> None:
+    chats.prefill(chat_id)
+
+
+@router.get("/chats/{chat_id}/files")
+def list_files(chats: OwnChats, chat_id: str) -> list[tuple[str, str, bool]]:
+    """Give the id and name of each file on offer, and whether it is in the chat."""
+    view = chats.view(chat_id, no_turns)
+    members = chats.collections.members(view.collection.id) if view.collection else []
+    names = {each.document_id: each.name for each in members if each.document_id}
+    names |= {key: each.name for key, each in view.documents.items() if key not in names}
+    return [(key, name, key in view.documents) for key, name in names.items()]
+
+
+@router.patch("/chats/{chat_id}/files")
+def change_files(chats: OwnChats, chat_id: str, added: _Ids, removed: _Ids) -> None:
+    chats.change_documents(chat_id, added, removed)
+
+
+@router.get("/chats/{chat_id}/options")
+def load_options(chats: OwnChats, chat_id: str) -> dict[str, object]:
+    options = chats.view(chat_id, no_turns).options
+    return asdict(options) | {"can_think": chats.llm.tokenizer.can_think}
+
+
+@router.put("/chats/{chat_id}/options")
+def save_options(chats: OwnChats, chat_id: str, options: ChatOptions) -> None:
+    chats.set_options(chat_id, options)
 
 
 @router.get("/chats/{chat_id}/match")
@@ -72,7 +94,7 @@ def find_turn(chats: OwnChats, chat_id: str, words: str) -> int | None:
 
 
 @router.put("/chats/{chat_id}/title")
-def rename_chat(chats: OwnChats, chat_id: str, title: Annotated[str, Body(embed=True)]) -> None:
+def rename_chat(chats: OwnChats, chat_id: str, title: _Text) -> None:
     chats.rename(chat_id, title)
 
 
@@ -106,22 +128,6 @@ def export_all(chats: OwnChats) -> Response:
         yield "\n]\n"
 
     return StreamingResponse(pieces(), headers=download_headers("chats.json"))
-
-
-@router.get("/documents/{document_id}")
-def download_document(chats: OwnChats, document_id: str) -> Response:
-    name, content = chats.library.file(document_id)
-    return Response(content, headers=download_headers(name))
-
-
-@router.put("/documents/{document_id}/shared")
-def share(chats: OwnChats, document_id: str, is_shared: Annotated[bool, Body(embed=True)]) -> None:
-    chats.library.share(document_id, is_shared)
-
-
-@router.delete("/documents/{document_id}")
-def delete_document(chats: OwnChats, document_id: str) -> None:
-    chats.library.delete(document_id)
 
 
 def _json(value: object) -> str:

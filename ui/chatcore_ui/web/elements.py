@@ -5,6 +5,8 @@ from __future__ import annotations
 from html import escape
 from pathlib import PurePath
 
+from chatcore.retrieval.passages import Passage
+
 
 def line(css_class: str, text: str) -> str:
     return f'<div class="{css_class}" dir="auto">{escape(text)}</div>'
@@ -15,7 +17,7 @@ def notice(text: str | None) -> str:
 
 
 def icon(name: str) -> str:
-    return f'<svg class="icon" aria-hidden="true"><use href="/page/static/icons.svg#{name}"/></svg>'
+    return f'<svg class="icon" aria-hidden="true"><use href="page/static/icons.svg#{name}"/></svg>'
 
 
 def button(action: str, text: str, /, css_class: str = "", label: str = "", **data: object) -> str:
@@ -32,6 +34,16 @@ def _button(action: str, html: str, css_class: str, label: str, data: dict[str, 
     attributes |= {f"data-{name}": str(value) for name, value in data.items()}
     pairs = (f'{name}="{escape(value)}"' for name, value in attributes.items() if value)
     return f'<button type="button" {" ".join(pairs)}>{html}</button>'
+
+
+def link(passage: Passage, css_class: str, html: str) -> str:
+    return f'<div class="{css_class}" {opens(passage)}>{html}</div>'
+
+
+def opens(passage: Passage) -> str:
+    """Make the attributes of an element that opens the passage in the pane."""
+    target = "{}-{}-{}".format(*passage)
+    return f'data-action="passage" data-passage="{target}" role="button" tabindex="0"'
 
 
 def short_name(model: str) -> str:

@@ -1,110 +1,180 @@
-"""Keeps a tab's view of its chat up to date, until the chat is at rest."""
+"""Pushes a tab's chat and lists to it as they change. A tab at rest costs no query."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable
 from functools import partial
+from typing import Annotated, Any
 
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, Field
+
+from chatcore.app.app import App
 from chatcore.chat.autosave import snapshot
-from chatcore.chat.chats import Chats, ChatView
+from chatcore.chat.chats import ChatView, Skipped
+from chatcore.errors import ChatcoreError, NotFoundError
+from chatcore.store.accounts import Account
+from chatcore.store.changes import EVERYONE
+from chatcore_ui.gate import OwnChats
 from chatcore_ui.web.elements import notice
 from chatcore_ui.web.header import render_header
-from chatcore_ui.web.history import page_from, render_history
-from chatcore_ui.web.turns import render_ended, render_live
+from chatcore_ui.web.history import History, page_from
+from chatcore_ui.web.response_headers import STREAM
+from chatcore_ui.web.sidebar import render_sidebar
+from chatcore_ui.web.turns import render_live
 
-# Each update takes a few milliseconds from the engine, so all tabs together get only so many.
-_UPDATES_A_SECOND = 16
+# Each update takes time from the engine, so all tabs together get only so many.
+_UPDATES_A_SECOND = 20
 _ANSWERING_SECONDS = 0.08
 _PREFILLING_SECONDS = 0.4
 _LONGEST_SECONDS = 5
 _SHARE_FOR_RENDERING = 0.1  # Rendering long Markdown takes longer than sending it.
-_HANDOVER_SECONDS = 2
-_resting: Counter[bool] = Counter()  # It counts waiting tabs, by whether an answer is live.
+# Another process, such as a command, cannot tell us of its changes. This also keeps proxies awake.
+_LOOK_SECONDS = 30
+_waiting: Counter[bool | None] = Counter()  # It counts tabs by whether an answer is live, if busy.
 
-Parts = dict[str, str]  # HTML, by the name of its place in the page
+Parts = dict[str, Any]  # What the page's script shows, by its place in the page
+_Skip = Annotated[int, Field(ge=0, le=10**9)]
 
 
-@dataclass
-class _Follower:
-    is_replaced: asyncio.Event = field(default_factory=asyncio.Event)
-    has_ended: asyncio.Event = field(default_factory=asyncio.Event)
+class Shown(BaseModel):
+    """What a tab is looking at. It opens a new stream when that changes."""
+
+    chat: str = ""
+    first: _Skip | None = None  # The page of turns begins here, or else is the last.
+    words: str = ""
+    skip_chats: _Skip = 0
+    skip_documents: _Skip = 0
+    skip_shared: _Skip = 0
+    pane: str = ""  # This document is open beside the chat.
+
+
+def event_routes(app: App) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/page/events")
+    async def events(
+        request: Request, chats: OwnChats, shown: Annotated[Shown, Query()]
+    ) -> Response:
+        tab = Tab(app, chats.owner_id, request.scope["identify"], shown)
+        lines = (f"data: {json.dumps(parts)}\n\n" async for parts in tab.follow())
+        return StreamingResponse(lines, media_type="text/event-stream", headers=STREAM)
+
+    return router
 
 
 class Tab:
-    """A tab is updated only by the follower of its newest command."""
+    def __init__(
+        self, app: App, owner_id: str, identify: Callable[[], Account | None] | None, shown: Shown
+    ) -> None:
+        """`identify` checks the sign-in again, where there are accounts."""
+        self._app = app
+        self._owner_id = owner_id
+        self._identify = identify
+        self._shown = shown
+        self._history = History()
+        self._view: ChatView | None = None
+        self._sent: Parts = {}
+        self._is_busy = False
 
-    def __init__(self) -> None:
-        self.chat_id = ""
-        self._follower: _Follower | None = None
+    async def follow(self) -> AsyncIterator[Parts]:
+        loop, has_changed, concerned = asyncio.get_running_loop(), asyncio.Event(), {EVERYONE}
 
-    async def follow(
-        self, chats: Chats, chat_id: str, first_turn: int | None, can_share: bool
-    ) -> AsyncIterator[Parts]:
-        if chat_id != self.chat_id:
-            return
-        previous, self._follower = self._follower, (this := _Follower())
+        def listen(owner_id: str) -> None:
+            concerned.add(owner_id)
+            with contextlib.suppress(RuntimeError):  # The loop closes first at shutdown.
+                loop.call_soon_threadsafe(has_changed.set)
+
+        with self._app.store.changes.listening(self._owner_id, listen):
+            while True:
+                has_changed.clear()
+                is_for_all, is_last = EVERYONE in concerned, self._app.is_closed
+                concerned.discard(EVERYONE)
+                parts, seconds = await run_in_threadpool(_timed, partial(self.load, is_for_all))
+                yield self._news(parts)
+                if is_last or "signed_out" in parts:
+                    return
+                # A flood of changes, as from a folder's upload, must not keep a core busy.
+                await asyncio.sleep(min(seconds / _SHARE_FOR_RENDERING, _LONGEST_SECONDS))
+                look_at, seconds = time.monotonic() + _LOOK_SECONDS, 0
+                while not await self._rest(has_changed, seconds) and time.monotonic() < look_at:
+                    parts, seconds = _timed(self._moving_parts)
+                    if news := self._news(parts):
+                        yield news
+                if not has_changed.is_set():
+                    concerned.add(EVERYONE)
+
+    def load(self, is_for_all: bool = True) -> Parts:
+        """Read all that the tab shows. A change `is_for_all` if it may have withdrawn a document."""
+        account, shown, self._view = self._identify and self._identify(), self._shown, None
+        if self._identify and not account:
+            return {"signed_out": True}
+        chats, parts = self._app.chats(self._owner_id), Parts(notice="")
+        skipped = Skipped(shown.skip_chats, shown.skip_documents, shown.skip_shared)
         try:
-            if previous:
-                # Its last update must not arrive after ours. One whose client left never ends.
-                previous.is_replaced.set()
-                await _wait(previous.has_ended, _HANDOVER_SECONDS)
-            # The version is read first, so that it is never newer than the view.
-            version = await asyncio.to_thread(chats.version, chat_id)
-            view = await asyncio.to_thread(chats.view, chat_id, partial(page_from, first_turn))
-            async for parts in _changes(chats, view, version, can_share, this.is_replaced):
-                yield parts
+            listing = chats.search(shown.words, skipped)
+            parts["sidebar"] = render_sidebar(
+                listing, skipped, shown.chat, shown.words, account, chats.llm
+            )
+            if shown.pane and not chats.library.describe([shown.pane]):
+                parts["withdrawn"] = shown.pane
+            view = chats.view(shown.chat, partial(page_from, shown.first))
+            # An answer is shown as ended only once it is saved, or cannot be.
+            if view.live and view.live.finish_reason and chats.autosaver.error:
+                view.turns[-1] = view.turns[-1]._replace(answer=snapshot(view.live))
+                view, parts["notice"] = view._replace(live=None), notice(chats.autosaver.error)
+            parts["history"] = self._history.render(chats, view, afresh=is_for_all)
+            self._view = view
+        except ChatcoreError as error:
+            # A document may have been deleted just now, and then another change follows.
+            is_gone = isinstance(error, NotFoundError) and not chats.titles([shown.chat])
+            parts |= {"gone": True} if is_gone else {"notice": notice(str(error))}
+        return parts | self._moving_parts()
+
+    def _moving_parts(self) -> Parts:
+        view = self._view
+        # This is read first, so that the state that is shown last is the final one.
+        self._is_busy = bool(view and (view.live or (view.prefill and view.prefill.is_busy)))
+        if not view:
+            return {}
+        return {
+            "header": render_header(view, can_share=self._identify is not None),
+            "live": render_live(view, view.live) if view.live else "",
+        }
+
+    def _news(self, parts: Parts) -> Parts:
+        """Leave out what the tab has. A turn that it has is sent as its place in the last history."""
+        news = {name: value for name, value in parts.items() if self._sent.get(name) != value}
+        places = {html: place for place, html in enumerate(self._sent.get("history", ()))}
+        self._sent |= news
+        if "history" in news:
+            news["history"] = [places.get(html, html) for html in news["history"]]
+        return news
+
+    async def _rest(self, has_changed: asyncio.Event, rendering_seconds: float) -> bool:
+        """Wait until the next update is due. Return whether the store has changed."""
+        is_live = bool(self._view and self._view.live) if self._is_busy else None
+        _waiting[is_live] += 1
+        each = max(1 / _UPDATES_A_SECOND, rendering_seconds / _SHARE_FOR_RENDERING)
+        least = _ANSWERING_SECONDS if is_live else _PREFILLING_SECONDS
+        pace = min(max(least, each * _waiting[is_live]), _LONGEST_SECONDS)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pace if self._is_busy else _LOOK_SECONDS):
+                    await has_changed.wait()
         finally:
-            this.has_ended.set()
+            _waiting[is_live] -= 1
+        return has_changed.is_set()
 
 
-async def _changes(
-    chats: Chats, view: ChatView, version: str, can_share: bool, is_replaced: asyncio.Event
-) -> AsyncIterator[Parts]:
-    live, autosaver, shown = view.live, chats.autosaver, Parts()
-    # Rendering may load the documents that answers cite, so it stays off the event loop.
-    history = await asyncio.to_thread(render_history, chats, view)
-    while not is_replaced.is_set():
-        started = time.perf_counter()
-        is_prefilling = bool(view.prefill and view.prefill.is_busy)
-        # An answer is shown as ended only once it is saved, or cannot be.
-        is_saved = (
-            autosaver.error or not view.turns or view.turns[-1].answer_id not in autosaver.unsaved
-        )
-        parts = {"header": render_header(view, version, can_share), "history": history, "live": ""}
-        if live and live.finish_reason and is_saved:
-            last = view.turns[-1]._replace(answer=snapshot(live))
-            history += await asyncio.to_thread(render_ended, chats.library, view, last)
-            parts["history"] = history
-            if autosaver.error:
-                parts["notice"] = notice(autosaver.error)
-            live = None
-        elif live:
-            parts["live"] = render_live(view, live)
-        rendering_seconds = time.perf_counter() - started if live else 0
-        if changed := {name: html for name, html in parts.items() if shown.get(name) != html}:
-            shown = parts
-            yield changed
-        if not live and not is_prefilling:
-            return
-        await _rest(is_replaced, live is not None, rendering_seconds)
-
-
-async def _rest(is_replaced: asyncio.Event, is_live: bool, rendering_seconds: float) -> None:
-    _resting[is_live] += 1
-    each = max(1 / _UPDATES_A_SECOND, rendering_seconds / _SHARE_FOR_RENDERING)
-    least = _ANSWERING_SECONDS if is_live else _PREFILLING_SECONDS
-    try:
-        await _wait(is_replaced, min(max(least, each * _resting[is_live]), _LONGEST_SECONDS))
-    finally:
-        _resting[is_live] -= 1
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
+def _timed(render: Callable[[], Parts]) -> tuple[Parts, float]:
+    """Count the processor's time, since waiting for a lock costs the engine nothing."""
+    started = time.thread_time()
+    return render(), time.thread_time() - started

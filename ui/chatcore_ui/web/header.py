@@ -8,8 +8,10 @@ from chatcore.chat.chats import ChatView
 from chatcore.qa.prefill import Prefill
 from chatcore.retrieval.passages import Passage
 from chatcore.store.documents import ListedDocument
-from chatcore_ui.web.elements import button, icon, icon_button, line
-from chatcore_ui.web.sources import link
+from chatcore.text import counted
+from chatcore_ui.web.elements import button, icon, icon_button, line, link
+
+_MAX_LISTED = 5
 
 _DOCUMENT_GONE = (
     "This chat's document was taken out or deleted, or is shared no longer. "
@@ -17,7 +19,7 @@ _DOCUMENT_GONE = (
 )
 
 
-def render_header(view: ChatView, version: str, can_share: bool) -> str:
+def render_header(view: ChatView, can_share: bool) -> str:
     bar = (
         icon_button("menu", "menu", "Chats and documents")
         + f'<h1 dir="auto">{escape(view.title or "New chat")}</h1>'
@@ -25,26 +27,47 @@ def render_header(view: ChatView, version: str, can_share: bool) -> str:
         + (icon_button("export", "download", "Export this chat") if view.turns else "")
         + icon_button("options", "options", "Instructions and sampling")
     )
-    rows = "".join(_render_document(each, can_share) for each in view.documents.values())
+    if view.collection or len(view.documents) > _MAX_LISTED:
+        rows = _render_many(view)
+    else:
+        # Before the first question, the overview shows the newest document's warning.
+        told = None if view.turns else next(reversed(view.documents), None)
+        rows = "".join(
+            _render_document(it, can_share, it.id != told) for it in view.documents.values()
+        )
     below = ""
     if rows:
-        below = f'<div class="document"><div class="rows">{rows}</div>{_render_prefill(view.prefill)}</div>'
+        # A summary reads the sections itself, and says how far it is.
+        is_quiet = not view.documents or (view.live and view.live.can_pause)
+        reading = "" if is_quiet else _render_prefill(view.prefill)
+        below = f'<div class="document"><div class="rows">{rows}</div>{reading}</div>'
     elif any(turn.answer.evidence for turn in view.turns):
         below = line("doubt gone", _DOCUMENT_GONE)
-    return f'<div class="bar" data-version="{version}">{bar}</div>{below}'
+    return f'<div class="bar">{bar}</div>{below}'
 
 
-def _render_document(document: ListedDocument, can_share: bool) -> str:
+def _render_many(view: ChatView) -> str:
+    name, count = "Documents", counted(len(view.documents), "file")
+    if collection := view.collection:
+        name = f'<a href="library/{collection.id}">{escape(collection.name)}</a>'
+        if len(view.documents) < collection.num_files:
+            count = f"{len(view.documents):,} of {counted(collection.num_files, 'file')}"
+    choose = button("choose-files", "Choose files", "small")
+    row = f'{icon("folder")}<div class="name">{name}</div>{line("count", count)}{choose}'
+    return f'<div class="row">{row}</div>'
+
+
+def _render_document(document: ListedDocument, can_share: bool, warns: bool) -> str:
     row = icon("file") + link(Passage(document.id, 0, 0), "name", escape(document.name))
     if can_share and document.is_shared:
         row += line("badge", "Shared")
-    elif can_share:
+    elif can_share and document.is_own:
         row += button(
             "share", "Share", "small", "Share with the room", id=document.id, name=document.name
         )
     row += icon_button("detach", "close", f"Take {document.name} out of this chat", id=document.id)
     return f'<div class="row">{row}</div>' + (
-        line("doubt", document.warning) if document.warning else ""
+        line("doubt", document.warning) if document.warning and warns else ""
     )
 
 
@@ -60,7 +83,7 @@ def _render_prefill(prefill: Prefill | None) -> str:
     )
     if is_busy:
         bar = f'<progress aria-label="Reading" value="{done}" max="{total}"></progress>'
-        return _offer(f"Reading: {amount}. You can ask already.", "stop", "Pause") + bar
+        return _offer(f"Reading: {amount}. You can ask already.", "pause", "Pause") + bar
     if state.num_prefilled_sections == state.num_sections:
         how = "found in the cache" if state.was_cached else "read once"
         return line("status", f"Ready: {total:,} tokens, {how}.")

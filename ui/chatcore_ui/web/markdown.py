@@ -18,11 +18,16 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from chatcore_ui.web.elements import icon_button
+from chatcore_ui.web.elements import button, icon_button
 
 _MAX_FORMULA_CHARACTERS = 3000
 _MAX_COLOURED_CHARACTERS = 20_000
 _BRACKETS = re.compile(r"\\\((.{1,3000}?)\\\)|\\\[(.{1,3000}?)\\\]", re.DOTALL)
+_ENVIRONMENT = re.compile(r"\\begin\{(\w+\*?)\}.{1,3000}?\\end\{\1\}", re.DOTALL)
+_ALIGNED = re.compile(r"(\\(?:begin|end))\{(?:aligned|align|gathered|gather\*?|eqnarray\*?)\}")
+_EQUATION = re.compile(r"\\(?:begin|end)\{equation\*?\}")
+# Stars between two operands multiply. Chinese has no spaces, so its emphasis must not count.
+_PRODUCT = re.compile(r"(?<=[A-Za-z0-9)\]])\*{1,2}(?=[A-Za-z0-9(])")
 # Only these attributes pass, since LaTeX can set links and styles too.
 _MATH_ATTRIBUTE = re.compile(
     "display(style)?|mathvariant|stretchy|fence|form|accent(under)?|linethickness|movablelimits"
@@ -38,7 +43,9 @@ def render_markdown(text: str, is_final: bool) -> str:
 def _formula(source: str, is_block: bool) -> str:
     with contextlib.suppress(Exception):  # The converter's errors have no common base.
         if len(source) <= _MAX_FORMULA_CHARACTERS:
-            return _mathml(convert_to_element(source, display="block" if is_block else "inline"))
+            # The converter knows only this name for lines that are aligned and not numbered.
+            known = _ALIGNED.sub(r"\1{align*}", _EQUATION.sub("", source))
+            return _mathml(convert_to_element(known, display="block" if is_block else "inline"))
     return f"<code>{html.escape(source)}</code>"
 
 
@@ -64,6 +71,27 @@ def _parse_brackets(state: StateInline, is_silent: bool) -> bool:
     return found is not None
 
 
+def _parse_environment(state: StateInline, is_silent: bool) -> bool:
+    """Models often write an environment with no dollars around it."""
+    found = _ENVIRONMENT.match(state.src, state.pos, state.posMax)
+    if found and not is_silent:
+        state.push("math_inline_double", "math", 0).content = found[0]
+    state.pos = found.end() if found else state.pos
+    return found is not None
+
+
+def _parse_product(state: StateInline, is_silent: bool) -> bool:
+    """Keep the stars of `2*3*4` as text, but let those of `**A**nswer` close their emphasis."""
+    found = _PRODUCT.match(state.src, state.pos, state.posMax)
+    if not found or re.search(
+        r"(?:^|\s)\*+[^\W\d]{1,3}$", state.src[max(0, state.pos - 7) : state.pos]
+    ):
+        return False
+    state.pending += "" if is_silent else found[0]
+    state.pos = found.end()
+    return True
+
+
 def _render_code(
     _: object, tokens: Sequence[Token], index: int, __: object, env: dict[str, bool]
 ) -> str:
@@ -74,7 +102,16 @@ def _render_code(
             lexer = get_lexer_by_name(language, stripnl=False)
             body = highlight(code, lexer, HtmlFormatter(nowrap=True))
     bar = f"<span>{html.escape(language)}</span>{icon_button('copy-code', 'copy', 'Copy the code')}"
-    return f'<div class="code"><div class="bar">{bar}</div><pre><code>{body}</code></pre></div>'
+    text = f'<pre tabindex="0"><code>{body}</code></pre>'
+    return f'<div class="code"><div class="bar">{bar}</div>{text}</div>'
+
+
+def _open_table(*_: object) -> str:
+    return '<div class="table"><div class="grid" tabindex="0"><table>'
+
+
+def _close_table(*_: object) -> str:
+    return f"</table></div>{button('download-table', 'Download as CSV', 'small')}</div>"
 
 
 def _render_math(_: object, tokens: Sequence[Token], index: int, *__: object) -> str:
@@ -93,6 +130,10 @@ _MARKDOWN.use(
     dollarmath_plugin, allow_labels=False, allow_space=False, allow_digits=False, double_inline=True
 )
 _MARKDOWN.inline.ruler.before("escape", "math_brackets", _parse_brackets)
+_MARKDOWN.inline.ruler.before("escape", "math_environment", _parse_environment)
+_MARKDOWN.inline.ruler.before("emphasis", "product", _parse_product)
+_MARKDOWN.add_render_rule("table_open", _open_table)
+_MARKDOWN.add_render_rule("table_close", _close_table)
 _MARKDOWN.add_render_rule("link_open", _render_link)
 for _kind in ("fence", "code_block"):
     _MARKDOWN.add_render_rule(_kind, _render_code)

@@ -1,45 +1,36 @@
-"""The chat page's layout, and Gradio's settings. static/main.js drives it in the browser."""
+"""The chat page's layout and controls, in Gradio. static/main.js drives them in the browser."""
 
 from __future__ import annotations
 
-import sys
 from functools import partial
 
 import gradio as gr
 from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
-from chatcore.chat.options import ChatOptions
+from chatcore.chat.options import MAX_INSTRUCTION_CHARACTERS, ChatOptions
 from chatcore.documents.limits import MAX_FILE_BYTES
 from chatcore.errors import NotFoundError
-from chatcore_ui.web import actions
 from chatcore_ui.web.elements import icon_button
 from chatcore_ui.web.head import change_head
-from chatcore_ui.web.plain_blocks import PlainBlocks
-from chatcore_ui.web.tab_state import keep_no_tab_state
 from chatcore_ui.web.templating import fill, show
 
-_START = 'import("/page/static/main.js").then((main) => main.start(trigger));'
-_MAX_EVENTS = 2048
-_listen = partial(gr.on, show_progress="hidden", api_visibility="private")
 _html = partial(gr.HTML, js_on_load=None, apply_default_css=False)
+_module = 'import(new URL("page/static/{}.js", document.baseURI))'.format
 
 
-def mount_page(app: FastAPI) -> None:
+def mount_page(site: FastAPI) -> None:
+    """No listener has a Python function, so Gradio's queue is neither started nor reachable."""
     change_head()
-    app.mount("/page/static", StaticFiles(packages=[("chatcore_ui.web", "static")]))
-    page = _lay_out()
-    # By default Gradio runs one call for each control at a time, which would hide all batching.
-    page.max_threads = _MAX_EVENTS
-    page.queue(default_concurrency_limit=None, max_size=_MAX_EVENTS, api_open=False)
-    # Polling each millisecond and summarising each event would take time from the engine.
-    page._queue.sleep_when_free = 0.02
-    page._queue.progress_update_sleep_when_free = 1  # No handler reports progress through it.
-    page._queue.ANAYLTICS_CACHE_FREQUENCY = sys.maxsize
-    page._queue.ANALYTICS_MAX_EVENTS = 1  # Gradio would keep a record of the last 10,000.
+    site.mount("/page/static", StaticFiles(packages=[("chatcore_ui.web", "static")]))
+    # A mounted application's lifespan does not run, and that is where the queue's polling starts.
+    host = FastAPI(openapi_url=None)
+    # These would serve uploads to anyone, or fetch any URL.
+    host.mount("/gradio_api", PlainTextResponse("This route is closed.", 403))
     gr.mount_gradio_app(
-        app,
-        page,
+        host,
+        _lay_out(),
         path="/",
         footer_links=[],
         run_history=False,
@@ -53,7 +44,7 @@ def mount_page(app: FastAPI) -> None:
             font_mono=["ui-monospace", "monospace"],
         ),
     )
-    keep_no_tab_state(app)
+    site.mount("/", host)
 
 
 def _no_such_page(*_: object) -> Response:
@@ -61,52 +52,38 @@ def _no_such_page(*_: object) -> Response:
 
 
 def _lay_out() -> gr.Blocks:
-    page = PlainBlocks(title="Chatcore", analytics_enabled=False, fill_width=True)
-    with page:
+    with gr.Blocks(title="Chatcore", analytics_enabled=False, fill_width=True) as page:
         with gr.Row(elem_id="app"):
-            # The script sends all that the user does as events of this one component.
             shell = _html(
                 fill("shell", max_file_bytes=MAX_FILE_BYTES),
-                js_on_load=_START,
+                js_on_load=f"{_module('main')}.then((main) => main.start(trigger));",
                 elem_id="shell",
             )
-            parts = _lay_out_chat()
-            _lay_out_pane(shell)
+            _lay_out_chat()
+            with gr.Column(elem_id="pane", min_width=0):
+                _place("passage")
+                _field("Find", "Find in this document", max_lines=1, elem_id="find")
+                _place("mentions")
         _lay_out_options(shell)
-        _listen(shell.submit, actions.Commands().run, None, parts, trigger_mode="multiple")
     return page
 
 
-def _lay_out_chat() -> list[gr.HTML]:
-    """Return the parts that a command may update."""
+def _lay_out_chat() -> None:
     with gr.Column(elem_id="chat", min_width=0):
-        header = _html(elem_id="header")
+        _place("header")
         with gr.Column(elem_id="messages", min_width=0):
-            history = _html('<div class="status waiting">Loading…</div>', elem_id="history")
-            live = _html(elem_id="live")
-        notice = _html(elem_id="notice")
-        # These hold, unseen, the numbers of the last command and of the last saved question.
-        echo, saved = _html(elem_id="echo"), _html(elem_id="saved")
-        _html('<div id="alert" aria-live="polite"></div>', elem_id="alerts")
+            _place("history", '<div class="status waiting">Loading…</div>')
+            _place("live")
+        _html(
+            '<div id="notice"></div><div id="uploads" aria-live="polite"></div><div id="alert"></div>',
+            elem_id="alerts",
+        )
         with gr.Row(elem_id="composer"):
             _html(icon_button("attach", "add", "Add a file"), elem_id="attach")
             _field("Question", "Ask a question", max_lines=8, elem_id="question")
-            gr.Button("Send", variant="primary", size="md", min_width=0, elem_id="send")
+            # Stop never takes the place of Send, where a second click would hit it.
             gr.Button("Stop", size="md", min_width=0, elem_id="stop")
-    return [header, history, live, notice, echo, saved]
-
-
-def _lay_out_pane(shell: gr.HTML) -> None:
-    with gr.Column(elem_id="pane", min_width=0):
-        pane = _html(elem_id="passage")
-        document_id = gr.Textbox("", visible=False)
-        words = _field("Find", "Find in this document", max_lines=1, elem_id="find")
-        mentions = _html(elem_id="mentions")
-    latest = partial(_listen, trigger_mode="always_last")
-    latest(shell.select, actions.show_passage, None, [pane, document_id])
-    latest(
-        [words.change, document_id.change], actions.show_mentions, [document_id, words], mentions
-    )
+            gr.Button("Send", variant="primary", size="md", min_width=0, elem_id="send")
 
 
 def _lay_out_options(shell: gr.HTML) -> None:
@@ -114,12 +91,13 @@ def _lay_out_options(shell: gr.HTML) -> None:
     with gr.Column(elem_id="options", min_width=0):
         _html("<h2>For this chat</h2>")
         fields = [
-            gr.Textbox("", visible=False),  # The chat's id
             gr.Textbox(
                 label="Instructions",
+                info=f"Up to {MAX_INSTRUCTION_CHARACTERS:,} characters.",
                 placeholder="Answer briefly, in plain words.",
                 lines=4,
                 max_lines=8,
+                interactive=True,
             ),
             gr.Slider(
                 0,
@@ -133,15 +111,20 @@ def _lay_out_options(shell: gr.HTML) -> None:
                 0, 1, usual.top_p, step=0.01, label="Top-p", info="Lower keeps to likelier words."
             ),
             gr.Number(usual.max_tokens, label="Longest answer, in tokens", precision=0),
-            gr.Checkbox(label="Let the model think first"),
+            gr.Checkbox(label="Let the model think first", elem_id="thinks"),
         ]
+        _place("refusal")
         with gr.Row():
-            cancel = gr.Button("Cancel", size="md", min_width=0)
+            gr.Button("Cancel", size="md", min_width=0, elem_id="cancel")
             save = gr.Button("Save", variant="primary", size="md", min_width=0)
-    tell = "() => {{ dispatchEvent(new CustomEvent('chatcore-options', {{detail: {}}})); }}".format
-    _listen(shell.edit, actions.load_options, None, fields).success(None, js=tell("true"))
-    _listen(save.click, actions.save_options, fields).success(None, js=tell("false"))
-    cancel.click(None, js=tell("false"))
+    call = f"async (...values) => (await {_module('options')}).{{}}(...values)".format
+    shell.edit(None, None, fields, js=call("load")).then(None, js=call("reveal"))
+    save.click(None, fields, js=call("save"))
+
+
+def _place(name: str, html: str = "") -> None:
+    """The script fills it, and Gradio never draws it again."""
+    _html(f'<div id="{name}">{html}</div>', elem_id=f"{name}-box")
 
 
 def _field(label: str, placeholder: str, max_lines: int, elem_id: str) -> gr.Textbox:

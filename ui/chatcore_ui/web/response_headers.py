@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote
 
 PRIVATE = {"Cache-Control": "no-store"}
+STREAM = PRIVATE | {"X-Accel-Buffering": "no"}  # nginx would hold the events back.
 
 
 def download_headers(name: str) -> dict[str, str]:

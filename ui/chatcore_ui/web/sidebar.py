@@ -5,21 +5,15 @@ from __future__ import annotations
 from html import escape
 
 from chatcore.chat.chats import LIST_ROWS, Listing, Skipped
-from chatcore.engine.protocol import Tier
 from chatcore.llm.llm import LLM
 from chatcore.settings import WORDS_ALONE
 from chatcore.sizes import format_size
 from chatcore.store.accounts import Account
 from chatcore.store.chats import ListedChat
+from chatcore.store.collections import ListedCollection
 from chatcore.store.documents import ListedDocument
+from chatcore.text import counted
 from chatcore_ui.web.elements import button, icon, icon_button, line, short_name
-
-_MARKS: dict[Tier | None, tuple[str, str]] = {
-    "pool": ("pool", "Resident: the next answer starts at once"),
-    "host": ("host", "Swapped to host memory: it comes back when you open it"),
-    "disk": ("disk", "On disk: it comes back when you open it"),
-    None: ("cold", "Not cached: it is read again with the next question"),
-}
 
 
 def render_sidebar(
@@ -30,19 +24,26 @@ def render_sidebar(
     account: Account | None,
     llm: LLM,
 ) -> str:
-    chats = [_chat(chat, tier, chat.id == open_chat_id) for chat, tier in listing.chats]
+    chats = [_chat(chat, chat.id == open_chat_id) for chat in listing.chats]
     shared = [_document(each, False) for each in listing.shared]
     own = [_document(each, account is not None) for each in listing.documents]
     lists = (
         _section("Shared with the room", shared, "shared", skipped.shared)
         + _section("Chats", chats, "chats", skipped.chats)
+        + _section(
+            "Collections", list(map(_collection, listing.collections[:LIST_ROWS])), "collections", 0
+        )
         + _section("Your documents", own, "documents", skipped.documents)
     )
     nothing = "Nothing matches." if words.strip() else "Your chats and documents will be kept here."
-    links = [("/batch", "table", "Batch"), ("/engine", "engine", "Engine")]
+    links = [
+        ("library", "folder", "Library"),
+        ("batch", "table", "Batch"),
+        ("engine", "engine", "Engine"),
+    ]
     if account:
-        links += [("/room", "people", "Invite people")] if account.is_admin else []
-        links += [("/account", "person", account.name)]
+        links += [("room", "people", "Invite people")] if account.is_admin else []
+        links += [("account", "person", account.name)]
     footer = "".join(
         f'<a href="{to}">{icon(name)}<span>{escape(text)}</span></a>' for to, name, text in links
     )
@@ -56,7 +57,7 @@ def render_sidebar(
 
 
 def _model(llm: LLM, can_change: bool) -> str:
-    target = ' href="/models" title="Change the model"' if can_change else ""
+    target = ' href="models" title="Change the model"' if can_change else ""
     name = escape(short_name(llm.model_name))
     return f'<a class="model"{target}>{icon("model")}<span>{name}</span></a>'
 
@@ -73,15 +74,30 @@ def _section(heading: str, rows: list[str], name: str, num_skipped: int) -> str:
     return listed if rows or steps else ""
 
 
-def _chat(chat: ListedChat, tier: Tier | None, is_open: bool) -> str:
-    mark, meaning = _MARKS[tier]
+def _chat(chat: ListedChat, is_open: bool) -> str:
     return (
         f'<li class="chat" aria-current="{str(is_open).lower()}">'
         + button("open", chat.title, "name", chat.title, id=chat.id)
-        + f'<span class="mark {mark}" title="{meaning}">{mark}</span><span class="tools">'
+        + '<span class="tools">'
         + icon_button("rename", "edit", "Rename chat", id=chat.id, name=chat.title)
         + icon_button("delete", "delete", "Delete chat", id=chat.id, name=chat.title)
         + "</span></li>"
+    )
+
+
+def _collection(collection: ListedCollection) -> str:
+    facts, name = [counted(collection.num_files, "file")], collection.name
+    if collection.is_shared:
+        facts.append(
+            "shared" if collection.is_own else f"from {collection.owner_name or 'the admin'}"
+        )
+    label = escape(f"The files of {name}")
+    target = f'href="library/{collection.id}" title="{label}" aria-label="{label}"'
+    files = f'<a class="tool" {target}>{icon("folder")}</a>'
+    return (
+        '<li class="file collection">'
+        + button("open-collection", name, "name", f"New chat about {name}", id=collection.id)
+        + f'<div class="row">{line("status", ", ".join(facts))}{files}</div></li>'
     )
 
 

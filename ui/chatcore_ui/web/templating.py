@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chatcore.errors import ChatcoreError
 from chatcore.sizes import format_size
+from chatcore.text import counted
 from chatcore_ui.api.errors import headers_of, status_of
 from chatcore_ui.web.elements import icon
 from chatcore_ui.web.response_headers import PRIVATE
@@ -25,6 +26,7 @@ _environment = Environment(
 _environment.globals |= {"resource": _resource, "icon": icon}
 _environment.filters |= {
     "size": format_size,
+    "counted": counted,
     "day": lambda seconds: time.strftime("%Y-%m-%d", time.localtime(seconds)),
 }
 

@@ -5,50 +5,52 @@ from __future__ import annotations
 from html import escape
 
 from chatcore.chat.chats import ChatView
+from chatcore.chat.export import ENDINGS
 from chatcore.library.citations import FROM_EXCERPTS
 from chatcore.library.library import Library
 from chatcore.llm.generation import Receipt
 from chatcore.llm.output_parser import parse_stored
 from chatcore.qa.answer import Answer
 from chatcore.store.turns import Turn
-from chatcore_ui.web.elements import icon_button, line, notice, short_name
+from chatcore_ui.web.elements import button, icon_button, line, notice, short_name
 from chatcore_ui.web.markdown import render_markdown
 from chatcore_ui.web.sources import render_evidence, with_citations
-
-_ENDINGS = {
-    "cancelled": "Stopped",
-    "length": "Cut off at the length limit",
-    "interrupted": "Cut off: Chatcore stopped while it was answering",
-}
-_DROPPED = "Dropped to make room: the model no longer sees this turn."
 
 
 def render_ended(library: Library, view: ChatView, turn: Turn) -> str:
     answer, number = turn.answer, view.tree.branch.index(turn.answer_id)
     output = parse_stored(answer.text)
     receipt = Receipt(**answer.receipt) if answer.receipt else None
-    notes = _ENDINGS.get(answer.finish_reason), receipt, receipt and short_name(receipt.model)
     cited = (
         library.cite_evidence(library.load_evidence(answer.evidence)) if answer.evidence else None
     )
+    small_print = _render_receipt(ENDINGS.get(answer.finish_reason), receipt)
     tools = (
         _stepper(view.tree.children[turn.parent_id], turn.answer_id)
         + icon_button("copy", "copy", "Copy the answer", text=output.text)
         + icon_button("edit", "edit", "Edit the question", id=turn.answer_id)
         + icon_button("regenerate", "again", "Answer again", id=turn.answer_id)
     )
-    # Each figure gets a box of its own, so that lines break only between figures.
-    figures = [each for note in notes if note for each in str(note).split(" · ")]
-    small_print = " · ".join(f"<span>{escape(each)}</span>" for each in figures)
     return (
         f'<article class="turn" data-number="{number}">{line("question", turn.question)}'
-        + (line("dropped", _DROPPED) if number < view.num_dropped_turns else "")
         + with_citations(
             lambda text: _render_answer(output.thinking, text, is_final=True), output.text, cited
         )
         + notice(answer.error)
         + (render_evidence(cited) if cited else "")
-        + f'<footer><div class="tools">{tools}</div><div class="receipt">{small_print}</div></footer></article>'
+        + f'<footer><div class="tools">{tools}</div>{small_print}</footer></article>'
+    )
+
+
+def _render_receipt(ending: str | None, receipt: Receipt | None) -> str:
+    """One short line, which opens to the rest."""
+    reused = f"{receipt.reused_tokens:,} tokens reused" if receipt else None
+    summary = " · ".join(filter(None, [ending, reused]))
+    figures = [*str(receipt).split(" · "), short_name(receipt.model)] if receipt else []
+    # Each figure gets a box of its own, so that lines break only between figures.
+    rest = " · ".join(f"<span>{escape(each)}</span>" for each in figures if each)
+    return (
+        f'<details class="receipt"><summary>{summary}</summary>{rest}</details>' if summary else ""
     )
 
 
@@ -62,6 +64,10 @@ def render_live(view: ChatView, answer: Answer) -> str:
         if thinking or text
         else line("status waiting", answer.status)
     )
+    if answer.can_pause:
+        status = f"Paused. {answer.status.rstrip('…')}" if answer.is_paused else answer.status
+        action = ("read", "Go on") if answer.is_paused else ("pause", "Pause")
+        body = f'<div class="row">{line("status waiting", status)}{button(*action, "small")}</div>'
     return f'<article class="turn is-answering" data-number="{number}">{question}{body}{scope}</article>'
 
 

@@ -7,7 +7,7 @@ const bar = find("progress");
 const kind = form.querySelector('[name="kind"]');
 
 function showFields() {
-    for (const label of form.querySelectorAll(".classify, .extract, .ask")) label.hidden = !label.classList.contains(kind.value);
+    for (const each of form.querySelectorAll(".classify, .extract, .ask")) each.hidden = !each.classList.contains(kind.value);
 }
 
 async function follow() {
@@ -25,7 +25,13 @@ form.addEventListener("submit", (event) => {
     const { dataset, value } = event.submitter;
     if (dataset.question && !confirm(dataset.question)) event.preventDefault();
     if (value === "try") status.textContent = "Trying five rows…";
+    if (value === "check") status.textContent = "Classifying some of the examples by the others…";
 });
+// Only the labels that were changed are sent.
+find("form.results").addEventListener("input", ({ target }) => (target.name = target.value === target.defaultValue ? "" : target.dataset.name));
+// Back must not show a form whose job has since begun.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+form.querySelector('[name="sheet"]')?.addEventListener("change", () => find('[value="sheet"]').click());
 kind?.addEventListener("change", showFields);
 if (kind) showFields();
 if (bar) follow();

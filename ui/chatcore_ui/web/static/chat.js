@@ -1,67 +1,84 @@
-// The open chat, whose id is in the address, and the lists beside it.
-import { find } from "./dom.js";
-import { revealTurn, scrollToTurn } from "./scrolling.js";
+// Opens chats, and puts what the server pushes into the page.
+import { callChat, chatId } from "./address.js";
+import { find, morph, parse, rememberFocus } from "./dom.js";
+import { closeMenu, listsQuery, searchedWords, showLists, toNewest } from "./lists.js";
+import { closePane, paneDocument } from "./pane.js";
+import { keepInView, revealTurn, scrollToTurn } from "./scrolling.js";
 import { call, tell } from "./server.js";
-import { closeMenu, listsQuery, searchedWords, showLists, toNewest } from "./sidebar.js";
+import { follow, startStream } from "./stream.js";
 
-const POLL_MILLISECONDS = 4000;
-const ECHO_MILLISECONDS = 1000;
 const SEARCH_MILLISECONDS = 150;
-const MAX_SHOWN_DOCUMENTS = 200;
-const ASKING = ["ask", "suggest", "edit", "regenerate"];
-let trigger, timer;
-let awaitedEcho; // A timer
-let firstTurn = ""; // The shown page of turns begins here. It is empty for the last page.
-let numCommands = 0;
-let numPolls = 0;
-let isCutOff = false;
+let firstTurn = null; // The shown page of turns begins here. It is null for the last page.
+let pieces = []; // The history's elements, each with the HTML that it was made of
+let searchTimer;
 
-export const chatId = () => location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? "";
+export const isAnswering = () => find(".is-answering") !== null;
 
-// Sends a command through Gradio's queue, which then streams the chat into the page. Returns its number.
-export function command(action, details = {}) {
-    if (action === "branch") firstTurn = find(".turn").dataset.number; // The switched turn must stay on the page.
-    if (ASKING.includes(action)) {
-        aimAt(null);
-        toNewest("chats"); // Asking moves this chat to the top.
+export async function startChat() {
+    startStream({ query, onParts, onFailure: (error) => tell(error.message, true, "#notice") });
+    addEventListener("hashchange", () => show().catch((error) => tell(error.message)));
+    await show();
+}
+
+function query() {
+    const shown = [["chat", chatId()], ["first", firstTurn], ["pane", paneDocument()], ...listsQuery()];
+    return new URLSearchParams(shown.filter(([, value]) => value !== null && value !== undefined));
+}
+
+function onParts(parts, isFirst) {
+    if (parts.signed_out) return location.assign("./sign-in");
+    if (parts.gone) return replaceGone();
+    const [giveFocusBack, wasAnswering] = [rememberFocus(), isAnswering()];
+    if (parts.sidebar) showLists(parts.sidebar);
+    for (const name of ["header", "live", "notice"]) if (name in parts) morph(find(`#${name}`), parse(parts[name]));
+    if (parts.history) showHistory(parts.history);
+    if (document.activeElement === document.body) giveFocusBack();
+    // What was refused while an answer ran, or while the server was away, may work now.
+    if ((wasAnswering && !isAnswering()) || (isFirst && find("#alert").textContent.includes("cannot be reached"))) tell("");
+    if (parts.withdrawn && parts.withdrawn === paneDocument()) {
+        closePane();
+        tell("The document that was open has been deleted, or is shared no longer.", false);
     }
-    send(action, details);
-    clearTimeout(awaitedEcho);
-    awaitedEcho = setTimeout(() => ((awaitedEcho = undefined), catchUp()), ECHO_MILLISECONDS);
-    return numCommands;
+    find("#send").ariaDisabled = isAnswering();
+    keepInView("history" in parts);
+    if (parts.history) dispatchEvent(new Event("chatcore-history"));
 }
 
-function send(action, details) {
-    trigger("submit", { ...details, action, number: ++numCommands, chat_id: chatId(), first: firstTurn });
+// A number stands for that piece of the last history. Pieces that stay are left untouched.
+function showHistory(given) {
+    const known = new Map(pieces.map(({ html, element }) => [html, element]));
+    const htmls = given.map((each) => (typeof each === "number" ? pieces[each].html : each));
+    pieces = htmls.map((html) => ({ html, element: known.get(html) ?? parse(html).firstElementChild }));
+    const [history, wanted] = [find("#history"), new Set(pieces.map(({ element }) => element))];
+    for (const element of [...history.children]) if (!wanted.has(element)) element.remove();
+    pieces.forEach(({ element }, index) => history.children[index] === element || history.insertBefore(element, history.children[index] ?? null));
 }
 
-// Gradio can lose an event's stream. The page is then behind its last command, or the server's state.
-function catchUp(state) {
-    if (awaitedEcho) return;
-    const lacksEcho = Number(find("#echo i")?.textContent ?? 0) < numCommands;
-    const isOtherVersion = state && state.version !== find("#header .bar")?.dataset.version;
-    const missedEnd = state && !state.is_answering && find(".is-answering");
-    if (lacksEcho || isOtherVersion || missedEnd) send("refresh");
+async function replaceGone() {
+    const typed = find("#question textarea").value;
+    await openNew("", true).catch(() => {});
+    dispatchEvent(new CustomEvent("chatcore-carry", { detail: typed }));
+    tell("There is no such chat. It may have been deleted, so here is a new one.");
 }
 
-// Makes the next update begin with this turn, or with null show the chat's end.
-function aimAt(turn) {
-    firstTurn = turn ?? "";
-    revealTurn(turn);
+// Asks in one of its ways, and shows the chat's end.
+export async function askBy(method, path, body) {
+    revealTurn(null);
+    const hasTurned = toNewest("chats"); // Asking moves this chat to the top.
+    if (hasTurned || firstTurn !== null) (firstTurn = null), follow();
+    await callChat(method, path, body);
 }
 
 export function showTurns(first, revealed) {
     firstTurn = first;
     revealTurn(revealed);
-    command("refresh");
+    follow();
 }
 
-export async function startChat(gradioTrigger) {
-    trigger = gradioTrigger;
-    addEventListener("hashchange", () => show());
-    // A phone that slept has lost its stream.
-    document.addEventListener("visibilitychange", () => document.hidden || (command("refresh"), list()));
-    await show();
+export async function chooseBranch(id) {
+    const first = find(".turn").dataset.number; // The switched turn must stay on the page.
+    if (first !== firstTurn) (firstTurn = first), follow();
+    await callChat("POST", `turns/${id}/branch`);
 }
 
 // Opens a chat from the sidebar. During a search, it opens at the turn that matches.
@@ -72,7 +89,7 @@ export async function openListed(id) {
     await open(id, { turn });
 }
 
-export const openNew = async (about = "", replaces) => open(await call("POST", `chats?about=${about}`), { replaces });
+export const openNew = async (about = "", replaces) => open(await call("POST", `chats?${about}`), { replaces });
 
 function open(id, { replaces = !chatId(), turn }) {
     if (id !== chatId()) history[replaces ? "replaceState" : "pushState"](null, "", `#${id}`);
@@ -82,53 +99,17 @@ function open(id, { replaces = !chatId(), turn }) {
 async function show(turn = null) {
     if (!chatId()) return openNew();
     closeMenu();
-    if (find(".pane")) trigger("select", {});
-    aimAt(turn);
-    command("open");
+    closePane();
+    tell("");
+    showTurns(turn, turn);
     sessionStorage.chatcoreChat = chatId(); // The other pages link back to it.
-    if (matchMedia("(pointer: fine)").matches) find("#question textarea").focus();
-    await list();
+    dispatchEvent(new Event("chatcore-chat"));
+    callChat("POST", "typing").catch(() => {});
 }
 
 // A search may read every message, so it waits until the typing pauses.
 export function search() {
     toNewest("chats", "documents", "shared");
-    clearTimeout(timer);
-    numPolls += 1;
-    timer = setTimeout(list, SEARCH_MILLISECONDS);
-}
-
-export const list = () => look(`lists?${listsQuery()}&chat=${chatId()}`);
-
-// For the same reason a search is not repeated unasked.
-const poll = () => (searchedWords() && !isCutOff ? look(`state?chat=${chatId()}`) : list());
-
-// The documents that this tab quotes, beginning with the one in the pane
-function shownDocuments() {
-    const links = document.querySelectorAll("#history [data-passage]");
-    const ids = [find(".pane")?.dataset.document, ...[...links].map((link) => link.dataset.passage.slice(0, 32))];
-    return [...new Set(ids.filter(Boolean))].slice(0, MAX_SHOWN_DOCUMENTS);
-}
-
-// Another tab, or another user, may have changed what this one shows.
-async function look(path) {
-    clearTimeout(timer);
-    const number = ++numPolls;
-    const state = await call("GET", `${path}&shown=${shownDocuments().join("+")}`, null, AbortSignal.timeout?.(5 * POLL_MILLISECONDS)).catch((error) => error);
-    if (number !== numPolls) return;
-    if (!document.hidden) timer = setTimeout(poll, POLL_MILLISECONDS);
-    if (state instanceof Error) return (isCutOff = true), tell(state.message);
-    if (isCutOff) tell("");
-    if (state.html) showLists(state.html, state.digest);
-    if (state.withdrawn.includes(find(".pane")?.dataset.document)) {
-        trigger("select", {});
-        tell("The document that was open has been deleted, or is shared no longer.", false);
-    }
-    if (state.version === null) {
-        await openNew("", true);
-        return tell("There is no such chat. It may have been deleted, so here is a new one.");
-    }
-    if (isCutOff || state.withdrawn.length) command("refresh");
-    else catchUp(state);
-    isCutOff = false;
+    clearTimeout(searchTimer);
+    searchTimer = setTimeout(follow, SEARCH_MILLISECONDS);
 }

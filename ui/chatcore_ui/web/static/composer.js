@@ -1,24 +1,23 @@
-// The question box: sending, and a draft that outlives a reload.
-import { chatId, command } from "./chat.js";
+// The question box. Each chat has its own draft, which stays until the server has saved it.
+import { callChat, chatId } from "./address.js";
+import { askBy, isAnswering } from "./chat.js";
 import { isSending } from "./dialog.js";
-import { find, observe } from "./dom.js";
-import { call, tell } from "./server.js";
+import { find } from "./dom.js";
+import { draft, dropDraft, keepDraft } from "./drafts.js";
+import { tell } from "./server.js";
 import { isUploading, uploadsEnd } from "./uploads.js";
 
 const TYPING_MILLISECONDS = 2000;
-const DOUBLE_TAP_MILLISECONDS = 500;
 const box = () => find("#question textarea");
-const unsaved = new Map(); // Questions on their way, by their commands' numbers
+const onTheirWay = new Set(); // The ids of the chats whose question is being sent
+let draftsChat = "";
 let typedAt = 0;
-let sent = {};
 
 export function startComposer() {
-    if (!box().value && sessionStorage.chatcoreDraft) replaceStart(0, sessionStorage.chatcoreDraft);
-    observe(find("#saved"), removeSaved);
-    box().addEventListener("input", forgetReplaced);
-    addEventListener("pagehide", () => (sessionStorage.chatcoreDraft = box().value));
+    addEventListener("chatcore-chat", showDraft);
+    addEventListener("chatcore-history", settleUnanswered);
+    addEventListener("chatcore-carry", ({ detail }) => replaceStart(0, detail));
     find("#send").addEventListener("click", send);
-    find("#stop").addEventListener("click", () => command("stop"));
     // Gradio would swallow Enter.
     box().addEventListener("keypress", (event) => event.stopImmediatePropagation(), true);
     box().addEventListener("keydown", (event) => {
@@ -30,43 +29,66 @@ export function startComposer() {
             [...document.querySelectorAll('[data-action="edit"]')].at(-1)?.click();
         }
     });
-    // Typing brings the chat's KV back, so that it is there when the question is sent.
-    box().addEventListener("input", () => {
+    box().addEventListener("input", ({ isTrusted }) => {
+        box().value ? keepDraft(draftsChat, box().value) : dropDraft(draftsChat);
+        if (!box().value.startsWith(sentIn(draftsChat)?.text)) dropDraft(`sent ${draftsChat}`);
+        if (!isTrusted) return;
+        tell("");
+        // Typing brings the chat's KV back, so that it is there when the question is sent.
         if (Date.now() - typedAt < TYPING_MILLISECONDS) return;
         typedAt = Date.now();
-        call("POST", `chats/${chatId()}/typing`).catch(() => {});
+        callChat("POST", "typing").catch(() => {});
     });
 }
 
+const sentIn = (id) => JSON.parse(draft(`sent ${id}`));
+const lastTurn = () => [...document.querySelectorAll(".turn")].at(-1);
+
+function showDraft() {
+    // What was typed before the page had a chat belongs to its first.
+    const text = draftsChat ? (draft(chatId()) ?? "") : (draft(chatId()) ?? "") + box().value;
+    draftsChat = chatId();
+    replaceStart(box().value.length, text);
+    box().setSelectionRange(text.length, text.length);
+    if (matchMedia("(pointer: fine)").matches) box().focus();
+}
+
 function replaceStart(length, text) {
-    typedAt = Date.now(); // This is not typing.
     box().setRangeText(text, 0, length, length ? "preserve" : "end");
     box().dispatchEvent(new Event("input", { bubbles: true }));
 }
 
-// A question stays in the box until the server has saved it. What was typed since stays after that.
-function removeSaved() {
-    const number = Number(find("#saved i")?.textContent);
-    const text = unsaved.get(number);
-    unsaved.delete(number);
-    if (text) replaceStart(text.length, "");
+// What was typed behind the question while it was on its way stays.
+function removeSent(id) {
+    const sent = sentIn(id);
+    dropDraft(`sent ${id}`);
+    if (sent) id === draftsChat ? replaceStart(sent.text.length, "") : keepDraft(id, (draft(id) ?? "").slice(sent.text.length));
 }
 
-function forgetReplaced() {
-    for (const [number, text] of unsaved) if (!box().value.startsWith(text)) unsaved.delete(number);
+// The server's reply may be lost to a reload or to the network, though the question has arrived.
+function settleUnanswered() {
+    const [sent, turn] = [sentIn(draftsChat), lastTurn()];
+    const isNew = sent && turn && Number(turn.dataset.number) > sent.after;
+    if (isNew && turn.querySelector(".question").textContent === sent.text) removeSent(draftsChat);
 }
 
 async function send() {
-    if (!box().value.trim() || box().readOnly) return;
-    if (isUploading()) {
-        const meantFor = chatId();
-        box().readOnly = true;
-        const haveArrived = await uploadsEnd();
+    const id = chatId();
+    if (!box().value.trim() || onTheirWay.has(id) || isAnswering()) return;
+    onTheirWay.add(id);
+    try {
+        tell("");
+        box().readOnly = isUploading();
+        const mayGo = !isUploading() || (await uploadsEnd());
         box().readOnly = false;
-        if (!haveArrived || chatId() !== meantFor) return;
+        if (!mayGo || chatId() !== id) return;
+        const text = box().value;
+        keepDraft(`sent ${id}`, JSON.stringify({ text, after: Number(lastTurn()?.dataset.number ?? -1) }));
+        await askBy("POST", "turns", { text });
+        removeSent(id);
+    } catch (error) {
+        if (chatId() === id) tell(error.message);
+    } finally {
+        onTheirWay.delete(id);
     }
-    if (box().value === sent.text && Date.now() - sent.at < DOUBLE_TAP_MILLISECONDS) return;
-    sent = { text: box().value, at: Date.now() };
-    tell("");
-    unsaved.set(command("ask", { text: sent.text }), sent.text);
 }

@@ -61,7 +61,7 @@ function drawTiers(state, entries) {
 function drawTable(state, entries) {
     const shown = new Set([...entries].sort((a, b) => !!b.num_requests - !!a.num_requests || total(b) - total(a)).slice(0, MAX_ROWS));
     const rows = entries.filter((entry) => shown.has(entry)).map((entry) => {
-        const numChats = entries.filter((other) => other.follows === entry.key && !other.is_document).length;
+        const numChats = entries.filter((other) => other.follows === entry.key && other.is_chat).length;
         const uses = [numChats && `${numChats} chat${numChats > 1 ? "s" : ""}`, entry.num_requests && `${entry.num_requests} running`];
         return make(
             "tr",
@@ -81,8 +81,8 @@ function drawTable(state, entries) {
 async function look() {
     try {
         if (document.hidden) return;
-        const response = await fetch("/engine/state");
-        if (response.status === 401) return location.assign("/");
+        const response = await fetch("engine/state");
+        if (response.status === 401) return location.assign("./");
         const state = await response.json();
         const entries = arrange(state.entries);
         drawFigures(state);

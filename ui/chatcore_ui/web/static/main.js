@@ -1,48 +1,61 @@
 // Starts the chat page, and says what each button and key does.
-import { chatId, command, list, openListed, openNew, search, showTurns, startChat } from "./chat.js";
+import { callChat, chatId } from "./address.js";
+import { askBy, chooseBranch, isAnswering, openListed, openNew, search, showTurns, startChat } from "./chat.js";
+import { startCitations } from "./citations.js";
 import { copy } from "./clipboard.js";
 import { startComposer } from "./composer.js";
 import { ask } from "./dialog.js";
 import { find, make } from "./dom.js";
-import { startScrolling, zoomPicture } from "./scrolling.js";
-import { call, tell } from "./server.js";
-import { closeMenu, listFrom } from "./sidebar.js";
-import { upload } from "./uploads.js";
+import { closeMenu, listFrom } from "./lists.js";
+import * as options from "./options.js";
+import { closePane, openPane, paneDocument, startPane, zoomPicture } from "./pane.js";
+import { startPicking } from "./picking.js";
+import { startScrolling } from "./scrolling.js";
+import { call, handleActions, tell } from "./server.js";
+import { follow } from "./stream.js";
+import { downloadTable } from "./tables.js";
+import { chooseFiles } from "./ticking.js";
+import { clearUploadNotes, upload, uploadAsCollection } from "./uploads.js";
 
 const root = document.documentElement;
-const refresh = () => void (command("refresh"), list());
-const download = (path) => make("a", { href: `/page/${path}`, download: "" }).click();
-const edits = new Map(); // An edited question is kept here, so that a refusal does not lose it.
-let trigger;
+const download = (path) => make("a", { href: `page/${path}`, download: "" }).click();
+const setShared = (id, is_shared) => () => call("PUT", `documents/${id}/shared`, { is_shared });
+let perform;
 
-// What each `data-action` does, given the button's data and the button. Any other goes to the server.
 const actions = {
     new: () => openNew(),
     open: ({ id }) => openListed(id),
-    "open-document": ({ id }) => openNew(id),
-    "list-from": ({ id, skip }) => (listFrom(id, skip), list()),
+    "open-document": ({ id }) => openNew(`about=${id}`),
+    "open-collection": ({ id }) => (tell("Opening the files…", false), openNew(`collection=${id}`)),
+    "list-from": ({ id, skip }) => void (listFrom(id, skip), follow()),
     turns: ({ first, revealed }) => showTurns(first, revealed),
-    menu: () => root.classList.toggle("has-menu"),
-    attach: () => find("#files").click(),
-    sample: () => call("POST", `chats/${chatId()}/sample`).then(refresh),
-    use: ({ id }) => (command("use", { id }), closeMenu()),
-    passage: ({ passage }) => trigger("select", { passage }),
+    menu: () => root.classList.toggle("has-menu") && find('[data-action="new"]').focus(),
+    sample: () => callChat("POST", "sample"),
+    use: ({ id }) => (closeMenu(), callChat("PATCH", "files", { added: [id], removed: [] })),
+    detach: ({ id }) => callChat("PATCH", "files", { added: [], removed: [id] }),
+    "choose-files": chooseFiles,
+    suggest: ({ text }) => askBy("POST", "turns", { text }),
+    regenerate: ({ id }) => askBy("POST", `turns/${id}/regenerate`),
+    branch: ({ id }) => chooseBranch(id),
+    stop: () => callChat("POST", "stop"),
+    pause: () => callChat("POST", "pause"),
+    read: () => callChat("POST", "read"),
+    passage: ({ passage }) => openPane(passage),
+    "close-pane": closePane,
     zoom: zoomPicture,
-    options: () => trigger("edit", { chat_id: chatId() }),
     download: ({ id }) => download(`documents/${id}`),
+    "download-table": (_, button) => downloadTable(button.closest(".table").querySelector("table")),
     copy: ({ text }, button) => copy(text ?? "", button),
     "copy-code": (_, button) => copy(button.closest(".code").querySelector("code").textContent, button),
     theme() {
         localStorage.chatcoreTheme = root.dataset.theme === "dark" ? "light" : "dark";
         dispatchEvent(new Event("chatcore-theme"));
     },
-    async edit({ id }, button) {
-        const value = edits.get(id) ?? button.closest(".turn").querySelector(".question").textContent;
+    edit({ id }, button) {
+        const field = { rows: 5, value: button.closest(".turn").querySelector(".question").textContent };
+        const act = ({ text }) => askBy("PUT", `turns/${id}`, { text });
         const text = "The answer so far is kept as another version.";
-        const reply = await ask({ title: "Edit the question", text, buttons: ["Ask"], field: { rows: 5, value } });
-        if (!reply) return;
-        edits.set(id, reply.text);
-        command("edit", { id, text: reply.text });
+        return ask({ title: "Edit the question", text, buttons: ["Ask"], field, draftName: `edit ${id}`, act });
     },
     async export() {
         const text = "Markdown has the version that you see. JSON has every version.";
@@ -50,38 +63,36 @@ const actions = {
         const form = { Markdown: "md", JSON: "json" }[reply?.button];
         if (reply) download(form ? `chats/${chatId()}/export?form=${form}` : "export");
     },
-    async rename({ id, name }) {
-        const reply = await ask({ title: "Rename this chat", buttons: ["Rename"], field: { value: name, maxLength: 200 } });
-        if (reply) await call("PUT", `chats/${id}/title`, { title: reply.text }).then(list);
+    rename({ id, name }) {
+        const act = ({ text }) => call("PUT", `chats/${id}/title`, { title: text });
+        return ask({ title: "Rename this chat", buttons: ["Rename"], field: { value: name, maxLength: 200 }, act });
     },
     async delete({ id, name }) {
         if (!(await ask({ title: `Delete “${name}” for good?`, buttons: ["Delete"] }))) return;
         if (id === chatId()) await openNew("", true);
-        await call("DELETE", `chats/${id}`).then(list);
+        await call("DELETE", `chats/${id}`);
     },
-    async "delete-document"({ id, name }) {
+    "delete-document"({ id, name }) {
         const text = "Its chats keep their messages, but go on without it.";
-        if (await ask({ title: `Delete “${name}” for good?`, text, buttons: ["Delete"] })) await call("DELETE", `documents/${id}`).then(refresh);
+        return ask({ title: `Delete “${name}” for good?`, text, buttons: ["Delete"], act: () => call("DELETE", `documents/${id}`) });
     },
-    async share({ id, name }) {
+    share({ id, name }) {
         const text = "Everybody here can then read it, download it and ask about it. Your chats stay private.";
-        if (await ask({ title: `Share “${name}” with the room?`, text, buttons: ["Share"] })) await setShared(id, true);
+        return ask({ title: `Share “${name}” with the room?`, text, buttons: ["Share"], act: setShared(id, true) });
     },
-    async unshare({ id, name }) {
+    unshare({ id, name }) {
         const text = "It is taken out of other people's chats.";
-        if (await ask({ title: `Stop sharing “${name}”?`, text, buttons: ["Stop sharing"] })) await setShared(id, false);
+        return ask({ title: `Stop sharing “${name}”?`, text, buttons: ["Stop sharing"], act: setShared(id, false) });
     },
 };
 
-const setShared = (id, is_shared) => call("PUT", `documents/${id}/shared`, { is_shared }).then(refresh);
-
-async function perform(action, button) {
+// A folder becomes a collection, with a chat of its own.
+async function takeFiles(entries, folder) {
     try {
-        tell("");
-        const data = { ...button?.dataset };
-        await (action in actions ? actions[action](data, button) : command(action, data));
+        if (!folder) return await upload(entries, `chats/${chatId()}`);
+        const [from, id] = [chatId(), await uploadAsCollection(entries, folder)];
+        if (from === chatId()) await openNew(`collection=${id}`);
     } catch (error) {
-        closeMenu();
         tell(error.message);
     }
 }
@@ -89,51 +100,34 @@ async function perform(action, button) {
 function pressKey(event) {
     const key = event.key?.toLowerCase();
     const isCommand = event.ctrlKey || event.metaKey;
-    if (find("dialog[open]")) return;
+    if (find("dialog[open]") || event.isComposing) return;
     if (isCommand && event.shiftKey && key === "o") perform("new");
     else if (isCommand && key === "k") root.classList.add("has-menu"), find("#search").focus();
-    else if (["enter", " "].includes(key) && event.target.matches("div[data-action]")) event.target.click();
-    else if (key === "escape") closeOrStop();
+    else if (["enter", " "].includes(key) && event.target.matches('[data-action][role="button"]')) event.target.click();
+    else if (key === "escape") return escape(event.target);
     else return;
     event.preventDefault();
 }
 
-function closeOrStop() {
-    if (root.matches(".has-options, .has-menu")) root.classList.remove("has-options", "has-menu");
-    else if (find(".pane")) perform("passage");
-    else if (find(".is-answering")) perform("stop");
+// In a search box, Esc only leaves the search.
+function escape(target) {
+    if (options.isOpen()) options.close();
+    else if (target.matches("#search")) target.value || closeMenu();
+    else if (root.matches(".has-menu") && find("#veil").checkVisibility()) closeMenu(), find('#header [data-action="menu"]').focus();
+    else if (paneDocument()) closePane();
+    else if (isAnswering()) perform("stop");
 }
 
-function takeFiles() {
-    const take = (files) => files.length && upload([...files], chatId(), refresh);
-    const hasFiles = (event) => event.dataTransfer.types.includes("Files");
-    find("#files").addEventListener("change", ({ target }) => (take(target.files), (target.value = "")));
-    addEventListener("dragover", (event) => hasFiles(event) && (event.preventDefault(), root.classList.add("is-dropping")));
-    addEventListener("dragleave", () => root.classList.remove("is-dropping"));
-    addEventListener("drop", (event) => {
-        root.classList.remove("is-dropping");
-        if (hasFiles(event)) event.preventDefault(), take(event.dataTransfer.files);
-    });
-}
-
-export async function start(gradioTrigger) {
+export async function start(trigger) {
     // Gradio mounts its components one by one.
-    const needed = ["#question textarea", "#stop", "#passage", "#alert", "#history", "#saved"];
+    const needed = ["#question textarea", "#stop", "#send", "#passage", "#mentions", "#find", "#alert", "#history", "#live", "#header", "#cancel", "#refusal", "#options textarea"];
     while (!needed.every(find)) await new Promise((go) => setTimeout(go, 20));
-    trigger = gradioTrigger;
     dispatchEvent(new Event("chatcore-theme"));
-    document.addEventListener("click", ({ target }) => {
-        const button = target.closest("[data-action]");
-        if (button) perform(button.dataset.action, button);
-    });
+    perform = handleActions({ ...actions, ...startPicking(takeFiles), options: options.startOptions(trigger) }, closeMenu);
     document.addEventListener("keydown", pressKey);
-    addEventListener("chatcore-options", ({ detail: isOpen }) => {
-        root.classList.toggle("has-options", isOpen);
-        isOpen ? find("#options textarea").focus() : command("refresh");
-    });
+    addEventListener("chatcore-chat", clearUploadNotes);
     find("#search").addEventListener("input", search);
-    takeFiles();
-    startComposer();
-    startScrolling(() => (find("#notice .notice") || edits.clear(), list()));
-    await startChat(trigger).catch((error) => tell(error.message));
+    find("#stop").addEventListener("click", () => (perform("stop"), find("#send").focus()));
+    for (const begin of [startComposer, startScrolling, startPane, startCitations]) begin();
+    await startChat().catch((error) => tell(error.message));
 }

@@ -1,5 +1,5 @@
-// Keeps the newest words, and a passage that was opened, in view.
-import { find, observe } from "./dom.js";
+// Keeps the newest words, or the turn that was asked for, in view.
+import { find } from "./dom.js";
 
 let isAtEnd = true;
 let awaitedTurn; // Its number
@@ -17,12 +17,13 @@ export function scrollToTurn(number) {
     return turn !== null;
 }
 
-export function zoomPicture() {
-    find(".pane .picture").classList.toggle("is-toggled");
-    revealPassage();
+export function keepInView(hasNewHistory) {
+    const messages = find("#messages");
+    if (isAtEnd && find(".turn")) messages.scrollTop = messages.scrollHeight;
+    if (hasNewHistory) scrollToTurn(awaitedTurn);
 }
 
-export function startScrolling(onChatChange) {
+export function startScrolling() {
     const messages = find("#messages");
     let top = 0;
     messages.addEventListener("scroll", () => {
@@ -30,25 +31,4 @@ export function startScrolling(onChatChange) {
         isAtEnd = isNear || (isAtEnd && messages.scrollTop >= top);
         top = messages.scrollTop;
     });
-    observe(messages, () => isAtEnd && (messages.scrollTop = messages.scrollHeight));
-    keepThoughtOpen(find("#live"));
-    observe(find("#history"), () => (scrollToTurn(awaitedTurn), onChatChange()));
-    observe(find("#passage"), revealPassage);
-}
-
-// Each update would fold the model's thinking again.
-function keepThoughtOpen(live) {
-    let isOpen = false;
-    live.addEventListener("click", ({ target }) => target.closest(".thought summary") && (isOpen = !target.closest(".thought").open));
-    observe(live, () => isOpen && live.querySelector(".thought")?.setAttribute("open", ""));
-}
-
-async function revealPassage() {
-    const sheet = find(".pane .sheet");
-    const picture = sheet?.querySelector("img");
-    await picture?.decode().catch(() => {});
-    const top = picture ? picture.dataset.top * picture.height : sheet?.querySelector("mark")?.offsetTop;
-    // A picture that is too wide to fit starts past its page's margin.
-    if (picture) picture.parentElement.scrollLeft = picture.width / 20;
-    if (sheet) sheet.scrollTop = (top ?? 0) - sheet.clientHeight / 3;
 }

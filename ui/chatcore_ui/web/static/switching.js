@@ -3,7 +3,7 @@ const POLL_MILLISECONDS = 700;
 
 for (;;) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
-    const html = await fetch("/models?poll=1").then((response) => response.text(), () => null);
+    const html = await fetch("models?poll=1").then((response) => response.text(), () => null);
     if (html === null) continue;
     const progress = new DOMParser().parseFromString(html, "text/html").querySelector("#progress");
     if (!progress) break;
