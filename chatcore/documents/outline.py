@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r"(page|slide) \d+")
 
 class Outline(NamedTuple):
     title: str
-    sizes: list[str]  # Such as "12 pages"
+    sizes: list[str]  # Such as "12 pages of text"
     lead: str  # This is the start of its first paragraph.
     headings: list[Place]
 
@@ -40,8 +40,9 @@ def _begins_table(document: Document) -> bool:
 
 
 def _sizes(document: Document) -> list[str]:
-    last = _NUMBERED.fullmatch(document.places[-1].label) if document.places else None
-    sizes = [counted(int(last[0].split()[1]), last[1])] if last else []
+    # A last page that has no text has no place, so this counts only those that have.
+    numbered = [found[1] for it in document.places if (found := _NUMBERED.fullmatch(it.label))]
+    sizes = [f"{counted(len(numbered), numbered[0])} of text"] if numbered else []
     sample = document.text[:_SAMPLE_CHARACTERS]
     num_words = len(sample.split()) * len(document.text) / max(1, len(sample))
     if 20 * num_words < len(document.text):  # Its script has no spaces between words.

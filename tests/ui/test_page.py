@@ -37,7 +37,7 @@ def test_a_pdf_is_read_at_upload_and_once(open_tab, real_llm, tmp_path):
         expect(tab.locator(".document")).to_contain_text(re.compile(r"Reading: [1-9]\d* of"))
         assert 0 < tab.locator(".document progress").evaluate("bar => bar.position") < 1
     expect(tab.locator(".document")).to_contain_text("Ready")
-    expect(tab.locator(".overview")).to_contain_text(re.compile("PDF · 2 pages.*No text on page 2"))
+    expect(tab.locator(".overview")).to_contain_text("No text on page 2")
     expect(tab.locator(".suggestion").first).to_have_text("Summarise this document.")
 
     ask(tab, "How many beds does the bunkhouse have?")
@@ -489,7 +489,7 @@ def test_the_batch_page_tries_runs_and_downloads(open_tab, tmp_path):
     expect(tab.get_by_label("Instructions")).to_have_value("Bird or ship?")
     tab.locator("input[type=file]").set_input_files(examples)
     press(tab, "Try five rows")
-    expect(tab.locator("tbody tr")).to_have_text([re.compile(r"<b>puffin</b> number \dbird")] * 5)
+    expect(tab.locator("tbody tr")).to_have_text([re.compile(r"<b>puffin</b> number \d\s*bird")] * 5)
     press(tab, "Run")
     expect(tab.get_by_role("heading", name="Done")).to_be_visible()
     with tab.expect_download() as download:

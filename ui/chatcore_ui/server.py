@@ -21,7 +21,7 @@ from chatcore_ui.api.metrics import metrics_routes
 from chatcore_ui.api.routes import build_routes
 from chatcore_ui.gate import Gate
 from chatcore_ui.guard import Guard
-from chatcore_ui.refusals import error_response
+from chatcore_ui.refusals import bad_body_response, error_response
 from chatcore_ui.web import chat_routes, document_routes, library_page, uploads
 from chatcore_ui.web.account_pages import account_routes
 from chatcore_ui.web.batch_page import batch_routes
@@ -38,6 +38,7 @@ def build_site(
     """`url` is the address at which other people reach the site."""
     site = FastAPI(openapi_url=None)
     site.exception_handler(ChatcoreError)(error_response)
+    site.exception_handler(400)(bad_body_response)
     routers = [build_routes(app), metrics_routes(app), model_routes(Switcher(app, settings))]
     routers += [chat_routes.router, document_routes.router, library_page.router, uploads.router]
     jobs = app.start_jobs()

@@ -5,7 +5,7 @@ import { isSending } from "./dialog.js";
 import { find } from "./dom.js";
 import { draft, dropDraft, keepDraft } from "./drafts.js";
 import { tell } from "./server.js";
-import { isUploading, uploadsEnd } from "./uploads.js";
+import { clearUploadNotes, isUploading, uploadsEnd } from "./uploads.js";
 
 const TYPING_MILLISECONDS = 2000;
 const box = () => find("#question textarea");
@@ -82,6 +82,7 @@ async function send() {
         const mayGo = !isUploading() || (await uploadsEnd());
         box().readOnly = false;
         if (!mayGo || chatId() !== id) return;
+        clearUploadNotes();
         const text = box().value;
         keepDraft(`sent ${id}`, JSON.stringify({ text, after: Number(lastTurn()?.dataset.number ?? -1) }));
         await askBy("POST", "turns", { text });
