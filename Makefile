@@ -6,8 +6,10 @@ KERNEL_SOURCES := kernels/CMakeLists.txt $(wildcard kernels/native/*)
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 ARM_CXX := aarch64-linux-gnu-g++
+# Other people's clients are installed here, apart from our own dependencies.
+export CLIENTS ?= $(HOME)/.cache/chatcore-clients
 
-.PHONY: setup run test test-all test-arm test-gpu test-tools lint sanitize
+.PHONY: setup run test test-all test-arm test-clients test-gpu test-tools lint sanitize
 
 setup: .venv/installed
 	@$(BIN)/python -m chatcore_ui.cli.download $(ARGS)
@@ -15,7 +17,7 @@ setup: .venv/installed
 run: .venv/installed
 	$(BIN)/python app.py $(ARGS)
 
-test test-all test-gpu: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+test test-all test-clients test-gpu: export CHATCORE_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 test-tools: .venv/dev-tools
 	@$(BIN)/python -m chatcore_ui.cli.download
 	-@$(BIN)/python tests/chromium.py
@@ -25,10 +27,26 @@ test: test-tools
 	$(PYTEST) -m 'not slow'
 
 # These are the suites that `make test` leaves out.
-test-all: test-tools
+test-all: test-tools $(CLIENTS)/libraries/installed
 	$(PYTEST) -m slow
 	$(MAKE) sanitize
 	$(MAKE) test-arm
+
+# Open WebUI takes several gigabytes, and needs a model that calls tools by itself.
+test-clients: test-tools $(CLIENTS)/libraries/installed $(CLIENTS)/open-webui/installed
+	TEST_OPEN_WEBUI=1 $(BIN)/pytest --capture=no tests/ui/test_clients.py tests/ui/test_open_webui.py
+
+$(CLIENTS)/libraries/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet langchain-openai 'pydantic-ai-slim[openai]' \
+	llama-index-llms-openai-like llama-index-embeddings-openai-like
+	npm install --silent --prefix $(@D) openai
+	touch $@
+
+$(CLIENTS)/open-webui/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet open-webui
+	touch $@
 
 test-gpu: .venv/dev-tools
 	@$(BIN)/python -m chatcore_ui.cli.download

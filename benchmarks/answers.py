@@ -23,7 +23,7 @@ from chatcore.documents.document import read_document
 from chatcore.library.library import Library
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM, GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.qa.answer import Answer
 from chatcore.qa.evidence import Evidence
 from chatcore.qa.excerpts import quote

@@ -21,7 +21,7 @@ from chatcore.engine.sampling.drafts import Drafter
 from chatcore.engine.scheduler import StepPlan
 from chatcore.engine.sequence import Sequence
 from chatcore.llm.llm import LLM
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.machine import allowed_cores
 from chatcore.settings import Settings
 from chatcore_kernels import work_list

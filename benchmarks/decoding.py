@@ -14,7 +14,7 @@ from chatcore.engine.protocol import Sampling
 from chatcore.engine.sampling.drafts import MAX_DRAFT_TOKENS, Drafter
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM, GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.settings import SMALL_MODEL, Settings
 from chatcore_kernels.cpu.library import Kernels
 

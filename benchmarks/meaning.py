@@ -20,7 +20,7 @@ import psutil
 from chatcore.app.app import App
 from chatcore.documents.document import Document, read_document
 from chatcore.llm.llm import LLM, GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.qa import judge
 from chatcore.qa.plan import plan_answer
 from chatcore.retrieval.query import make_query

@@ -105,6 +105,7 @@ def main() -> None:
     from chatcore.documents.document import read_document
     from chatcore.llm.llm import LLM
     from chatcore.store.store import Store
+    from chatcore_ui.access import Access
     from chatcore_ui.cli.startup import importing
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -133,7 +134,7 @@ def main() -> None:
             from chatcore_ui.server import build_site
 
             app = build_site(
-                room, Settings(room.store.folder), accounts, loopback_only=False, url=url
+                room, Settings(room.store.folder), accounts, Access(loopback_only=False), url
             )
         sys.setswitchinterval(0.001)  # As `chatcore serve` does
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))

@@ -39,6 +39,10 @@ class TooLongError(RequestError):
     """The prompt does not fit the model's window or the KV pool."""
 
 
+class TooFewTokensError(RequestError):
+    """What a schema forces at its start is longer than the answer may be."""
+
+
 class TooLargeError(RequestError):
     """A request's body is past its limit."""
 

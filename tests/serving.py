@@ -14,19 +14,20 @@ import httpx
 import uvicorn
 
 from chatcore.settings import Settings
+from chatcore_ui.access import Access
 from chatcore_ui.server import Server, build_site
 from waiting import wait_until
 
 
 @contextlib.contextmanager
-def serving(chats, accounts=None, **settings):
+def serving(chats, accounts=None, access=None, **settings):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         app = build_site(
             chats.app,
             Settings(chats.app.store.folder, **settings),
             accounts,
-            loopback_only=not accounts,
+            access or Access(loopback_only=not accounts),
             url=url,
         )
         server = uvicorn.Server(Server(app, chats.app, None, None).config)

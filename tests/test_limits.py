@@ -12,19 +12,22 @@ from chatcore.accounts import accounts as accounts_module
 from chatcore.accounts.accounts import Accounts
 from chatcore.accounts.limits import Limits
 from chatcore.accounts.passwords import hash_password
+from chatcore.chat.completions import complete_prompts
 from chatcore.chat.options import ChatOptions
 from chatcore.documents.document import parse_document
 from chatcore.documents.places import find_mentions
+from chatcore.engine.protocol import Finished
 from chatcore.errors import ChatcoreError, LimitError, ModelError
 from chatcore.jobs.classify import Classify
 from chatcore.jobs.sources import table_source
 from chatcore.jobs.tables.writing import write_table
+from chatcore.llm.assistant_turn import TurnOptions
 from chatcore.llm.llm import GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.store.store import Store
 from rooms import add, answered
 from serving import serving
-from waiting import stepping
+from waiting import stepping, wait_until
 
 CHAT = "a" * 32
 
@@ -82,12 +85,12 @@ def test_64_requests_are_computed_at_once_and_a_user_may_have_128(open_chats):
     llm = (chats := open_chats(limits=Limits())).llm
     widths, run = [], llm.engine._engine.runner._program
     llm.engine._engine.runner._program = lambda step: widths.append(len(step)) or run(step)
-    options = GenerationOptions(20, ignore_eos=True)
+    options = TurnOptions(GenerationOptions(20, ignore_eos=True))
     with stepping(llm.engine):
-        answers = chats.complete([([2 + number], options) for number in range(128)])
+        answers = complete_prompts(chats.library, [[2 + number] for number in range(128)], options)
         with pytest.raises(LimitError, match="128"):
-            chats.complete([([2], options)])
-    assert all(answer.wait(60) and answer.finish_reason == "length" for answer in answers)
+            complete_prompts(chats.library, [[2]], options)
+    wait_until(lambda: all(answer.ending == Finished("length") for answer in answers))
     assert max(widths) == 64
 
 

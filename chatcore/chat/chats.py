@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from chatcore.chat.autosave import Autosaver, snapshot
 from chatcore.chat.options import ChatOptions
+from chatcore.chat.responses import Responses
 from chatcore.engine.protocol import BringBack
 from chatcore.errors import NotFoundError, RequestError
 from chatcore.library.cleanup import Cleaner
 from chatcore.library.collections import Collections
 from chatcore.library.library import Library
 from chatcore.library.rereading import moved
-from chatcore.llm.generation import Generation
 from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.output_parser import parse_stored
 from chatcore.llm.tags import chat_tag, tags_of
@@ -86,6 +86,7 @@ class Chats:
         self.owner_id = library.owner_id
         self.llm = library.llm
         self.collections = Collections(library, store.collections(self.owner_id), cleaner)
+        self.responses = Responses(library, store.responses(self.owner_id), cleaner)
         self.autosaver = autosaver
         self._quotas = library.quotas
         self._cleaner = cleaner
@@ -238,20 +239,6 @@ class Chats:
         with self._asking:
             tree = self._load_at_rest(chat_id, no_turns).tree
             self._rows.choose_branch(chat_id, tree.newest_after(answer_id))
-
-    def complete(self, prompts: list[tuple[list[int], GenerationOptions]]) -> list[Generation]:
-        """Start generations that belong to no chat. All start, or none does."""
-        generations: list[Generation] = []
-        with self._asking:
-            self._quotas.require_free_requests(self.llm, len(prompts))
-            try:
-                for prompt, options in prompts:
-                    generations.append(self.llm.generate(prompt, options))
-            except RequestError:
-                for generation in generations:
-                    generation.cancel()
-                raise
-        return generations
 
     def stop(self, chat_id: str) -> None:
         _, live = self._load(chat_id, no_turns)

@@ -39,11 +39,13 @@ def list_cache(
     entries = []
     for tag, holding in holdings.items():
         kind, _, named = tag.partition(":")
+        if kind == "user":  # A stored response has a tag of its own, too.
+            named = named.partition(",")[0]
         own_jobs = (f"Batch: {job_names[each]}" for each in ids_in(tag) if each in job_names)
         name = names.get(named) if kind in _OTHERS else next(own_jobs, "Batch work")
         entries.append(
             Entry(
-                _disguise(tag if kind in _OTHERS else str(name)),
+                _disguise(f"{kind}:{named}" if kind in _OTHERS else str(name)),
                 _disguise(holding.follows) if holding.follows else "",
                 kind == "document",
                 kind == "chat",

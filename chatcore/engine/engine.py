@@ -42,6 +42,7 @@ from chatcore.engine.protocol import (
     Progress,
     Request,
     Shutdown,
+    Split,
     Submit,
     TakeCensus,
     Tier,
@@ -53,7 +54,8 @@ from chatcore.engine.sampling.grammar import Grammars
 from chatcore.engine.scheduler import Scheduler, StepPlan
 from chatcore.engine.sequence import Sequence
 from chatcore.engine.step_budget import StepTimes
-from chatcore.errors import EngineError, RequestError
+from chatcore.errors import EngineError, TooFewTokensError
+from chatcore.model.encoders import load_encoder
 from chatcore_kernels.batch import BLOCK_TOKENS
 
 Result = TypeVar("Result")
@@ -125,6 +127,8 @@ class Engine:
                 self._grammars.constrain(schema, scope)
             case Encode():
                 return self._await(partial(self._encoders.add, encoding.prepare(command)))
+            case Split(texts):
+                return list(map(load_encoder("embedder").split, texts))
             case BringBack(tags):
                 self._commands.put(partial(self._bring_back, tags))
             case Forget(tags, reason):
@@ -158,7 +162,7 @@ class Engine:
             constraint = self._grammars.constrain(request.schema, request.scope)
             forced, limit = constraint.take_forced(), request.max_new_tokens
             if forced and len(forced) >= limit:
-                raise RequestError(f"The schema needs more than the limit of {limit} tokens.")
+                raise TooFewTokensError(f"The schema needs more than the limit of {limit} tokens.")
             request = replace(
                 request, prompt=request.prompt + forced, max_new_tokens=limit - len(forced)
             )

@@ -231,6 +231,13 @@ class Encode(Command[list[list[float]]]):
 
 
 @dataclass
+class Split(Command[list[list[tuple[str, int]]]]):
+    """Cut each text into pieces that the encoders read whole, and count each piece's tokens."""
+
+    texts: list[str]
+
+
+@dataclass
 class BringBack(Command[None]):
     """Start loading into the pool what was last used under the first cached one of these tags."""
 

@@ -11,7 +11,7 @@ from chatcore.jobs.dates import iso_date
 from chatcore.jobs.field_sources import FieldSources, as_words
 from chatcore.jobs.task import ERROR, Result
 from chatcore.llm.llm import LLM, GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.settings import DEFAULT_MAX_TOKENS
 from chatcore.tokens import common_length
 

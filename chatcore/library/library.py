@@ -77,6 +77,13 @@ class Library:
         """Documents that the user may not read are left out."""
         return self._rows.describe(document_ids)
 
+    def all(self) -> list[ListedDocument]:
+        """The newest come first. Those in collections, and those that others share, are there too."""
+        return self._rows.all_readable()
+
+    def file_size(self, document: ListedDocument) -> int:
+        return self._rows.file_size(document.id)
+
     def get(self, document_id: str) -> Document:
         self._require([document_id])
         return self._cache.to_show(document_id, self._rows)

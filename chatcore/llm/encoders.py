@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from chatcore.engine.protocol import Encode
+from chatcore.engine.protocol import Encode, Split
 from chatcore.text import well_formed
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ class Encoders(NamedTuple):
         if texts not in _fixed:
             _fixed[texts] = self.embed(texts)
         return _fixed[texts]
+
+    def split(self, texts: Iterable[str]) -> list[list[tuple[str, int]]]:
+        """Cut each text into pieces that are read whole, each with its number of tokens."""
+        return self.engine.call(Split(list(map(well_formed, texts))))
 
     def relevance(self, question: str, passages: Iterable[str]) -> list[float]:
         """Return the logit that each passage answers the question, if they share a language."""

@@ -75,6 +75,7 @@ class Generation:
         self.tokens: list[int] = []
         self.scored: list[Token] = []  # An end token is scored too.
         self.finish_reason: FinishReason | None = None  # It is set after the last of the text.
+        self.end_token: int | None = None
         self.error = ""
         self.has_left_grammar = False
         self.num_prompt_tokens = len(request.prompt) - len(opening)
@@ -99,6 +100,11 @@ class Generation:
     @property
     def thinking(self) -> str:
         return self._parser.thinking
+
+    @property
+    def stopped_by(self) -> str:
+        """The stop string that ended it, if one did."""
+        return self._stream.stopped_by
 
     @property
     def receipt(self) -> Receipt:
@@ -135,7 +141,9 @@ class Generation:
             case Token(token) if not self._stream.is_stopped:  # One step can bring several.
                 self._token_times.append(time.perf_counter())
                 self.scored += [event] if event.scores else []
-                if token not in self._request.end_tokens:
+                if token in self._request.end_tokens:
+                    self.end_token = token
+                else:
                     self.tokens.append(token)
                     self._write(self._stream.push(token))
             case Finished(reason, error, has_left_grammar):

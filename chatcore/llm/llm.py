@@ -37,6 +37,7 @@ class GenerationOptions:
     is_bulk: bool = False
     scoring: Scoring | None = None
     schema: dict[str, Any] | None = None
+    end_tokens: frozenset[int] = frozenset()  # These end it too, beside the model's own.
     opening: str = ""  # The output begins with this, which is prefilled and not sampled.
 
 
@@ -91,15 +92,17 @@ class LLM:
             sampling=options.sampling,
             end_tokens=frozenset()
             if options.ignore_eos and is_unconstrained
-            else self.tokenizer.end_tokens,
+            else self.tokenizer.end_tokens | options.end_tokens,
             scoring=options.scoring,
             schema=options.schema,
             turn_ends=tuple(n for n, it in enumerate(prompt) if it in self.tokenizer.end_tokens),
         )
-        ending = self.tokenizer.decode(prompt[-_THINK_TAG_TOKENS:]).rstrip()
-        parser = OutputParser(is_thinking=is_unconstrained and ending.endswith(OPEN_THOUGHT))
+        parser = OutputParser(is_thinking=is_unconstrained and self.opens_thought(prompt))
         stream = TextStream(self.tokenizer.decode, options.stop)
         return Generation(self.engine, request, stream, parser, self.model_name, opening)
+
+    def opens_thought(self, prompt: list[int]) -> bool:
+        return self.tokenizer.decode(prompt[-_THINK_TAG_TOKENS:]).rstrip().endswith(OPEN_THOUGHT)
 
     def require_schema(self, schema: dict[str, Any]) -> None:
         self.engine.call(CheckSchema(schema, self.scope))

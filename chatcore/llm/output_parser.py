@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-OPEN_THOUGHT, _CLOSE_THOUGHT = "<think>", "</think>"
+OPEN_THOUGHT, CLOSE_THOUGHT = "<think>", "</think>"
 # Models have tokens of their own for these two tags. The others are Magistral's and Gemma 4's.
 THOUGHT_TAGS = {
     **dict.fromkeys([OPEN_THOUGHT, "[THINK]", "<|channel>"], OPEN_THOUGHT),
-    **dict.fromkeys([_CLOSE_THOUGHT, "[/THINK]", "<channel|>"], _CLOSE_THOUGHT),
+    **dict.fromkeys([CLOSE_THOUGHT, "[/THINK]", "<channel|>"], CLOSE_THOUGHT),
 }
 
 
@@ -45,8 +45,8 @@ class OutputParser:
 
     def _take_thought(self) -> None:
         held = self._held if self.thinking else self._held.lstrip()
-        thought, closing, rest = held.partition(_CLOSE_THOUGHT)
-        if not closing and _CLOSE_THOUGHT.startswith(held[(start := held.rfind("<")) :]):
+        thought, closing, rest = held.partition(CLOSE_THOUGHT)
+        if not closing and CLOSE_THOUGHT.startswith(held[(start := held.rfind("<")) :]):
             thought = held[:start]
         self.thinking += (thought := thought.rstrip())
         self._state, self._held = ("gap", rest) if closing else ("thought", held[len(thought) :])
@@ -54,14 +54,14 @@ class OutputParser:
 
 def format_stored(thinking: str, text: str) -> str:
     """An empty thought goes before a text that would itself be taken for the end of one."""
-    if thinking or f"\n{_CLOSE_THOUGHT}" in text:
-        return f"{OPEN_THOUGHT}\n{thinking}\n{_CLOSE_THOUGHT}\n\n{text}"
+    if thinking or f"\n{CLOSE_THOUGHT}" in text:
+        return f"{OPEN_THOUGHT}\n{thinking}\n{CLOSE_THOUGHT}\n\n{text}"
     return text
 
 
 def parse_stored(stored: str) -> OutputParser:
     """Release 0.1.0 stored a thought that the prompt had opened with only its closing tag."""
-    before, closing, _ = stored.partition(f"\n{_CLOSE_THOUGHT}")
+    before, closing, _ = stored.partition(f"\n{CLOSE_THOUGHT}")
     parser = OutputParser(is_thinking=bool(closing) and OPEN_THOUGHT not in before)
     parser.push(stored)
     parser.finish()

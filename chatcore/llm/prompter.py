@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from chatcore.engine.protocol import EngineInfo
 from chatcore.llm.loading.section_sizes import SectionSizes
-from chatcore.llm.tokenizer import Message, Tokenizer
+from chatcore.llm.template import Message
+from chatcore.llm.tokenizer import Tokenizer
 
 
 class Prompter(NamedTuple):
@@ -16,4 +17,4 @@ class Prompter(NamedTuple):
     scope: str = ""
 
     def encode(self, messages: list[Message], thinks: bool = False) -> list[int]:
-        return self.tokenizer.encode_chat(messages, self.scope, thinks)
+        return self.tokenizer.encode_chat(messages, self.scope, thinks and self.tokenizer.can_think)

@@ -11,7 +11,7 @@ from chatcore.errors import EngineError
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.loading.hardware import weight_bytes
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 
 _USERS = 8
 _ANSWER_TOKENS = 48

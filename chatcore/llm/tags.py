@@ -8,6 +8,11 @@ def user_tag(owner_id: str) -> str:
     return f"user:{owner_id}"
 
 
+def request_tag(owner_id: str, *ids: str) -> str:
+    """A program's prompt is forgotten with its user, its stored response, or any of its documents."""
+    return user_tag(",".join(filter(None, (owner_id, *ids))))
+
+
 def chat_tag(chat_id: str) -> str:
     return f"chat:{chat_id}"
 

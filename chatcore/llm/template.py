@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from transformers import PreTrainedTokenizerBase
 
 from chatcore.errors import ModelError, RequestError
+from chatcore.llm.tools import (
+    HERMES,
+    SYNTAXES,
+    CallSyntax,
+    Tool,
+    ToolCall,
+    describe_result,
+    describe_tools,
+    to_json,
+)
 from chatcore.llm.turn_cache import TurnCache
 from chatcore.text import well_formed
 
@@ -24,6 +35,16 @@ _START = (
     f"{{% filter replace('{_VEIL}', '') +%}}"
 )
 _END = "{%+ endfilter %}"
+
+
+_THINKING = ("enable_thinking", "thinking")  # Templates know the switch by one of these names.
+
+
+class Message(NamedTuple):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    tokens: tuple[int, ...] = ()  # Encoding the text again may not give what the model wrote.
+    calls: tuple[ToolCall, ...] = ()
 
 
 class Template:
@@ -40,14 +61,42 @@ class Template:
         self._keeps_system = self._turns_shown("system", "user", "assistant", "user")[:1] == [0]
         self._keeps_late_system = self._keeps_system and 1 in self._turns_shown("user", "system")
         self._must_alternate = not self._turns_shown("user", "user")
-        self.can_think = self._only_ends_differently_to_think()
+        plain, thinking = (self._probe(dict.fromkeys(_THINKING, each)) for each in (False, True))
+        self.has_thinking = plain != thinking and bool(thinking)
+        # A template that changes its preamble to think would have every document read twice.
+        self.can_think = self.has_thinking and plain.startswith(thinking)
+        with_tools = self._probe({"tools": [Tool("PROBE", "", {"type": "object"}).for_template()]})
+        own = (it for it in SYNTAXES if it.sign in with_tools and "PROBE" in with_tools)
+        self._own_syntax = next(own, None)
+        self.call_syntax: CallSyntax = self._own_syntax or HERMES
+        self._keeps_results = self._own_syntax and 2 in self._turns_shown(
+            "user", "assistant", "tool"
+        )
 
-    def encode(self, messages: Iterable[tuple[str, str]], scope: str, thinks: bool) -> list[int]:
-        """Turn markers in the messages stay text."""
+    def reads(self, variable: str) -> bool:
+        return re.search(rf"\b{re.escape(variable)}\b", self._source) is not None
+
+    def encode(
+        self, messages: Sequence[Message], scope: str, thinks: bool, tools: Sequence[Tool]
+    ) -> list[int]:
+        """Turn markers in the messages and the tools stay text."""
         conversation: list[dict[str, str]] = []
-        for role, content in messages:
-            # A veil that a user typed could hide a turn marker until it is too late.
-            text = well_formed(content).replace(_VEIL, "")
+        options: dict[str, Any] = dict.fromkeys(_THINKING, thinks and self.has_thinking)
+        if tools and self._own_syntax:
+            unveiled = to_json([each.for_template() for each in tools]).replace(_VEIL, "")
+            options["tools"] = json.loads(unveiled, object_hook=self._require_plain_keys)
+        elif tools:  # They come before the caller's system text, which is likelier to vary.
+            messages = [Message("system", describe_tools(tools)), *messages]
+        for message in messages:
+            role, text = message.role, _as_typed(message.content)
+            if message.calls:
+                # Many templates drop an assistant's calls, so they are written into its text.
+                syntax = self.call_syntax
+                opener = f"{syntax.opener[0]}{_VEIL}{syntax.opener[1:]}"
+                calls = opener + _as_typed(syntax.spell(message.calls))
+                text = f"{text}\n{calls}" if text else calls
+            if role == "tool" and not self._keeps_results:
+                role, text = "user", describe_result(text)
             if role == "system":
                 text = _COMMAND.sub(f"/{_VEIL}", text)
                 if [message["role"] for message in conversation] == ["system"]:
@@ -59,13 +108,21 @@ class Template:
             conversation[0]["role"] = "user"
         if self._must_alternate:
             conversation = _alternating(conversation)
-        options: dict[str, Any] = {"enable_thinking": thinks and self.can_think}
-        if not any(self.turns.holds_marker(message["content"]) for message in conversation):
+        texts = [to_json(options), *(message["content"] for message in conversation)]
+        if not any(map(self.turns.holds_marker, texts)):
             return self.turns.encode(
                 str(self._apply(conversation, options | {"tokenize": False})), scope
             )
         options |= {"return_dict": False, "sanitize_control_tokens": True}
         return cast(list[int], self._apply(conversation, options))
+
+    def _require_plain_keys(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """transformers keeps turn markers as text only in values."""
+        if any(map(self.turns.holds_marker, fields)):
+            raise RequestError(
+                "The name of a tool's parameter holds one of the model's turn markers."
+            )
+        return fields
 
     def _turns_shown(self, *roles: str) -> list[int]:
         """Some templates refuse such turns, and show none. Mistral's moves the system text to the end."""
@@ -76,17 +133,13 @@ class Template:
             return []
         return list(map(int, re.findall(r"TURN (\d)", shown)))
 
-    def _only_ends_differently_to_think(self) -> bool:
-        """A template that changes its preamble instead would have every document read twice."""
-        probe = [{"role": "user", "content": "a"}]
+    def _probe(self, options: dict[str, Any]) -> str:
         try:
-            plain, thinking = (
-                str(self._apply(probe, {"tokenize": False, "enable_thinking": thinks}))
-                for thinks in (False, True)
+            return str(
+                self._apply([{"role": "user", "content": "a"}], options | {"tokenize": False})
             )
         except RequestError:
-            return False
-        return plain != thinking and plain.startswith(thinking)
+            return ""
 
     def _apply(self, conversation: list[dict[str, str]], options: dict[str, Any]) -> object:
         options = {"enable_thinking": False, **options}
@@ -101,6 +154,11 @@ class Template:
             raise RequestError(
                 f"The model's chat template refused the messages: {error}"
             ) from error
+
+
+def _as_typed(text: str) -> str:
+    """A veil that a user typed could hide a turn marker until it is too late."""
+    return well_formed(text).replace(_VEIL, "")
 
 
 def _alternating(conversation: list[dict[str, str]]) -> list[dict[str, str]]:

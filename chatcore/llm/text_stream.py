@@ -21,13 +21,15 @@ class TextStream:
         self._pending: list[int] = []
         self._seen = ""
         self.is_stopped = False
+        self.stopped_by = ""
 
     def push(self, token: int) -> str:
         self._held += self._new_text(token)
-        found = [index for stop in self._stop if (index := self._held.find(stop)) >= 0]
+        found = [(index, stop) for stop in self._stop if (index := self._held.find(stop)) >= 0]
         if found:
             self.is_stopped = True
-            self._held = self._held[: min(found)]
+            end, self.stopped_by = min(found)
+            self._held = self._held[:end]
             return self.flush()
         end = self._safe_length()
         piece, self._held = self._held[:end], self._held[end:]

@@ -5,15 +5,17 @@ from __future__ import annotations
 import copy
 import sys
 import threading
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from chatcore.errors import ModelError, RequestError, TooLongError
 from chatcore.llm.output_parser import THOUGHT_TAGS
-from chatcore.llm.template import Template
+from chatcore.llm.template import Message, Template
+from chatcore.llm.tools import Tool
 from chatcore.model.fingerprint import hash_files, tokenizer_files
 from chatcore.text import well_formed
 
@@ -25,12 +27,6 @@ _QUICK_CHARACTERS = 1_000_000
 # The role, and perhaps an empty thought, stand between a turn marker and an answer.
 _MAX_HEADER_TOKENS = 32
 _TEXTS_A_TURN = 64  # Counting a long document must not hold up other prompts.
-
-
-class Message(NamedTuple):
-    role: Literal["system", "user", "assistant"]
-    content: str
-    tokens: tuple[int, ...] = ()  # Encoding the text again may not give what the model wrote.
 
 
 class Tokenizer:
@@ -48,7 +44,9 @@ class Tokenizer:
         # The engine checks lengths; this only silences transformers' warning.
         self._encoder.model_max_length = sys.maxsize
         self._template = Template(self._encoder)
-        self.can_think = self._template.can_think
+        self.can_think, self.has_thinking = self._template.can_think, self._template.has_thinking
+        self.call_syntax = self._template.call_syntax
+        self.template_reads = self._template.reads
         self._window = window
         self._token_table: LLTokenizer | None = None
         # Encoding changes a tokenizer's state, so it takes turns. Decoding has its own copy, so
@@ -57,6 +55,7 @@ class Tokenizer:
         self._decoder: Any = copy.deepcopy(self._encoder)
         added = self._encoder.added_tokens_decoder
         self._controls = frozenset(index for index, token in added.items() if token.special)
+        self.marker_ids = {it.content: index for index, it in added.items()}
         self._tags = {
             index: it.content for index, it in added.items() if it.content in THOUGHT_TAGS
         }
@@ -64,12 +63,17 @@ class Tokenizer:
         self.end_tokens = end_tokens | ({self._encoder.eos_token_id} - {None})
 
     def encode_chat(
-        self, messages: list[Message], scope: str = "", thinks: bool = False
+        self,
+        messages: list[Message],
+        scope: str = "",
+        thinks: bool = False,
+        tools: Sequence[Tool] = (),
     ) -> list[int]:
         """Build the prompt for the next answer. Only earlier ones in its scope make it quicker."""
         with self._lock:
-            self._refuse_far_too_long([message.content for message in messages])
-            tokens = self._template.encode(((m.role, m.content) for m in messages), scope, thinks)
+            calls = (call.arguments for message in messages for call in message.calls)
+            self._refuse_far_too_long([*(m.content for m in messages), *calls, *map(str, tools)])
+            tokens = self._template.encode(messages, scope, thinks, tools)
             written = [m for m in messages if m.tokens and self._controls.isdisjoint(m.tokens)]
             return self._restore_written(tokens, written) if written else tokens
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -76,6 +77,16 @@ class EncoderModel:
         pieces = self._tokenizer.encode(cut[0])[: _MAX_TOKENS["embedder"] - 2]
         ids = [0, *(piece + 1 if piece else 3 for piece in pieces), 2]
         return Tokenised(ids, [0] * len(ids))
+
+    def split(self, text: str) -> list[tuple[str, int]]:
+        """Only the embedder does this. The pieces are of even length, and there is at least one."""
+        ids = self._tokenizer.encode(text, out_type=str)
+        count = math.ceil(len(ids) / (_MAX_TOKENS["embedder"] - 2))
+        if count <= 1:
+            return [(" ".join(text.split()), max(1, len(ids)))]
+        size = math.ceil(len(ids) / count)
+        pieces = (ids[start : start + size] for start in range(0, len(ids), size))
+        return [(self._tokenizer.decode(each), len(each)) for each in pieces]
 
     @torch.inference_mode()
     def run(self, batch: Sequence[Tokenised]) -> list[list[float]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from chatcore.documents.places import describe
 from chatcore.llm.generation import Generation
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.qa.corpus import Context
 from chatcore.qa.markup import literal
 from chatcore.qa.steps import Steps, ended

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from chatcore.engine.protocol import Span
 from chatcore.llm.prompter import Prompter
 from chatcore.llm.tags import document_tag
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.retrieval.passages import split_passages
 from chatcore.text import one_line
 from chatcore.tokens import common_length

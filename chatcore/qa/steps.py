@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from chatcore.engine.protocol import Finished, Span
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM, GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.qa.answer import Answer
 from chatcore.qa.corpus import Context, Corpus
 from chatcore.qa.plan import Plan

@@ -7,7 +7,7 @@ from functools import partial
 
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.qa.steps import EndedError, Steps, whole_sentences
 from chatcore.text import counted
 

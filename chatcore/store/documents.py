@@ -41,6 +41,7 @@ _IS_LOOSE = ~DocumentRow.came_in_collection | ~exists().where(
 _LISTING = (
     select(DocumentRow.id, DocumentRow.name, DocumentRow.warning, DocumentRow.num_bytes)
     .add_columns(DocumentRow.is_shared, DocumentRow.owner_id == bindparam("asker"), AccountRow.name)
+    .add_columns(DocumentRow.added_at)
     .outerjoin(AccountRow, AccountRow.owner_id == DocumentRow.owner_id)
     .where(is_kept(DocumentRow.id))
     .order_by(DocumentRow.added_at.desc())
@@ -60,6 +61,7 @@ class ListedDocument(NamedTuple):
     is_shared: bool
     is_own: bool
     owner_name: str | None
+    added_at: float
 
 
 class StoredDocument(NamedTuple):
@@ -201,6 +203,12 @@ class DocumentStore:
     ) -> list[ListedDocument]:
         """List the documents that others have shared and whose names hold `words`, newest first."""
         return self._list(DocumentRow.is_shared & ~self._is_own & _is_named(words), limit, skip)
+
+    def all_readable(self) -> list[ListedDocument]:
+        return self._list(readable_by(self._owner_id))
+
+    def file_size(self, document_id: str) -> int:
+        return size_of(self._path(document_id))
 
     def newest_shared(self, limit: int) -> list[ListedDocument]:
         """The owner's own shared documents are listed too."""

@@ -32,19 +32,21 @@ from chatcore.store.tables import (
     JobRow,
     MessageRow,
     OwnerRow,
+    ResponseRow,
 )
 from chatcore.store.turns import add_message_bytes
 from chatcore.store.upgrade import copies_of
 
 # "kv" names a chat that lives on, but whose cached KV was computed from a withdrawn document.
-Kind = Literal["chat", "collection", "document", "job", "owner", "kv"]
-STORED: tuple[Kind, ...] = ("chat", "collection", "document", "job", "owner")
+Kind = Literal["chat", "collection", "document", "job", "owner", "response", "kv"]
+STORED: tuple[Kind, ...] = ("chat", "collection", "document", "job", "owner", "response")
 _ROWS: dict[str, type[Base]] = {
     "chat": ChatRow,
     "collection": CollectionRow,
     "document": DocumentRow,
     "job": JobRow,
     "owner": OwnerRow,
+    "response": ResponseRow,
 }
 _PATIENCE_SECONDS = 1.0
 # Deleting a row writes about as much as the row holds, and a full disk has room for only so many.

@@ -18,6 +18,7 @@ from chatcore.store.documents import DocumentStore
 from chatcore.store.erasure import Eraser, record
 from chatcore.store.files import DATABASE_NAME, DOCUMENTS
 from chatcore.store.jobs import JobStore
+from chatcore.store.responses import ResponseStore
 from chatcore.store.strays import Strays, find_strays
 from chatcore.store.tables import (
     LOCAL_OWNER,
@@ -26,6 +27,7 @@ from chatcore.store.tables import (
     DocumentRow,
     JobRow,
     OwnerRow,
+    ResponseRow,
     is_kept,
 )
 
@@ -62,6 +64,9 @@ class Store:
     def jobs(self, owner_id: str = LOCAL_OWNER) -> JobStore:
         return JobStore(self.database, self.eraser, owner_id)
 
+    def responses(self, owner_id: str = LOCAL_OWNER) -> ResponseStore:
+        return ResponseStore(self.database, self.eraser, owner_id)
+
     def strays(self) -> Strays:
         return find_strays(self.database)
 
@@ -73,6 +78,7 @@ class Store:
             select(OwnerRow.message_bytes).filter_by(id=owner_id),
             select(func.sum(DocumentRow.num_bytes)).where(DocumentRow.owner_id == owner_id),
             select(func.sum(JobRow.num_bytes)).where(JobRow.owner_id == owner_id),
+            select(func.sum(ResponseRow.num_bytes)).where(ResponseRow.owner_id == owner_id),
         )
         return sum(size or 0 for (size,) in self.database.rows(sizes))
 
@@ -90,7 +96,7 @@ class Store:
         self.eraser.finish(owner_id)
 
     def all_ids(self, among: Collection[str] | None = None) -> set[str]:
-        """The ids of every owner, chat, document and job, except those that are being erased."""
+        """The ids of every owner, chat, document, job and response, but not of deleted ones."""
         queries = [
             select(row.id).where(
                 true() if among is None else is_among(row.id, among),
@@ -102,6 +108,7 @@ class Store:
                 (ChatRow, ChatRow.owner_id),
                 (DocumentRow, DocumentRow.owner_id),
                 (JobRow, JobRow.owner_id),
+                (ResponseRow, ResponseRow.owner_id),
             )
         ]
         return {key for (key,) in self.database.rows(union_all(*queries))}

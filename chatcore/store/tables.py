@@ -226,6 +226,22 @@ class JobRow(Base):
     num_bytes: Mapped[int] = mapped_column(BigInteger)
 
 
+class ResponseRow(Base):
+    """A response of the API. It holds spans of documents, and none of their text."""
+
+    __tablename__ = "responses"
+    __table_args__ = (Index("ix_responses_used", "owner_id", "used_at"),)
+
+    id: Mapped[str] = mapped_column(String(32), primary_key=True)
+    owner_id: Mapped[str] = _part_of("owners.id")
+    previous_id: Mapped[str | None] = mapped_column(String(32))
+    used_at: Mapped[float] = mapped_column(Double)
+    num_bytes: Mapped[int] = mapped_column(BigInteger)
+    tokenizer: Mapped[str] = mapped_column(String(64))
+    messages: Mapped[list[Any]] = mapped_column(JSON)
+    body: Mapped[dict[str, Any]] = mapped_column(JSON)  # The client got this, with citations.
+
+
 class AnswerTokensRow(Base):
     """An answer's tokens are a disposable copy: its text is the truth."""
 

@@ -13,8 +13,8 @@ from chatcore.engine.protocol import ListTags, TakeCensus
 from chatcore.errors import EngineError, LimitError, NotFoundError
 from chatcore.library import cache
 from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.template import Message
 from chatcore.llm.text_stream import TextStream
-from chatcore.llm.tokenizer import Message
 from chatcore.retrieval.passages import Passage
 from chatcore.store.store import Store
 from rooms import SHORT, TEXT, add, answered, chats_of, guest, open_chat
@@ -25,7 +25,7 @@ SECRET = "My secret is a long one: puffin, gannet, curlew, osprey, plover, petre
 
 
 def complete(chats, text):
-    return chats.complete([(chats.llm.prompter.encode([Message("user", text)]), SHORT)])[0]
+    return chats.llm.generate(chats.llm.prompter.encode([Message("user", text)]), SHORT)
 
 
 def refusal(act, key):

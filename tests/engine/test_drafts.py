@@ -8,7 +8,7 @@ from chatcore.engine.protocol import Sampling
 from chatcore.engine.sampling.drafts import MAX_DRAFT_TOKENS, Drafter
 from chatcore.engine.step_budget import StepTimes
 from chatcore.llm.llm import GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.model import files
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
 

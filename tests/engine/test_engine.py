@@ -7,7 +7,7 @@ import tiny
 from chatcore.engine.protocol import Finished, Sampling, Span
 from chatcore.errors import EngineError, TooLongError
 from chatcore.llm.loading import hardware
-from chatcore.llm.tokenizer import Message
+from chatcore.llm.template import Message
 from chatcore.model import files
 from runs import BLOCK_BYTES, Run, assert_no_leak, text
 from waiting import stepping, wait_until

@@ -66,6 +66,8 @@ def test_the_product_works_through_a_client_that_serialises_everything(
     with pytest.raises(RequestError, match="schema cannot be used"):
         llm.require_schema({"type": "heron"})
 
+    assert llm.encoders.split(["A ferry"]) == [[("A ferry", 3)]]
+
     stopped = llm.generate(prompt, GenerationOptions(500, ignore_eos=True))
     stopped.cancel()
     assert stopped.wait(60) and stopped.finish_reason == "cancelled"

@@ -11,7 +11,8 @@ import families
 import tiny
 from chatcore.chat.options import ChatOptions
 from chatcore.llm.llm import GenerationOptions
-from chatcore.llm.tokenizer import Message, Tokenizer
+from chatcore.llm.template import Message
+from chatcore.llm.tokenizer import Tokenizer
 from rooms import add, answered
 from serving import serving
 

@@ -10,8 +10,9 @@ import sentencepiece
 import tiny
 from chatcore.errors import RequestError, TooLongError
 from chatcore.llm.llm import GenerationOptions
+from chatcore.llm.template import Message
 from chatcore.llm.text_stream import TextStream
-from chatcore.llm.tokenizer import Message, Tokenizer
+from chatcore.llm.tokenizer import Tokenizer
 
 TEXT = "Hi 👩‍👩‍👧 , 漢字かな and  two spaces. naïve \ufffd end🙂"
 

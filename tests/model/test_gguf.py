@@ -13,7 +13,8 @@ from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.loading.hardware import choose_backend, weight_bytes
 from chatcore.llm.loading.model_files import ModelFiles
 from chatcore.llm.loading.start import load_decoder
-from chatcore.llm.tokenizer import Message, Tokenizer
+from chatcore.llm.template import Message
+from chatcore.llm.tokenizer import Tokenizer
 from chatcore.model import files
 from chatcore.model.config import read_config
 from chatcore.model.gguf import header, names

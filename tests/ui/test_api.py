@@ -168,7 +168,7 @@ def test_a_prompt_over_the_window_gets_both_sizes(complete, stream):
             "messages[0].content[0].type",
             "'text'",
         ),
-        ({"max_tokens": -1}, "max_tokens", "max_tokens: "),
+        ({"max_tokens": -2}, "max_tokens", "-1 for no limit"),
         ({"top_p": 7}, "top_p", "top_p must"),
         ({"n": 1_000_000}, "n", "n: "),
         (
@@ -176,7 +176,23 @@ def test_a_prompt_over_the_window_gets_both_sizes(complete, stream):
             "messages",
             "window holds 8192",
         ),
-        ({"tools": [{"type": "function"}]}, "tools", "option tools "),
+        ({"tools": [{"type": "function"}]}, "tools[0]", "needs a name"),
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type", "'function'"),
+        ({"tool_choice": "required"}, "tool_choice", "not in tools"),
+        ({"tool_choice": "sometimes"}, "tool_choice", "tool_choice: "),
+        ({"reasoning_effort": "high"}, "reasoning_effort", "cannot be asked to think"),
+        ({"structured_outputs": {"regex": "a+"}}, "structured_outputs.regex", "not supported"),
+        ({"continue_final_message": True}, "continue_final_message", "comes last"),
+        ({"mirostat": 2}, "mirostat", "not supported"),
+        (
+            {
+                "messages": [
+                    {"role": "user", "content": [{"type": "file", "file": {"file_data": "?"}}]}
+                ]
+            },
+            "messages[0].content[0].file.file_data",
+            "base64",
+        ),
         ({"top_logprobs": 2}, "top_logprobs", "needs logprobs"),
         ({"response_format": {"type": "xml"}}, "response_format.type", "'json_object'"),
         (

@@ -489,7 +489,9 @@ def test_the_batch_page_tries_runs_and_downloads(open_tab, tmp_path):
     expect(tab.get_by_label("Instructions")).to_have_value("Bird or ship?")
     tab.locator("input[type=file]").set_input_files(examples)
     press(tab, "Try five rows")
-    expect(tab.locator("tbody tr")).to_have_text([re.compile(r"<b>puffin</b> number \d\s*bird")] * 5)
+    expect(tab.locator("tbody tr")).to_have_text(
+        [re.compile(r"<b>puffin</b> number \d\s*bird")] * 5
+    )
     press(tab, "Run")
     expect(tab.get_by_role("heading", name="Done")).to_be_visible()
     with tab.expect_download() as download:

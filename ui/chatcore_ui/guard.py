@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import re
-from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from chatcore.documents.limits import MAX_FILE_BYTES
-from chatcore.errors import TooLargeError
+from chatcore.errors import RequestError, TooLargeError
 from chatcore.sizes import format_size
-from chatcore_ui.addresses import is_loopback
+from chatcore_ui.access import Access
+from chatcore_ui.api.errors import error_body
 
 MAX_BODY_BYTES = 20_000_000
-_UPLOAD = re.compile(r"/page/(?:chats|collections)/\w+/documents|/batch")
+_UPLOAD = re.compile(r"/page/(?:chats|collections)/\w+/documents|/batch|/v1/files")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self' data: blob:; script-src 'self' 'unsafe-inline' 'unsafe-eval' blob:; "
@@ -30,9 +31,17 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, loopback_only: bool) -> None:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
-        self._loopback_only = loopback_only
+        self._access = access
+        self._for_other_sites = CORSMiddleware(
+            app,
+            allow_origins=access.origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=["Retry-After"],
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -54,22 +63,26 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(Headers(scope=scope))
-        app = PlainTextResponse(refusal, 403) if refusal else self._app
+        app = self._choose(scope)
         with contextlib.suppress(ClientDisconnect):
             await app(scope, receive_within_limit, send_with_policy)
 
-    def _refusal(self, headers: Headers) -> str | None:
-        host = headers.get("host", "")
-        if self._loopback_only and not is_loopback(_host_name(host)):
-            return "This server answers only at localhost. See --lan."
-        if "origin" in headers and headers["origin"].partition("://")[2] != host:
-            return "Requests from other web sites are refused."
-        return None
+    def _choose(self, scope: Scope) -> ASGIApp:
+        headers = MutableHeaders(scope=scope)
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if not self._access.allows_host(host):
+            return _refusal(
+                scope, "This server answers only at localhost. See --lan and --allow-host."
+            )
+        if origin is None or origin.partition("://")[2] == host:
+            return self._app
+        if scope["path"].startswith("/v1/") and self._access.allows_origin(origin):
+            del headers["cookie"]  # Another site needs a key, and cannot borrow the sign-in.
+            return self._for_other_sites
+        return _refusal(scope, "Requests from other web sites are refused. See --allow-origin.")
 
 
-def _host_name(host: str) -> str:
-    try:
-        return urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return ""
+def _refusal(scope: Scope, message: str) -> ASGIApp:
+    if scope["path"].startswith("/v1/"):
+        return JSONResponse(error_body(RequestError(message)), 403)
+    return PlainTextResponse(message, 403)

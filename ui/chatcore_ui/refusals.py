@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
+
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from chatcore.errors import ChatcoreError, RequestError, SignInError
-from chatcore_ui.api.errors import error_body, headers_of, status_of
+from chatcore_ui.api.errors import FieldError, error_body, headers_of, status_of
 from chatcore_ui.web.templating import show
 
 
@@ -16,7 +19,8 @@ async def error_response(request: Request, error: ChatcoreError) -> Response:
     is_api = request.scope["path"].startswith("/v1/")
     if "text/html" in request.headers.get("accept", "") and not is_api:
         return show("refusal", error, needs_sign_in=isinstance(error, SignInError))
-    return JSONResponse(error_body(error), status_of(error), headers_of(error))
+    body = json.dumps(error_body(error))  # A message may quote a lone surrogate.
+    return Response(body, status_of(error), headers_of(error), "application/json")
 
 
 async def bad_body_response(request: Request, error: HTTPException) -> Response:
@@ -25,3 +29,9 @@ async def bad_body_response(request: Request, error: HTTPException) -> Response:
     return await error_response(
         request, cause if isinstance(cause, ChatcoreError) else RequestError(error.detail)
     )
+
+
+async def bad_field_response(request: Request, error: RequestValidationError) -> Response:
+    problem = error.errors()[0]
+    field = str(problem["loc"][-1])
+    return await error_response(request, FieldError(field, f"{field}: {problem['msg']}."))

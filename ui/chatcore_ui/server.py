@@ -11,17 +11,19 @@ from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 
 from chatcore.accounts.accounts import Accounts
 from chatcore.app.app import App
 from chatcore.app.switching import Switcher
 from chatcore.errors import ChatcoreError
 from chatcore.settings import Settings
+from chatcore_ui.access import Access
 from chatcore_ui.api.metrics import metrics_routes
 from chatcore_ui.api.routes import build_routes
 from chatcore_ui.gate import Gate
 from chatcore_ui.guard import Guard
-from chatcore_ui.refusals import bad_body_response, error_response
+from chatcore_ui.refusals import bad_body_response, bad_field_response, error_response
 from chatcore_ui.web import chat_routes, document_routes, library_page, uploads
 from chatcore_ui.web.account_pages import account_routes
 from chatcore_ui.web.batch_page import batch_routes
@@ -33,12 +35,13 @@ from chatcore_ui.web.page import mount_page
 
 
 def build_site(
-    app: App, settings: Settings, accounts: Accounts | None, loopback_only: bool, url: str
+    app: App, settings: Settings, accounts: Accounts | None, access: Access, url: str
 ) -> Guard:
     """`url` is the address at which other people reach the site."""
     site = FastAPI(openapi_url=None)
     site.exception_handler(ChatcoreError)(error_response)
     site.exception_handler(400)(bad_body_response)
+    site.exception_handler(RequestValidationError)(bad_field_response)
     routers = [build_routes(app), metrics_routes(app), model_routes(Switcher(app, settings))]
     routers += [chat_routes.router, document_routes.router, library_page.router, uploads.router]
     jobs = app.start_jobs()
@@ -48,7 +51,7 @@ def build_site(
     for router in routers:
         site.include_router(router)
     mount_page(site)
-    return Guard(Gate(site, app, accounts), loopback_only)
+    return Guard(Gate(site, app, accounts), access)
 
 
 class Server(uvicorn.Server):

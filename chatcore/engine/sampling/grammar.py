@@ -26,7 +26,6 @@ _LAYOUT: Any = {
     "whitespace_pattern": None,
     "item_separator": ", ",
     "key_separator": ": ",
-    "lenient": False,
 }
 
 

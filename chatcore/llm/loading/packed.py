@@ -16,7 +16,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from chatcore.llm.loading.model_files import ModelFiles
-from chatcore.llm.tokenizer import Message, Tokenizer
+from chatcore.llm.template import Message
+from chatcore.llm.tokenizer import Tokenizer
 from chatcore.model.assets import asset_path, cannot_keep
 from chatcore.model.config import ModelConfig
 from chatcore.model.packed_file import PackedFile, PackedWriter

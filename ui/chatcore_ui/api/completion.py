@@ -2,36 +2,25 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import json
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
-from starlette.types import Receive
-
+from chatcore.chat.completions import Output
 from chatcore.engine.protocol import Token
-from chatcore.errors import ChatcoreError, EngineError, RequestError
-from chatcore.llm.generation import Generation
+from chatcore.errors import ChatcoreError
 from chatcore_ui.api.errors import error_body
-from chatcore_ui.api.shapes import ChatShape, Json, TextShape
-
-# The event loop keeps only weak references to its tasks.
-_watchers: set[asyncio.Task[None]] = set()
+from chatcore_ui.api.shapes import ChatShape, Json, TextShape, Written
+from chatcore_ui.api.watching import changes
 
 
 class Completion:
     def __init__(
-        self,
-        generations: list[Generation],
-        n: int,
-        shape: ChatShape | TextShape,
-        model: str,
-        receive: Receive,
+        self, outputs: Sequence[Output], n: int, shape: ChatShape | TextShape, model: str
     ) -> None:
-        """The generations come in groups of `n` that share a prompt."""
-        self._generations = generations
+        """The outputs come in groups of `n` that share a prompt."""
+        self._outputs = outputs
         self._n = n
         self._shape = shape
         self._header: Json = {
@@ -39,16 +28,13 @@ class Completion:
             "created": int(time.time()),
             "model": model,
         }
-        watcher = asyncio.create_task(self._cancel_on_hang_up(receive))
-        _watchers.add(watcher)
-        watcher.add_done_callback(_watchers.discard)
 
     async def whole(self) -> Json:
-        async for _ in self._changes():
+        async for _ in changes(self._outputs):
             pass
         choices = [
-            self._choice(index, self._shape.whole(each), each.finish_reason, _scored(each))
-            for index, each in enumerate(self._generations)
+            self._choice(index, await self._shape.whole(each), _reason(each), each.scored)
+            for index, each in enumerate(self._outputs)
         ]
         return {
             **self._header,
@@ -59,62 +45,28 @@ class Completion:
 
     async def chunks(self, include_usage: bool) -> AsyncIterator[str]:
         self._header |= {"usage": None} if include_usage else {}
-        sent = dict.fromkeys(range(len(self._generations)), (0, 0, 0))
+        sent = dict.fromkeys(range(len(self._outputs)), (Written(), 0))
         for index in sent:
-            yield self._chunk(self._choice(index, self._shape.piece(is_first=True), None, []))
+            yield self._chunk(self._choice(index, self._shape.first_piece, None, []))
         try:
-            async for finished in self._changes():
-                for index, (num_text, num_thinking, count) in list(sent.items()):
-                    generation = self._generations[index]
-                    (text, thinking), scored = self._shape.texts(generation), _scored(generation)
-                    sent[index] = len(text), len(thinking), len(scored)
-                    if sent[index] != (num_text, num_thinking, count):
-                        piece = self._shape.piece(text[num_text:], thinking[num_thinking:])
+            async for finished in changes(self._outputs):
+                for index, (before, count) in list(sent.items()):
+                    output = self._outputs[index]
+                    written, scored = self._shape.written(output), output.scored
+                    sent[index] = written, len(scored)
+                    if sent[index] != (before, count):
+                        piece = self._shape.piece(before, written)
                         yield self._chunk(self._choice(index, piece, None, scored, count))
                     if index in finished:
                         del sent[index]
-                        piece = self._shape.piece()
-                        yield self._chunk(self._choice(index, piece, generation.finish_reason, []))
+                        piece = await self._shape.last_piece(output)
+                        yield self._chunk(self._choice(index, piece, _reason(output), []))
         except ChatcoreError as error:
             yield f"data: {json.dumps(error_body(error))}\n\n"
             return
         if include_usage:
             yield self._chunk(usage=self._usage())
         yield "data: [DONE]\n\n"
-
-    async def _changes(self) -> AsyncIterator[set[int]]:
-        """Yield the indexes of the ended generations, each time that any may have changed."""
-        changed, loop = asyncio.Event(), asyncio.get_running_loop()
-
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # The loop closes first at shutdown.
-                loop.call_soon_threadsafe(changed.set)
-
-        for generation in self._generations:
-            generation.on_change = wake
-        while True:
-            changed.clear()
-            finished = {
-                index: each for index, each in enumerate(self._generations) if each.finish_reason
-            }
-            for generation in finished.values():
-                if generation.has_left_grammar:
-                    raise RequestError(generation.error)
-                if generation.finish_reason not in ("stop", "length"):
-                    raise EngineError(
-                        generation.error or "The answer was cut off: Chatcore is stopping."
-                    )
-            yield set(finished)
-            if len(finished) == len(self._generations):
-                return
-            await changed.wait()
-
-    async def _cancel_on_hang_up(self, receive: Receive) -> None:
-        """A failed write would reveal a hang-up too late, as nothing is written during prefill."""
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        for generation in self._generations:
-            generation.cancel()
 
     def _choice(
         self, index: int, content: Json, reason: str | None, scored: list[Token], start: int = 0
@@ -127,20 +79,20 @@ class Completion:
         return f"data: {json.dumps(chunk)}\n\n"
 
     def _usage(self) -> Json:
-        firsts = self._generations[:: self._n]
-        read = sum(each.num_prompt_tokens for each in firsts)
-        cached = sum(min(each.receipt.reused_tokens, each.num_prompt_tokens) for each in firsts)
-        written = sum(
-            each.num_forced_tokens + each.receipt.answer_tokens for each in self._generations
-        )
+        usages = [each.usage for each in self._outputs]
+        read = sum(each.prompt_tokens for each in usages[:: self._n])
+        cached = sum(each.cached_tokens for each in usages[:: self._n])
+        written = sum(each.written_tokens for each in usages)
+        thought = sum(each.thinking_tokens for each in usages)
         return {
             "prompt_tokens": read,
             "completion_tokens": written,
             "total_tokens": read + written,
             "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens_details": {"reasoning_tokens": thought},
         }
 
 
-def _scored(generation: Generation) -> list[Token]:
-    """An end token is left out, since it is no part of the text."""
-    return generation.scored[: len(generation.tokens)]
+def _reason(output: Output) -> str:
+    assert output.ending
+    return "tool_calls" if output.calls and output.ending.reason == "stop" else output.ending.reason

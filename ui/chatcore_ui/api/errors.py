@@ -35,7 +35,9 @@ def blaming(field: str) -> Iterator[None]:
     """Name `field` in a RequestError from below the API, where its fields are unknown."""
     try:
         yield
-    except RequestError as error:
+    except (FieldError, LimitError):
+        raise
+    except (RequestError, errors.DocumentError) as error:
         raise FieldError(field, str(error)) from error
 
 

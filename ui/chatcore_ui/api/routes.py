@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse, StreamingResponse
-from pydantic import ValidationError
+from fastapi.responses import JSONResponse
 
 from chatcore.app.app import App
 from chatcore.chat.chats import Chats
+from chatcore.chat.completions import Output
 from chatcore.engine.protocol import IsRunning
-from chatcore.errors import NotFoundError, RequestError
-from chatcore.llm.generation import Generation
+from chatcore.errors import NotFoundError
+from chatcore_ui.api import files, vectors
+from chatcore_ui.api.bodies import parse_body
 from chatcore_ui.api.completion import Completion
 from chatcore_ui.api.errors import FieldError
+from chatcore_ui.api.replies import json_reply, stream_reply
+from chatcore_ui.api.response_items import RunningResponse, with_citations
+from chatcore_ui.api.response_request import RESPONSE_PREFIX, ResponseRequest
 from chatcore_ui.api.schema import ChatRequest, TextRequest
 from chatcore_ui.api.shapes import ChatShape, TextShape
+from chatcore_ui.api.watching import cancel_on_hang_up
 from chatcore_ui.gate import OwnChats
 
 
@@ -55,19 +60,39 @@ def build_routes(app: App) -> APIRouter:
     @router.post("/v1/completions")
     async def completions(request: Request, chats: OwnChats) -> Response:
         body, is_chat = await request.body(), "/chat/" in request.url.path
+        files_url = f"{request.base_url}v1/files"
         async with starting[chats.owner_id]:
-            asked, shape, generations = await run_in_threadpool(_start, chats, body, is_chat)
-        completion = Completion(
-            generations, asked.n or 1, shape, chats.llm.model_name, request.receive
-        )
+            asked, shape, outputs = await run_in_threadpool(_start, chats, body, is_chat, files_url)
+        cancel_on_hang_up(outputs, request.receive)
+        completion = Completion(outputs, asked.n or 1, shape, chats.llm.model_name)
         if not asked.stream:
-            return JSONResponse(await completion.whole())
+            return json_reply(await completion.whole())
         include_usage = bool(asked.stream_options and asked.stream_options.include_usage)
-        return StreamingResponse(
-            completion.chunks(include_usage),
-            media_type="text/event-stream",
-            headers={"Cache-Control": "no-cache"},
-        )
+        return stream_reply(completion.chunks(include_usage))
+
+    @router.post("/v1/responses")
+    async def respond(request: Request, chats: OwnChats) -> Response:
+        body = await request.body()
+        async with starting[chats.owner_id]:
+            asked = await run_in_threadpool(parse_body, ResponseRequest, body)
+            started = await run_in_threadpool(asked.start, chats)
+        cancel_on_hang_up([started.output], request.receive)
+        running = RunningResponse(chats, started)
+        return stream_reply(running.events()) if asked.stream else json_reply(await running.whole())
+
+    @router.get("/v1/responses/{response_id}")
+    def get_response(chats: OwnChats, response_id: str, stream: bool = False) -> Response:
+        if stream:
+            raise FieldError("stream", "A stored response cannot be streamed.")
+        stored = chats.responses.get(response_id.removeprefix(RESPONSE_PREFIX))
+        return json_reply(with_citations(chats.library, *stored))
+
+    @router.delete("/v1/responses/{response_id}")
+    def delete_response(chats: OwnChats, response_id: str) -> Response:
+        chats.responses.delete(response_id.removeprefix(RESPONSE_PREFIX))
+        return json_reply({"id": response_id, "object": "response", "deleted": True})
+
+    router.routes += [*files.router.routes, *vectors.router.routes]
 
     @router.api_route("/v1/{path:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     async def unknown(request: Request, path: str) -> Response:
@@ -77,28 +102,8 @@ def build_routes(app: App) -> APIRouter:
 
 
 def _start(
-    chats: Chats, body: bytes, is_chat: bool
-) -> tuple[ChatRequest | TextRequest, ChatShape | TextShape, list[Generation]]:
-    asked = _parse(body, is_chat)
-    shape = (ChatShape if is_chat else TextShape)(chats.llm, asked.num_likeliest)
-    return asked, shape, chats.complete(asked.prompts(chats.llm))
-
-
-def _parse(body: bytes, is_chat: bool) -> ChatRequest | TextRequest:
-    try:
-        fields = json.loads(body)
-        return ChatRequest.model_validate(fields) if is_chat else TextRequest.model_validate(fields)
-    except ValidationError as error:
-        # Of a union's alternatives, the one that matched furthest says the most.
-        problem = max(error.errors(), key=lambda found: len(found["loc"]))
-        if field := _field_at(problem["loc"]):
-            raise FieldError(field, f"{field}: {problem['msg']}.") from error
-        raise RequestError(f"The body: {problem['msg']}.") from error
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"The body is not valid JSON: {error}.") from error
-
-
-def _field_at(location: tuple[int | str, ...]) -> str:
-    """Name the field as OpenAI does, such as `messages[0].role`, without a union's type names."""
-    steps = (step for step in location if step != "str" and "[" not in str(step))
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)[1:]
+    chats: Chats, body: bytes, is_chat: bool, files_url: str
+) -> tuple[ChatRequest | TextRequest, ChatShape | TextShape, Sequence[Output]]:
+    asked = parse_body(ChatRequest, body) if is_chat else parse_body(TextRequest, body)
+    shape = (ChatShape if is_chat else TextShape)(chats.library, asked.num_likeliest, files_url)
+    return asked, shape, asked.start(chats.library)

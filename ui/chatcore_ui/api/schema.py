@@ -2,192 +2,122 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from chatcore.engine.protocol import Sampling, Scoring
-from chatcore.llm.llm import LLM, GenerationOptions
-from chatcore.llm.tokenizer import Message
+from chatcore.chat.completions import (
+    Conversation,
+    Output,
+    SentMessage,
+    complete_chat,
+    complete_prompts,
+)
+from chatcore.library.library import Library
+from chatcore.llm.assistant_turn import TurnOptions
+from chatcore.llm.tools import ToolCall
+from chatcore_ui.api.bodies import FAIL_FAST
 from chatcore_ui.api.errors import FieldError, blaming
+from chatcore_ui.api.file_parts import FilePart
+from chatcore_ui.api.options import MAX_CHOICES, Common, unsupported
+from chatcore_ui.api.turn_fields import MAX_MESSAGES, TurnFields
 
-MAX_CHOICES = 128
-_MAX_MESSAGES = 5000
-_MAX_STOP_STRINGS = 64
-_MAX_STOP_CHARACTERS = 1000
-# Options that would change the answer but are not implemented, with the values that ask nothing.
-_UNSUPPORTED: dict[str, tuple[object, ...]] = {
-    "tools": ([],),
-    "functions": ([],),
-    "tool_choice": ("none", "auto"),
-    "function_call": ("none", "auto"),
-    "logit_bias": ({},),
-    "modalities": (["text"],),
-    "reasoning_effort": ("none",),
-    "verbosity": ("medium",),
-    "echo": (False,),
-    "suffix": ("",),
-    "best_of": (1,),
-    "min_tokens": (0,),
-    "stop_token_ids": ([],),
-    **dict.fromkeys(("audio", "web_search_options", "response_format", "grammar"), ()),
-    **dict.fromkeys(("guided_choice", "guided_json", "guided_regex", "json_schema"), ()),
-}
-# Describing every wrong entry of a long list would take seconds and gigabytes.
-_FAIL_FAST = Field(fail_fast=True)
-_Tokens = Annotated[list[int], _FAIL_FAST]
-Prompts = list[tuple[list[int], GenerationOptions]]
+_Tokens = Annotated[list[int], FAIL_FAST]
 
 
-class _TextPart(BaseModel):
-    type: Literal["text"]
-    text: str
+class _Part(BaseModel):
+    type: Literal["text", "file"]
+    text: str = ""
+    file: FilePart = FilePart()
+
+
+class _Called(BaseModel):
+    name: str
+    arguments: str = ""
+
+
+class _Call(BaseModel):
+    id: str = ""
+    function: _Called
 
 
 class _Message(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | Annotated[list[_TextPart], _FAIL_FAST] | None = None
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | Annotated[list[_Part], FAIL_FAST] | None = None
+    tool_calls: Annotated[list[_Call], FAIL_FAST] | None = None
 
-    def plain(self, index: int) -> Message:
+    def plain(self, library: Library, field: str) -> SentMessage:
         if self.content is None and self.role != "assistant":
-            raise FieldError(
-                f"messages[{index}].content", f"A {self.role} message needs its content."
-            )
+            raise FieldError(f"{field}.content", f"A {self.role} message needs its content.")
         content = self.content or ""
-        text = content if isinstance(content, str) else "\n".join(part.text for part in content)
-        return Message("system" if self.role == "developer" else self.role, text)
-
-
-class _StreamOptions(BaseModel):
-    include_usage: bool | None = None
-
-
-class _JsonSchema(BaseModel):
-    body: dict[str, Any] = Field({}, alias="schema")
-
-
-class _ResponseFormat(BaseModel):
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: _JsonSchema | None = None
-
-    def required_schema(self) -> dict[str, Any] | None:
-        if self.type != "json_schema":
-            return {"type": "object"} if self.type == "json_object" else None
-        if self.json_schema is None:
-            raise FieldError("response_format", "response_format lacks its json_schema.")
-        return self.json_schema.body
-
-
-class _Common(BaseModel):
-    model_config = ConfigDict(extra="allow")
-    default_max_tokens: ClassVar[int | None] = None
-
-    n: int | None = Field(None, ge=1, le=MAX_CHOICES)
-    stream: bool | None = None
-    stream_options: _StreamOptions | None = None
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    stop: str | Annotated[list[str], _FAIL_FAST] | None = None
-    ignore_eos: bool | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    min_p: float | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    repetition_penalty: float | None = Field(
-        None, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
-    )
-    seed: int | None = None
-
-    def _options(self, llm: LLM, num_likeliest: int | None) -> GenerationOptions:
-        for name, value in (self.model_extra or {}).items():
-            if name in _UNSUPPORTED and value not in (None, *_UNSUPPORTED[name]):
-                raise FieldError(name, f"The option {name} is not supported.")
-        stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
-        if len(stop) > _MAX_STOP_STRINGS or any(len(text) > _MAX_STOP_CHARACTERS for text in stop):
-            raise FieldError(
-                "stop",
-                f"stop takes at most {_MAX_STOP_STRINGS} strings "
-                f"of {_MAX_STOP_CHARACTERS} characters.",
-            )
-        given = self.model_dump(include=set(Sampling.__dataclass_fields__), exclude_none=True)
-        if self.top_k == -1:  # Other servers use -1 to turn it off.
-            given["top_k"] = 0
-        sampling = replace(Sampling(temperature=1.0), **llm.recommended_sampling)
-        for name, value in given.items():
-            with blaming(name):
-                sampling = replace(sampling, **{name: value})
-        return GenerationOptions(
-            max_tokens=self.max_completion_tokens or self.max_tokens or self.default_max_tokens,
-            sampling=sampling,
-            stop=tuple(filter(None, stop)),
-            ignore_eos=bool(self.ignore_eos),
-            scoring=None if num_likeliest is None else Scoring(num_likeliest),
+        parts = [_Part(type="text", text=content)] if isinstance(content, str) else content
+        return SentMessage(
+            "system" if self.role == "developer" else self.role,
+            "\n".join(part.text for part in parts if part.type == "text"),
+            tuple(
+                ToolCall(each.id, each.function.name, each.function.arguments or "{}")
+                for each in self.tool_calls or ()
+            ),
+            tuple(
+                part.file.document_id(library, f"{field}.content[{index}].file")
+                for index, part in enumerate(parts)
+                if part.type == "file"
+            ),
         )
 
-    def _choices(self, prompt: list[int], options: GenerationOptions) -> Prompts:
-        """The `n` choices share the prompt's KV, and differ in their seeds."""
-        seeds = range(options.sampling.seed, options.sampling.seed + (self.n or 1))
-        return [
-            (prompt, replace(options, sampling=replace(options.sampling, seed=seed)))
-            for seed in seeds
-        ]
 
-
-class ChatRequest(_Common):
-    messages: list[_Message] = Field(min_length=1, max_length=_MAX_MESSAGES, fail_fast=True)
+class ChatRequest(TurnFields):
+    messages: list[_Message] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=20)
-    response_format: _ResponseFormat | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
 
     @property
     def num_likeliest(self) -> int | None:
         """Count the alternatives to list for a token, or give None if no logprobs are wanted."""
         return self.top_logprobs or 0 if self.logprobs else None
 
-    def prompts(self, llm: LLM) -> Prompts:
+    def start(self, library: Library) -> Sequence[Output]:
         if self.top_logprobs and not self.logprobs:
             raise FieldError("top_logprobs", "top_logprobs needs logprobs to be true.")
-        options = self._options(llm, self.num_likeliest)
-        if self.response_format and (schema := self.response_format.required_schema()) is not None:
-            if self.logprobs:  # Forced tokens are never sampled, so they have none.
-                raise FieldError(
-                    "logprobs", "The option logprobs is not supported with response_format."
-                )
-            with blaming("response_format"):
-                llm.require_schema(schema)
-            options = replace(options, schema=schema)
-        messages = [each.plain(index) for index, each in enumerate(self.messages)]
+        tools, continues = self.offered_tools(library.llm), bool(self.continue_final_message)
+        options = self.turn_options(library.llm, tools, self.num_likeliest)
+        if self.add_generation_prompt is False and not continues:
+            raise unsupported("add_generation_prompt", " without continue_final_message")
+        if continues and (self.messages[-1].role != "assistant" or len(self.messages) < 2):
+            raise unsupported("continue_final_message", " unless an assistant's reply comes last")
+        if continues and (options.thinking_tokens or options.generation.schema is not None):
+            raise unsupported("continue_final_message", " with thinking or a schema")
+        messages = [it.plain(library, f"messages[{n}]") for n, it in enumerate(self.messages)]
         with blaming("messages"):
-            tokens = llm.prompter.encode(messages)
-            llm.engine.info.require_prompt(tokens)
-        return self._choices(tokens, options)
+            conversation = Conversation(messages, tools, continues)
+            return complete_chat(library, conversation, options, self.n or 1)
 
 
-class TextRequest(_Common):
+class TextRequest(Common):
     default_max_tokens = 16
 
-    prompt: str | Annotated[list[str], _FAIL_FAST] | _Tokens | Annotated[list[_Tokens], _FAIL_FAST]
+    prompt: str | Annotated[list[str], FAIL_FAST] | _Tokens | Annotated[list[_Tokens], FAIL_FAST]
     logprobs: int | None = Field(None, ge=0, le=20)
 
     @property
     def num_likeliest(self) -> int | None:
         return self.logprobs
 
-    def prompts(self, llm: LLM) -> Prompts:
-        options = self._options(llm, self.logprobs)
+    def start(self, library: Library) -> Sequence[Output]:
+        llm, prompts = library.llm, []
+        options = TurnOptions(self.generation_options(llm, self.logprobs))
         is_one = isinstance(self.prompt, str) or not self.prompt or isinstance(self.prompt[0], int)
         given: list[Any] = [self.prompt] if is_one else list(self.prompt)
         if len(given) * (self.n or 1) > MAX_CHOICES:
             raise FieldError("prompt", f"The prompts times n must be at most {MAX_CHOICES}.")
-        prompts: Prompts = []
         for each in given:
             # The client writes the template itself, so turn markers in the text are meant.
             is_text = isinstance(each, str)
             with blaming("prompt"):
                 tokens = llm.tokenizer.encode_text(each, has_markers=True) if is_text else each
                 llm.engine.info.require_prompt(tokens)
-            prompts += self._choices(tokens, options)
-        return prompts
+            prompts.append(tokens)
+        return complete_prompts(library, prompts, options, self.n or 1)

@@ -2,17 +2,38 @@
 
 from __future__ import annotations
 
+from typing import ClassVar, NamedTuple
+
+from fastapi.concurrency import run_in_threadpool
+
+from chatcore.chat.completions import Output
 from chatcore.engine.protocol import Token
-from chatcore.llm.generation import Generation
-from chatcore.llm.llm import LLM
+from chatcore.library.library import Library
+from chatcore.llm.tools import ToolCall
+from chatcore_ui.api import annotations as citing
 
 Json = dict[str, object]
 
 
+class Written(NamedTuple):
+    """An output at one moment."""
+
+    calls: tuple[ToolCall, ...] = ()
+    text: str = ""
+    thinking: str = ""
+
+    @classmethod
+    def of(cls, output: Output) -> Written:
+        """The later parts are read first, so that all before a part that has begun is whole."""
+        return cls(tuple(output.calls), output.text, output.thinking)
+
+
 class _Shape:
-    def __init__(self, llm: LLM, num_likeliest: int | None) -> None:
-        self._tokens = None if num_likeliest is None else llm.tokenizer.token_table()
+    def __init__(self, library: Library, num_likeliest: int | None, files_url: str) -> None:
+        self._tokens = None if num_likeliest is None else library.llm.tokenizer.token_table()
         self._num_likeliest = num_likeliest or 0
+        self._library = library
+        self._files_url = files_url
 
     def _bytes(self, token: int) -> bytes:
         assert self._tokens
@@ -29,15 +50,35 @@ class _Shape:
 class ChatShape(_Shape):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def texts(self, generation: Generation) -> tuple[str, str]:
-        return generation.text, generation.thinking
+    first_piece: ClassVar[Json] = {"delta": {"role": "assistant", "content": ""}}
 
-    def whole(self, generation: Generation) -> Json:
-        content = _content(generation.text, generation.thinking)
-        return {"message": {"role": "assistant", **content, "refusal": None}}
+    def written(self, output: Output) -> Written:
+        return Written.of(output)
 
-    def piece(self, text: str = "", thinking: str = "", is_first: bool = False) -> Json:
-        return {"delta": ({"role": "assistant"} if is_first else {}) | _content(text, thinking)}
+    async def whole(self, output: Output) -> Json:
+        message = {"role": "assistant", **_content(output.text, output.thinking), "refusal": None}
+        if calls := output.calls:
+            message |= {"content": output.text or None, "tool_calls": list(map(_call, calls))}
+        return {"message": message | await self._cited(output)}
+
+    def piece(self, before: Written, now: Written) -> Json:
+        delta = _content(now.text[len(before.text) :], now.thinking[len(before.thinking) :])
+        calls: list[Json] = []
+        for index, call in enumerate(now.calls):
+            if index >= len(before.calls):
+                calls.append({"index": index} | _call(call))
+            elif added := call.arguments[len(before.calls[index].arguments) :]:
+                calls.append({"index": index, "function": {"arguments": added}})
+        return {"delta": delta | {"tool_calls": calls} if calls else delta}
+
+    async def last_piece(self, output: Output) -> Json:
+        return {"delta": {"content": ""} | await self._cited(output)}
+
+    async def _cited(self, output: Output) -> Json:
+        if not output.evidence:
+            return {}
+        cited = await run_in_threadpool(self._library.cite_evidence, output.evidence)
+        return citing.for_chat(cited, output.text, self._files_url)
 
     def logprobs(self, tokens: list[Token], start: int) -> Json | None:
         if not self._tokens:
@@ -56,15 +97,20 @@ class ChatShape(_Shape):
 class TextShape(_Shape):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def texts(self, generation: Generation) -> tuple[str, str]:
+    first_piece: ClassVar[Json] = {"text": ""}
+
+    def written(self, output: Output) -> Written:
         """The caller has written the template, and so gets the output with its tags."""
-        return generation.output, ""
+        return Written(text=output.output)
 
-    def whole(self, generation: Generation) -> Json:
-        return self.piece(generation.output)
+    async def whole(self, output: Output) -> Json:
+        return {"text": output.output}
 
-    def piece(self, text: str = "", thinking: str = "", is_first: bool = False) -> Json:
-        return {"text": text}
+    def piece(self, before: Written, now: Written) -> Json:
+        return {"text": now.text[len(before.text) :]}
+
+    async def last_piece(self, _output: Output) -> Json:
+        return {"text": ""}
 
     def logprobs(self, tokens: list[Token], start: int) -> Json | None:
         if not self._tokens:
@@ -87,6 +133,11 @@ class TextShape(_Shape):
 
 def _content(text: str, thinking: str) -> Json:
     return {"content": text, "reasoning_content": thinking} if thinking else {"content": text}
+
+
+def _call(call: ToolCall) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _score(token: Token) -> float:

@@ -13,6 +13,7 @@ import typer
 from chatcore.accounts.limits import Limits
 from chatcore.errors import ChatcoreError
 from chatcore.settings import Settings
+from chatcore_ui.access import Access, parse_hosts, parse_origins
 from chatcore_ui.addresses import is_loopback, reachable_at, url_of
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console, warn
@@ -70,6 +71,22 @@ def serve(
     tls_key: Annotated[
         Path | None, typer.Option(envvar="CHATCORE_TLS_KEY", help="Its key, if in a file apart.")
     ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="CHATCORE_ALLOW_ORIGIN",
+            metavar="ORIGIN",
+            help="Let pages from this web site call /v1. May be given several times.",
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="CHATCORE_ALLOW_HOST",
+            metavar="NAME",
+            help="On loopback, answer to this host name too. May be given several times.",
+        ),
+    ] = None,
     no_sign_in: Annotated[
         bool,
         typer.Option(
@@ -89,6 +106,7 @@ def serve(
             "or --no-sign-in if you want that."
         )
     check_certificate(tls_cert, tls_key)
+    hosts, origins = parse_hosts(allow_host or ()), parse_origins(allow_origin or ())
     for folder in watch or ():
         _check_watched(folder, settings.data_dir)
     settings = replace(settings, users=options.expected_users(users, lan))
@@ -105,7 +123,8 @@ def serve(
         scheme = "https" if tls_cert else "http"
         url, *other_urls = (url_of(scheme, each, port) for each in reachable_at(address))
         accounts = Accounts(app.store) if lan else None
-        site = build_site(app, settings, accounts, is_loopback(address) and not lan, url)
+        access = Access(is_loopback(address) and not lan, hosts, origins)
+        site = build_site(app, settings, accounts, access, url)
         for folder in dict.fromkeys(each.resolve() for each in watch or ()):
             app.watch(folder)
         sys.setswitchinterval(0.001)  # The engine needs the GIL between steps.

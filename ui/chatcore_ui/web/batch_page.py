@@ -1,15 +1,15 @@
 """The Batch page: upload a table, say what to do, try five rows, run, watch and download."""
 
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse, StreamingResponse
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import UploadFile
 
 from chatcore.chat.chats import Chats
 from chatcore.errors import ChatcoreError, JobError, NotFoundError, reporting_os_errors
@@ -20,6 +20,7 @@ from chatcore.jobs.tables.reading import sheets_of
 from chatcore.jobs.tables.writing import require_form, write_table
 from chatcore.store.store import Store
 from chatcore.text import cell_text, well_formed
+from chatcore_ui.forms import Posted
 from chatcore_ui.gate import OwnChats
 from chatcore_ui.web.batch_form import corrections_in, fill_in
 from chatcore_ui.web.response_headers import PRIVATE, download_headers
@@ -28,19 +29,6 @@ from chatcore_ui.web.templating import show
 _PAGE_ROWS = 50
 _MAX_SHOWN_CHARACTERS = 300
 _HIDDEN_COLUMNS = ("given", "false_quotes", "finish_reason")  # They are in the download.
-
-
-async def _read_form(request: Request) -> AsyncIterator[FormData]:
-    """FastAPI's own reading would hide the guard's refusal of a large file behind a parse error."""
-    with reporting_os_errors(tempfile.gettempdir()):  # A large file is kept there.
-        posted = await request.form()
-    try:
-        yield posted
-    finally:
-        await posted.close()
-
-
-_Posted = Annotated[FormData, Depends(_read_form)]
 
 
 def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
@@ -101,7 +89,7 @@ def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
         return listing(chats)
 
     @router.post("")
-    def upload(chats: OwnChats, posted: _Posted) -> Response:
+    def upload(chats: OwnChats, posted: Posted) -> Response:
         if not isinstance(file := posted.get("file"), UploadFile):
             return listing(chats, JobError("Choose a file."))
         try:
@@ -120,7 +108,7 @@ def batch_routes(queue: JobQueue, store: Store) -> APIRouter:
             return listing(chats, error)
 
     @router.post("/{job_id}")
-    def act(chats: OwnChats, job_id: str, posted: _Posted) -> Response:
+    def act(chats: OwnChats, job_id: str, posted: Posted) -> Response:
         action = str(posted.get("action"))
         acts: dict[str, Callable[[str, str], None]] = {
             "run": queue.run,

@@ -1,0 +1,78 @@
+"""Tools that a model may call, and the ways in which models spell a call."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from chatcore.text import well_formed
+
+
+class Tool(NamedTuple):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # This is a JSON schema.
+    is_strict: bool = False
+
+    def for_template(self) -> dict[str, Any]:
+        described = {"name": self.name, "description": self.description}
+        function = described | {"parameters": self.parameters}
+        return json.loads(well_formed(to_json({"type": "function", "function": function})))
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str  # This is JSON.
+
+
+class CallSyntax(NamedTuple):
+    sign: str  # A template that asks for this syntax prints these words when it is given tools.
+    opener: str  # A model that writes this has decided to call a tool.
+    before_first: str
+    after_call: str
+    separator: str  # This announces another call. It is empty where there can be only one.
+    before_next: str
+    closer: str = ""
+    arguments_key: str = "arguments"
+
+    def spell(self, calls: Sequence[ToolCall]) -> str:
+        """Return all that follows the opener."""
+        between = f"{self.after_call}{self.separator}{self.before_next}"
+        spelt = (f'{to_json(it.name)}, "{self.arguments_key}": {it.arguments}' for it in calls)
+        return f"{self.before_first} {f'{between} '.join(spelt)}{self.after_call}{self.closer}"
+
+
+_NAME = '{"name":'
+HERMES = CallSyntax(
+    f"<tool_call>\n{_NAME}",
+    "<tool_call>",
+    f"\n{_NAME}",
+    "}\n</tool_call>",
+    "\n<tool_call>",
+    f"\n{_NAME}",
+)
+_GRANITE = CallSyntax(
+    "<|tool_call|> followed by", "<|tool_call|>", f"[{_NAME}", "}", ",", f" {_NAME}", "]"
+)
+_LLAMA = CallSyntax('"parameters": dictionary', _NAME, "", "}", "", f"\n{_NAME}", "", "parameters")
+SYNTAXES = (HERMES, _GRANITE, _LLAMA)
+
+
+def describe_tools(tools: Sequence[Tool]) -> str:
+    """Say in plain words what a template without tools cannot."""
+    listed = "\n".join(to_json(each.for_template()["function"]) for each in tools)
+    example = HERMES.opener + HERMES.spell([ToolCall("", "NAME", '{"KEY": VALUE}')])
+    return (
+        f"You have these tools:\n{listed}\n\nTo use one, reply with nothing but:\n{example}\n\n"
+        "Its result then comes to you. If no tool is needed, answer in words."
+    )
+
+
+def describe_result(result: str) -> str:
+    return f"<tool_response>\n{result}\n</tool_response>"
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
