@@ -97,8 +97,6 @@ def replay(engine: EngineClient, requests: list[Request]) -> float:
 
 def main() -> None:
     # Here, so that the users' process does not import them
-    import uvicorn
-
     from chatcore.accounts.accounts import Accounts
     from chatcore.accounts.limits import Limits
     from chatcore.app.app import App
@@ -107,6 +105,7 @@ def main() -> None:
     from chatcore.store.store import Store
     from chatcore_ui.access import Access
     from chatcore_ui.cli.startup import importing
+    from chatcore_ui.listener import Listener as Http
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("article", type=Path, help="NAME.txt, with its questions in NAME.jsonl")
@@ -137,8 +136,7 @@ def main() -> None:
                 room, Settings(room.store.folder), accounts, Access(loopback_only=False), url
             )
         sys.setswitchinterval(0.001)  # As `chatcore serve` does
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
-        threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
+        (server := Http(listener)).open(app)
 
         computed: dict[Request, int] = {}  # Of the document, by each request
         submit = engine.submit
@@ -156,7 +154,7 @@ def main() -> None:
         engine.submit = record  # type: ignore[method-assign]
         seconds = users.submit(visit, url, accounts.invitation(), document_id, questions).result()
         engine.submit = submit  # type: ignore[method-assign]
-        server.should_exit = True
+        server.close()
         asked = [each for each in computed if each.max_new_tokens]
         length, totals = asked[0].shared_spans[-1].end, replace(engine._engine.totals)
         print(f"{len(asked)} answers with no error; the document has {length:,} tokens")

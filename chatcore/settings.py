@@ -27,6 +27,9 @@ class Settings:
     device: Device = "auto"
     kv_bits: int | None = None
     encoders: bool = True
+    database: str | None = None
+    replicas: int | None = None
+    ray: str | None = None
 
     @property
     def cache_folder(self) -> Path:

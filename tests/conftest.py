@@ -13,6 +13,7 @@ from chatcore.llm.loading.section_sizes import SectionSizes
 from chatcore.llm.prompter import Prompter
 from chatcore.llm.tokenizer import Tokenizer
 from chatcore.settings import Settings
+from chatcore.store.opening import remember_url
 from chatcore.store.store import Store
 from chatcore_ui.cli.main import main
 from formats import poison
@@ -43,9 +44,21 @@ def tiny_model(tmp_path_factory):
     return folder, tiny.save_model(folder)
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from postgres import running_postgres
+
+    with running_postgres() as server:
+        yield server
+
+
 @pytest.fixture
-def data_dir(tmp_path):
-    return tmp_path / "dätä 100%"
+def data_dir(tmp_path, request):
+    folder = tmp_path / "dätä 100%"
+    if os.environ.get("TEST_ON_POSTGRES"):
+        folder.mkdir(mode=0o700)
+        remember_url(folder, request.getfixturevalue("postgres").new_url())
+    return folder
 
 
 @pytest.fixture

@@ -7,15 +7,14 @@ import re
 import socket
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import httpx
-import uvicorn
 
 from chatcore.settings import Settings
 from chatcore_ui.access import Access
-from chatcore_ui.server import Server, build_site
+from chatcore_ui.listener import Listener
+from chatcore_ui.server import build_site
 from waiting import wait_until
 
 
@@ -30,25 +29,20 @@ def serving(chats, accounts=None, access=None, **settings):
             access or Access(loopback_only=not accounts),
             url=url,
         )
-        server = uvicorn.Server(Server(app, chats.app, None, None).config)
-        server.config.timeout_graceful_shutdown = 1
-        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-        thread.start()
-        wait_until(lambda: server.started)
-        try:
+        with contextlib.closing(Listener(listener)) as server:
+            server._server.config.timeout_graceful_shutdown = 0.3
+            server.open(app)
+            wait_until(lambda: server._server.started)
             yield url
-        finally:
-            server.should_exit = True
-            thread.join()
 
 
 @contextlib.contextmanager
-def server_process(*args, **environment):
+def server_process(*args, inside=(), **environment):
     """`python app.py`, and its address."""
     command = [sys.executable, Path(__file__).parents[1] / "app.py", "--port", "0", "--no-browser"]
     command += map(str, args)
     with subprocess.Popen(
-        command, env=os.environ | environment, stderr=subprocess.PIPE, text=True
+        [*inside, *command], env=os.environ | environment, stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             yield (

@@ -21,6 +21,7 @@ class Quotas:
         self.locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._store = store
         self._engine: EngineClient | None = engine  # Only this one takes new requests.
+        self.is_draining = False
 
     def require_storage(self, owner_id: str, num_bytes: int) -> None:
         if not self.limits:
@@ -42,6 +43,8 @@ class Quotas:
 
     def require_free_requests(self, llm: LLM, wanted: int = 1) -> None:
         """`llm` is a user's view of the model."""
+        if self.is_draining:
+            raise LimitError("Chatcore is stopping. Ask again in a minute.", retry_seconds=30)
         if llm.engine is not self._engine:
             raise LimitError("The model is being changed. Ask again in a moment.", retry_seconds=5)
         count = llm.engine.call(CountUnfinished(llm.scope))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from chatcore.accounts.limits import Limits
 from chatcore.accounts.quotas import Quotas
 from chatcore.chat.autosave import Autosaver
 from chatcore.chat.chats import Chats
-from chatcore.engine.protocol import CountUnfinished
+from chatcore.engine.protocol import CountUnfinished, IsReady
 from chatcore.errors import ChatcoreError, EngineError
 from chatcore.jobs.queue import JobQueue
 from chatcore.library.cache import DocumentCache
@@ -26,6 +28,8 @@ from chatcore.store.store import Store
 from chatcore.store.tables import LOCAL_OWNER
 
 _WATCH_SECONDS = 5
+DRAIN_SECONDS = 60
+_BETWEEN_STEPS_SECONDS = 1  # An answer of several requests has none for a moment.
 
 
 class App:
@@ -85,6 +89,28 @@ class App:
                     self.cleaner.move_to(*self._serving)
         finally:
             self.quotas.admit_to(self.llm.engine)
+
+    def why_unready(self) -> str | None:
+        if self.quotas.is_draining or self._closed.is_set():
+            return "stopping"
+        if not self.llm.engine.call(IsReady()):
+            return "no engine is running"
+        try:
+            self.store.accounts.invitation()
+        except ChatcoreError:
+            return "the database does not answer"
+        return None
+
+    def drain(self) -> None:
+        """Refuse new questions, and let the running answers finish."""
+        self.quotas.is_draining = True
+        self._stop_paused_answers()
+        started, last_busy = time.monotonic(), -math.inf
+        while (now := time.monotonic()) < started + DRAIN_SECONDS:
+            last_busy = now if self._is_answering() else last_busy
+            if now > last_busy + _BETWEEN_STEPS_SECONDS:
+                return
+            time.sleep(0.05)
 
     def close(self) -> None:
         """The engine stops first, so that its last words are saved."""

@@ -54,6 +54,8 @@ class Switcher:
         return list(self._formats)
 
     def start(self, model: str) -> None:
+        if self._settings.replicas or self._settings.ray:
+            raise RequestError("With replicas, restart Chatcore with --model to change the model.")
         if not (model := model.strip()):
             raise RequestError("Give a model's name.")
         if (path := Path(model).expanduser()).exists():

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby, takewhile
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from chatcore.engine.protocol import Finished, Token
-from chatcore.errors import RequestError
+from chatcore.errors import RequestError, TooLongError
 from chatcore.library.library import Library
 from chatcore.llm.assistant_turn import AssistantTurn, TurnOptions, Usage
 from chatcore.llm.tags import request_tag
@@ -19,7 +20,7 @@ from chatcore.qa.evidence import Evidence
 from chatcore.qa.plan import PastTurn, plan_answer
 from chatcore.qa.prompts import PromptOptions
 from chatcore.qa.run import start_answer
-from chatcore.text import well_formed
+from chatcore.text import counted, well_formed
 
 
 class SentMessage(NamedTuple):
@@ -30,13 +31,14 @@ class SentMessage(NamedTuple):
     # With these, a stored answer is put as it was written, and its KV is found again.
     tokens: tuple[int, ...] = ()
     evidence: dict[str, Any] | None = None
+    call_id: str = ""  # A tool's result is that of this call.
 
 
 class Conversation(NamedTuple):
     messages: list[SentMessage]
     tools: tuple[Tool, ...] = ()  # The model is told of these.
     continues_last: bool = False
-    response_id: str = ""  # Its KV goes when this is deleted.
+    response_id: str = ""  # This is the first of its chain of stored responses, which names its KV.
 
     @property
     def document_ids(self) -> list[str]:
@@ -99,7 +101,9 @@ def complete_chat(
     tag = request_tag(library.owner_id, conversation.response_id, *ids)
     if ids and n == 1 and _is_plain_question(conversation, options, llm.tokenizer.can_think):
         return [_answer(library, conversation, options, tag)]
-    messages = [_with_documents(library, each) for each in conversation.messages]
+    messages = [
+        _with_documents(library, each) for each in _in_order_of_calls(conversation.messages)
+    ]
     rest = messages.pop().content if conversation.continues_last else ""
     thinks = bool(options.thinking_tokens)
     prompt = llm.tokenizer.encode_chat(messages, llm.scope, thinks, conversation.tools)
@@ -145,7 +149,9 @@ def _start_all(library: Library, starters: Sequence[Callable[[], _Output]]) -> l
 
 def _is_plain_question(conversation: Conversation, options: TurnOptions, can_think: bool) -> bool:
     messages, generation = conversation.messages, options.generation
-    asks = messages[-1].role == "user" and bool(messages[-1].text.strip())
+    asks = any(
+        each.text.strip() for each in takewhile(lambda it: it.role == "user", messages[::-1])
+    )
     has_tools = conversation.tools or any(each.calls or each.role == "tool" for each in messages)
     is_shaped = generation.schema is not None or generation.scoring
     return asks and not (has_tools or is_shaped) and (can_think or not options.thinking_tokens)
@@ -161,17 +167,33 @@ def _answer(
         text = well_formed(message.text)
         if message.role != "assistant":
             (instructions if message.role == "system" else asked).append(text)
-        elif question := "\n\n".join(asked).strip():
+        else:
             evidence = (
                 Evidence.from_json(message.evidence) if message.evidence else Evidence("whole")
             )
-            history.append(PastTurn(question, text, message.tokens, evidence))
+            history.append(PastTurn("\n\n".join(asked).strip(), text, message.tokens, evidence))
             asked = []
     chosen = PromptOptions("\n\n".join(instructions), bool(options.thinking_tokens))
     question = "\n\n".join(asked).strip()
     plan = plan_answer(question, history, corpus, llm.prompter, chosen, encoders=llm.encoders)
+    if plan.num_dropped_turns and plan.evidence and plan.evidence.mode == "whole":
+        raise TooLongError(
+            f"The files and the messages do not fit the {llm.engine.info.max_tokens} tokens that a prompt "
+            f"and its answer may have. Leave out the oldest {counted(plan.num_dropped_turns, 'turn')}."
+        )
     start = partial(start_answer, llm, plan, corpus, options.generation, tag)
     return _start_all(library, [lambda: CitedTurn(start())])[0]
+
+
+def _in_order_of_calls(messages: list[SentMessage]) -> list[SentMessage]:
+    """A model sees no ids, and so pairs results with calls by their places."""
+    ordered: list[SentMessage] = []
+    for is_result, run in groupby(messages, lambda each: each.role == "tool"):
+        places = (
+            {it.id: n for n, it in enumerate(ordered[-1].calls)} if is_result and ordered else {}
+        )
+        ordered += sorted(run, key=lambda each: places.get(each.call_id, 0))
+    return ordered
 
 
 def _with_documents(library: Library, message: SentMessage) -> Message:

@@ -23,29 +23,37 @@ class Responses:
         self._rows = rows
         self._cleaner = cleaner
 
-    def messages_up_to(self, response_id: str) -> list[SentMessage]:
-        own = self._library.llm.tokenizer.fingerprint
-        return [
+    def messages_up_to(self, response_id: str) -> tuple[list[SentMessage], str]:
+        """Return the id of the chain's first response too."""
+        own, chain = self._library.llm.tokenizer.fingerprint, self._rows.chain(response_id)
+        messages = [
             message if each.tokenizer == own else message._replace(tokens=())
-            for each in self._rows.chain(response_id)
+            for each in chain
             for message in _MESSAGES.validate_python(each.messages)
         ]
+        return messages, chain[0].first_id
 
     def begin(
-        self, key: str, previous_id: str | None, sent: list[SentMessage], body: dict[str, Any]
+        self,
+        key: str,
+        previous_id: str,
+        first_id: str,
+        sent: list[SentMessage],
+        body: dict[str, Any],
     ) -> None:
         """Store it before it runs, or its KV would be taken for that of a deleted response."""
-        stored, library = self._stored(sent, body), self._library
+        library, messages = self._library, [each._asdict() for each in sent]
+        stored = StoredResponse(messages, body, library.llm.tokenizer.fingerprint, first_id)
         with library.quotas.locks[library.owner_id]:
             library.quotas.require_storage(library.owner_id, len(json.dumps(stored)))
-            self._rows.add(key, previous_id, stored)
+            self._rows.add(key, previous_id or None, stored)
 
-    def end(self, key: str, sent: list[SentMessage], output: Output, body: dict[str, Any]) -> None:
+    def end(self, key: str, output: Output, body: dict[str, Any]) -> None:
         """A summary's notes are left out, since they must not outlive their document."""
         evidence = replace(output.evidence, notes=()).to_json() if output.evidence else None
         calls, tokens = tuple(output.calls), () if output.calls else tuple(output.tokens)
         said = SentMessage("assistant", output.text, calls, (), tokens, evidence)
-        self._rows.change(key, self._stored([*sent, said], body))
+        self._rows.finish(key, said._asdict(), body)
 
     def get(self, response_id: str) -> tuple[dict[str, Any], Evidence | None]:
         stored = self._rows.get(response_id)
@@ -53,9 +61,9 @@ class Responses:
         return stored.body, Evidence.from_json(evidence) if evidence else None
 
     def delete(self, response_id: str) -> None:
-        with self._cleaner.deleting("The response was deleted."):
-            self._rows.delete(response_id)
+        with self._cleaner.deleting("The response, or another of its chain, was deleted."):
+            self._rows.delete(response_id, has_run=True)
 
-    def _stored(self, messages: list[SentMessage], body: dict[str, Any]) -> StoredResponse:
-        fingerprint = self._library.llm.tokenizer.fingerprint
-        return StoredResponse([each._asdict() for each in messages], body, fingerprint)
+    def discard(self, response_id: str) -> None:
+        """Take back one that was refused, and leave its chain's KV alone."""
+        self._rows.delete(response_id, has_run=False)

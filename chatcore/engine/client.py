@@ -13,6 +13,7 @@ from chatcore.engine.protocol import (
     Discard,
     Event,
     Finished,
+    IsReady,
     IsRunning,
     Reply,
     Request,
@@ -36,7 +37,7 @@ class EngineClient:
     def call(self, command: Command[Reply]) -> Reply:
         if engine := getattr(self, "_engine", None):
             return cast(Reply, engine.handle(command))
-        if isinstance(command, Cancel | Discard | IsRunning | Shutdown):
+        if isinstance(command, Cancel | Discard | IsReady | IsRunning | Shutdown):
             return cast(Reply, None)
         raise EngineError("The model has been changed. Try again.")
 

@@ -37,6 +37,7 @@ from chatcore.engine.protocol import (
     Finished,
     Forced,
     Forget,
+    IsReady,
     IsRunning,
     ListTags,
     Progress,
@@ -148,7 +149,7 @@ class Engine:
                 return self._ask(self._take_census)
             case Describe():
                 return self._info
-            case IsRunning():
+            case IsRunning() | IsReady():
                 return self.is_running
             case Shutdown():
                 self._commands.put(self._refuse_more)
@@ -166,6 +167,7 @@ class Engine:
             request = replace(
                 request, prompt=request.prompt + forced, max_new_tokens=limit - len(forced)
             )
+            constraint.skip(request.written)
         self._info.require_prompt(request.prompt)
         self._discover()  # Another process may have prefilled this prompt's start.
         self._send(partial(self._start, Sequence(request, constraint), forced))

@@ -78,6 +78,7 @@ class Request:
     scoring: Scoring | None = None
     schema: dict[str, Any] | None = None  # The output must keep to this JSON schema.
     turn_ends: tuple[int, ...] = ()  # Later prompts are likely to part from this one here.
+    written: tuple[int, ...] = ()  # Another engine wrote these, and this one goes on after them.
     id: int = field(default_factory=lambda: secrets.randbits(63))
 
     @property
@@ -126,6 +127,7 @@ class EngineInfo(NamedTuple):
     block_tokens: int
     tier_blocks: dict[Tier, int]
     reserved_blocks: int = 0  # A request needs so many pool blocks for its state, beside its KV.
+    num_replicas: int = 1  # Each has these sizes.
 
     @property
     def pool_tokens(self) -> int:
@@ -190,6 +192,7 @@ class Census(NamedTuple):
     num_preemptions: int
     num_busy_blocks: int  # These pool blocks are neither free nor idle, so at rest there are none.
     holdings: dict[str, Holding]
+    replicas: tuple[Census | None, ...] = ()  # It is their sum. One that is down has None.
 
 
 Reply = TypeVar("Reply")
@@ -294,6 +297,10 @@ class Describe(Command[EngineInfo]):
 
 class IsRunning(Command[bool]):
     """Report whether the engine still takes requests."""
+
+
+class IsReady(Command[bool]):
+    """Report whether a request would start now. Replicas that are all down may yet come back."""
 
 
 class Shutdown(Command[None]):

@@ -24,7 +24,7 @@ class Sequence:
         self.constraint = constraint
         self.arrival = next(_arrivals)
         self.rank = 0  # How many of its user's unfinished requests are older
-        self.tokens = list(request.prompt)
+        self.tokens = [*request.prompt, *request.written]
         self.num_computed_tokens = 0
         self.scores: dict[int, float] | None = None  # At its newest token
         self.failure: Finished | None = None  # It overrides however the request then ends.

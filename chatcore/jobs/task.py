@@ -33,13 +33,14 @@ def results_of(
     task: Task, calls: Calls, items: Iterable[Item]
 ) -> Generator[tuple[Item, Result], None, None]:
     """Yield the results in the items' order. Closing the generator stops what is under way."""
+    num_replicas = calls.llm.engine.info.num_replicas
     ahead: deque[tuple[Item, Future[Result]]] = deque()
-    threads = ThreadPoolExecutor(_ROWS_AT_ONCE, "row")
+    threads = ThreadPoolExecutor(_ROWS_AT_ONCE * num_replicas, "row")
     try:
         task.prepare(calls)
         for item in items:
             ahead.append((item, threads.submit(_result, task, calls, item)))
-            while ahead and (len(ahead) >= _ROWS_AHEAD or ahead[0][1].done()):
+            while ahead and (len(ahead) >= _ROWS_AHEAD * num_replicas or ahead[0][1].done()):
                 first, future = ahead.popleft()
                 yield first, future.result()
         for item, future in ahead:

@@ -44,7 +44,7 @@ class Cleaner:
             self._llm.tokenizer.forget()
             try:
                 tags = self._llm.engine.call(ListTags())
-                self.forget_withdrawn(reason, *_stale_tags(tags, self._store))
+                self.forget_withdrawn(reason, *stale_tags(tags, self._store))
             finally:  # The text must leave memory even if the engine has stopped.
                 self._documents.sweep(lambda ids: self._store.all_ids(among=ids))
                 self._store.changes.tell(EVERYONE)
@@ -72,14 +72,14 @@ class Cleaner:
 
 def forget_deleted_on_disk(store: Store, cache_folder: Path) -> None:
     """Clean the disk tier with no engine. The records stay, for a server that has the same KV."""
-    chat_tags = [chat_tag(each.subject_id) for each in store.eraser.pending("kv")]
-    forget_on_disk(cache_folder, lambda tags: [*chat_tags, *_stale_tags(tags, store)])
+    forget_on_disk(cache_folder, lambda tags: stale_tags(tags, store))
 
 
-def _stale_tags(tags: Collection[str], store: Store) -> list[str]:
+def stale_tags(tags: Collection[str], store: Store) -> list[str]:
     """Pick the tags that name anything deleted.
 
     List `tags` before the store is asked, or one that was made in between would seem deleted.
     """
     ids = store.all_ids(among={each for tag in tags for each in ids_in(tag)})
+    ids -= {each.subject_id for each in store.eraser.pending("kv")}
     return [tag for tag in tags if not ids.issuperset(ids_in(tag))]

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
+from pathlib import PurePosixPath
 
 from chatcore.documents import limits
 from chatcore.documents.document import Document, parse_document
@@ -77,11 +78,13 @@ class Collections:
                 )
         except DocumentError as error:
             raise DocumentError(f"{name} cannot be read: {error}") from error
-        problems = []
+        # Two archives may hold files of the same name, so each gets a folder, unless it is the whole.
+        problems, stem = [], PurePosixPath(name).with_suffix("").as_posix()
+        folder = "" if stem == self.get(collection_id).name else f"{stem}/"
         for number, each in enumerate(names, 1):
             report_file = partial(report, f"file {number:,} of {len(names):,}")
             read = partial(_read_member, archive, each, report_file)
-            if failure := self.add(collection_id, each, read):
+            if failure := self.add(collection_id, folder + each, read):
                 problems.append(str(failure))
         return problems
 

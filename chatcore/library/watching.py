@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +14,7 @@ import watchfiles
 
 from chatcore.documents.document import read_document
 from chatcore.documents.folders import files_in
-from chatcore.errors import ChatcoreError, NotFoundError, RequestError
+from chatcore.errors import ChatcoreError, LimitError, NotFoundError, RequestError
 from chatcore.library.collections import MAX_NAME_CHARACTERS, Collections
 from chatcore.store.chats import MAX_DOCUMENTS, MAX_TITLE_CHARACTERS
 from chatcore.text import well_formed
@@ -48,15 +49,31 @@ class Watcher:
         """Read the files whose size or time has changed, and drop those that have gone."""
         stamps = self._stamps()
         known = {it.name: it.stamp for it in self._collections().members(self.collection_id)}
-        if gone := known.keys() - stamps.keys():
+        if len(known) > 1 and not stamps:  # A disk that is not mounted leaves an empty folder.
+            raise RequestError("It is empty just now. If that is meant, delete the collection.")
+        if gone := [name for name in known.keys() - stamps.keys() if self._is_gone(name)]:
             # A renamed file must leave first, or its document would keep the old name.
             self._collections().remove(self.collection_id, gone)
         for name, (path, stamp) in stamps.items():
             if known.get(name) != stamp:
                 self._require_running()
                 read = partial(read_document, path, "", self._require_running)
-                if failure := self._collections().add(self.collection_id, name, read, stamp):
+                try:
+                    failure: Exception | None = self._collections().add(
+                        self.collection_id, name, read, stamp
+                    )
+                except LimitError as error:  # A smaller file may still fit.
+                    failure = error
+                if failure:
                     _log.warning("In %s: %s", self._folder, failure)
+
+    def _is_gone(self, name: str) -> bool:
+        """A file in a folder that cannot be listed just now is still there."""
+        try:
+            os.listdir((self._folder / name).parent)  # noqa: PTH208 (iterdir is lazy)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return True
 
     def _stamps(self) -> dict[str, tuple[Path, str]]:
         names = files_in(self._folder)

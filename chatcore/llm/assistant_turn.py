@@ -84,7 +84,7 @@ class AssistantTurn:
     @property
     def text(self) -> str:
         text = self._said.text if self._said else ""
-        return text if self._is_one_step else text.strip()
+        return text if self._is_one_step else text.rstrip()
 
     @property
     def output(self) -> str:
@@ -185,12 +185,18 @@ class AssistantTurn:
                 name = json.loads(_require_whole(chosen).output)
             self._append(f' {to_json(name)}, "{syntax.arguments_key}":')
             arguments = self._start(self._plain(schema=self._schema_of(tools[name])))
-            self._calls.append((f"call_{uuid.uuid4().hex[:24]}", name, arguments))
+            call = f"call_{uuid.uuid4().hex[:24]}", name, arguments
+            # A small model can repeat a call, so a later one is shown only once it has proved new.
+            earlier = [each[1:] for each in self.calls]
+            self._calls += [] if earlier else [call]
             yield arguments
-            self._append(f" {_require_whole(arguments).output}{syntax.after_call}")
-            # A small model can repeat a call for ever.
-            is_new = len({each[1:] for each in self.calls}) == len(self._calls) < MAX_CALLS
-            may_go_on = is_new and self._options.may_call_several and syntax.separator
+            if (name, _require_whole(arguments).output) in earlier:
+                return
+            self._calls += [call] if earlier else []
+            self._append(f" {arguments.output}{syntax.after_call}")
+            may_go_on = (
+                self._options.may_call_several and syntax.separator and len(self._calls) < MAX_CALLS
+            )
             if not (may_go_on and (yield from self._comes_next(syntax.separator.strip()))):
                 return
             self._append(*syntax.separator.partition(syntax.opener), syntax.before_next)
@@ -206,10 +212,7 @@ class AssistantTurn:
         return self._has_reached(marker, peek) and not peek.output.strip()
 
     def _schema_of(self, tool: Tool) -> dict[str, Any]:
-        """A small model fills an open object with keys that the tool does not have."""
-        schema = {"type": "object"} | tool.parameters
-        if not schema.keys() & {"$ref", "anyOf", "allOf", "oneOf"}:
-            schema.setdefault("additionalProperties", False)
+        schema = tool.arguments_schema()
         if tool.is_strict:
             return schema
         try:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from chatcore.engine.client import EngineClient
 from chatcore.engine.protocol import CheckSchema, CountCached, Request, Sampling, Scoring, Span
 from chatcore.errors import RequestError
 from chatcore.llm.encoders import Encoders
@@ -44,7 +46,13 @@ class GenerationOptions:
 class LLM:
     """Each instance has one cache scope, and reuses nothing that was sent in another."""
 
-    def __init__(self, settings: Settings, model: ModelFiles | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        model: ModelFiles | None = None,
+        connect: Callable[[], EngineClient] | None = None,
+    ) -> None:
+        """With `connect`, the engine runs elsewhere, and this process loads no weights."""
         model = model or ModelFiles(settings)
         self.scope = "default"
         self.model_name = model.name
@@ -54,7 +62,9 @@ class LLM:
         self.warning = slow_backend_warning(backend)
         self.tokenizer = Tokenizer(model.folder, config.window, config.end_tokens)
         rate = operations_per_second(settings, backend)  # The engine will take over these threads.
-        self.engine = load_engine(settings, model, config, backend, self.tokenizer)
+        self.engine = (
+            connect() if connect else load_engine(settings, model, config, backend, self.tokenizer)
+        )
         has_encoders = settings.encoders and encoder_files.are_here()
         self.encoders = Encoders(self.engine) if has_encoders else None
         # Unfinished jobs have stored this text, so its form must not change.

@@ -15,6 +15,13 @@ class Tool(NamedTuple):
     parameters: dict[str, Any]  # This is a JSON schema.
     is_strict: bool = False
 
+    def arguments_schema(self) -> dict[str, Any]:
+        """A small model fills an open object with keys that the tool does not have."""
+        schema = {"type": "object"} | self.parameters
+        if "properties" in schema and not schema.keys() & {"$ref", "anyOf", "allOf", "oneOf"}:
+            schema.setdefault("additionalProperties", False)
+        return schema
+
     def for_template(self) -> dict[str, Any]:
         described = {"name": self.name, "description": self.description}
         function = described | {"parameters": self.parameters}

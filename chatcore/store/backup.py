@@ -22,9 +22,11 @@ from chatcore.store import files
 from chatcore.store.database import Database
 from chatcore.store.erasure import delete_rows, is_recorded
 from chatcore.store.files import size_of
+from chatcore.store.opening import open_database
+from chatcore.store.sqlite import SqliteDatabase
 from chatcore.store.strays import find_strays
 from chatcore.store.tables import AccountRow, ChatRow, DocumentRow, ErasureRow, JobRow
-from chatcore.store.upgrade import copy_database, damaged
+from chatcore.store.upgrade import damaged
 
 FORMAT = 1
 MANIFEST_NAME = "backup.json"
@@ -52,7 +54,7 @@ def back_up(data_dir: Path, target: Path, on_progress: OnProgress) -> tuple[Cont
     with (
         reporting_os_errors(target),
         tempfile.TemporaryDirectory(".part", f"{target.name}.", target.parent) as scratch,
-        contextlib.closing(Database(data_dir / files.DATABASE_NAME)) as live,
+        contextlib.closing(open_database(data_dir)) as live,
     ):
         live.open_unchanged()
         if target.exists() and (warning := find_strays(live).warning(data_dir)):
@@ -105,11 +107,14 @@ class _Backup:
     def write(self, snapshot_path: Path) -> Contents:
         strays = find_strays(self._live)
         self.warnings += filter(None, [strays.warning(self._data_dir)])
-        with contextlib.closing(Database(snapshot_path)) as snapshot:
+        with contextlib.closing(SqliteDatabase(snapshot_path)) as snapshot:
             with snapshot.reporting_errors():
-                copy_database(self._live.path, snapshot_path)
+                self._live.copy_to(snapshot_path)
             if not snapshot.is_sound():
-                raise damaged(self._live.path, "it fails SQLite's check, so no backup was made")
+                raise damaged(
+                    self._data_dir / files.DATABASE_NAME,
+                    "it fails SQLite's check, so no backup was made",
+                )
             folders = (self._data_dir / name for name in (files.DOCUMENTS, files.JOBS))
             paths = (path for folder in folders for path in folder.rglob("*"))
             self._num_bytes = sum(map(size_of, [snapshot_path, *filter(Path.is_file, paths)]))

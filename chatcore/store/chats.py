@@ -10,7 +10,8 @@ from sqlalchemy import ColumnElement, delete, exists, func, insert, select
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError, RequestError
-from chatcore.store.database import Database, is_among
+from chatcore.store.database import Database
+from chatcore.store.dialects import is_among
 from chatcore.store.documents import NO_SUCH_DOCUMENT
 from chatcore.store.erasure import Eraser, is_recorded, record
 from chatcore.store.matching import holds_each_word, holds_words

@@ -7,13 +7,14 @@ import uuid
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, delete, exists, func, insert, literal, select, true
+from sqlalchemy import ColumnElement, delete, exists, false, func, insert, literal, select, true
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError, RequestError
 from chatcore.store.changes import EVERYONE
 from chatcore.store.chats import MAX_DOCUMENTS, MAX_TITLE_CHARACTERS
-from chatcore.store.database import Database, is_among
+from chatcore.store.database import Database
+from chatcore.store.dialects import is_among
 from chatcore.store.documents import NO_SUCH_DOCUMENT
 from chatcore.store.erasure import Eraser, is_recorded, record, require_owner
 from chatcore.store.matching import holds_each_word, holds_words
@@ -117,6 +118,7 @@ class CollectionStore:
             if is_recorded(session, new) or not session.get(DocumentRow, new):
                 raise NotFoundError(NO_SUCH_DOCUMENT)
             row.document_id = new
+            session.flush()
             _attach(session, collection, new, instead_of=old)
             return bool(old) and self._let_go(session, collection, [str(old)])
 
@@ -157,7 +159,7 @@ class CollectionStore:
             collection = self._own(session, collection_id)
             return change(session, collection), collection.is_shared
 
-        has_taken, is_shared = self._database.insist(attempt)
+        has_taken, is_shared = self._database.within(EVERYONE).insist(attempt)
         if has_taken or is_shared:
             self._database.changes.tell(EVERYONE)
         if has_taken:
@@ -209,10 +211,15 @@ def _attach(
     session: Session, collection: CollectionRow, document_id: str, instead_of: str | None
 ) -> None:
     """A file's new version joins only the chats in which the old one is ticked."""
+    is_old = DocumentRow.id == instead_of
+    is_held = exists().where(MemberRow.document_id == DocumentRow.id)
+    will_go = (
+        exists().where(is_old, DocumentRow.came_in_collection, ~is_held) if instead_of else false()
+    )
     is_its = AttachmentRow.chat_id == ChatRow.id
     last = select(func.coalesce(func.max(AttachmentRow.position), 0)).where(is_its)
     chats = select(ChatRow.id, literal(document_id), last.scalar_subquery() + 1).where(
-        ChatRow.collection_id == collection.id,
+        (ChatRow.collection_id == collection.id) | will_go,
         true() if collection.is_shared else ChatRow.owner_id == collection.owner_id,
         ~exists().where(is_its, AttachmentRow.document_id == document_id),
         exists().where(is_its, AttachmentRow.document_id == instead_of) if instead_of else true(),

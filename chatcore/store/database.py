@@ -1,73 +1,75 @@
-"""Opens the database, and words conditions for it. With upgrade.py, this is all that knows SQLite."""
+"""What the store needs of a database: transactions that read one moment, and writers that take turns."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import json
 import sqlite3
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from sqlalchemy import ColumnElement, Executable, Select, event, func, select, text
-from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy import Engine, Executable, Select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
 
-from chatcore.errors import DiskFullError, StoreError, reporting_os_errors
-from chatcore.store.changes import Changes
+from chatcore.errors import StoreError, reporting_os_errors
+from chatcore.store.changes import EVERYONE, Changes
 from chatcore.store.reserve import Reserve
-from chatcore.store.upgrade import (
-    LOCK_SECONDS,
-    engine_for,
-    explain_error,
-    require_known_format,
-    upgrade,
-)
 
-_SHRINK_SECONDS = 0.2
 Result = TypeVar("Result")
 
 
-class Database:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.folder = path.parent
-        self.reserve = Reserve(self.folder)
-        self._engine = engine_for(path, max_overflow=-1)
-        event.listen(self._engine, "connect", _configure)
-        self.changes = Changes()
-        self._concerned: str | None = None
+class Database(ABC):
+    """A write excludes all others, unless it is made `within` a part, which it must then keep to."""
 
-    def about(self, owner_id: str) -> Database:
-        """Return the same database, whose writes are told as changes of that owner's things."""
-        view = copy.copy(self)
+    def __init__(self, folder: Path, engine: Engine) -> None:
+        self.folder = folder
+        self.reserve = Reserve(folder)
+        self.changes = Changes()
+        self._engine = engine
+        self._concerned: str | None = None
+        self._part = EVERYONE
+
+    def about(self, owner_id: str) -> Self:
+        """Return the same database, whose writes keep to that owner's things and are told to them."""
+        view = self.within(owner_id)
         view._concerned = owner_id
         return view
 
-    def prepare(self) -> None:
-        """Create the database, or bring it to this release's format."""
-        self.with_reserve_if_needed(self._prepare)
+    def within(self, part: str) -> Self:
+        """Return the same database, whose writes need not wait for those in other parts."""
+        view = copy.copy(self)
+        view._part = part
+        return view
 
+    @abstractmethod
+    def prepare(self) -> None:
+        """Create the tables, or bring them to this release's format."""
+
+    @abstractmethod
     def open_unchanged(self) -> None:
         """Connect without creating or migrating. Raises StoreError unless the format is known."""
 
-        def connect() -> None:
-            require_known_format(self.path)
-            with self.reading() as session:  # The log's index, which takes room, then stays open.
-                session.connection().exec_driver_sql("PRAGMA schema_version")
+    @abstractmethod
+    def copy_to(self, target: Path) -> None:
+        """Write an SQLite file that shows one moment, whatever is written meanwhile."""
 
-        self.with_reserve_if_needed(connect)
+    @abstractmethod
+    def truncate_log(self, patience_seconds: float) -> bool:
+        """Empty the write-ahead log, which holds deleted text. False while a reader prevents it."""
+
+    @abstractmethod
+    def with_reserve_if_needed(self, attempt: Callable[[], Result]) -> Result:
+        """If the data folder's disk is full, try again with the space that was set aside."""
 
     def reading(self) -> contextlib.AbstractContextManager[Session]:
-        return self._transaction("BEGIN")
+        return self._transaction(is_writing=False)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Session]:
-        """Take the write lock first, since a reader that asks for it later may be refused."""
-        with self._transaction("BEGIN IMMEDIATE") as session:
+        with self._transaction(is_writing=True) as session:
             yield session
         if self._concerned:
             self.changes.tell(self._concerned)
@@ -89,20 +91,6 @@ class Database:
 
         return self.with_reserve_if_needed(attempt)
 
-    def truncate_log(self, patience_seconds: float) -> bool:
-        """Empty the write-ahead log, which holds deleted text. False while a reader prevents it."""
-        return self.with_reserve_if_needed(partial(self._checkpoint, patience_seconds))
-
-    def is_sound(self) -> bool:
-        """Read all of the database, and check its structure."""
-        with self.reading() as session:
-            try:
-                return session.scalar(text("PRAGMA integrity_check")) == "ok"
-            except DatabaseError as error:
-                if isinstance(error, OperationalError):  # The disk has failed, not the file.
-                    raise
-                return False
-
     def close(self) -> None:
         self._engine.dispose()
 
@@ -112,65 +100,17 @@ class Database:
             with reporting_os_errors(self.folder):
                 yield
         except (DBAPIError, sqlite3.Error) as error:
-            raise explain_error(self.path, error) from error
+            raise self._explain(error) from error
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str) -> Iterator[Session]:
+    def _transaction(self, is_writing: bool) -> Iterator[Session]:
         session = Session(self._engine, expire_on_commit=False)
         with self.reporting_errors(), session, session.begin():
-            session.connection().exec_driver_sql(begin)
+            self._begin(session, is_writing)
             yield session
 
-    def with_reserve_if_needed(self, attempt: Callable[[], Result]) -> Result:
-        with contextlib.suppress(DiskFullError):
-            return attempt()
-        with self.reserve.released():
-            self._shrink_log()
-            try:
-                return attempt()
-            finally:
-                self._shrink_log()
+    @abstractmethod
+    def _begin(self, session: Session, is_writing: bool) -> None: ...
 
-    def _shrink_log(self) -> None:
-        with contextlib.suppress(StoreError):
-            self._checkpoint(_SHRINK_SECONDS)
-
-    def _checkpoint(self, patience_seconds: float) -> bool:
-        with self.reporting_errors(), self._engine.connect() as connection:
-            # Writers wait as long as the checkpoint does, so it gives up sooner than they would.
-            connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience_seconds * 1000:.0f}")
-            try:
-                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-            finally:
-                connection.exec_driver_sql(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000}")
-
-    def _prepare(self) -> None:
-        with self.reporting_errors():
-            upgrade(self.path)
-            self._use_write_ahead_log()
-
-    def _use_write_ahead_log(self) -> None:
-        # The switch does not wait for a lock, and another process may be starting too.
-        deadline = time.monotonic() + LOCK_SECONDS
-        while True:
-            try:
-                with self._engine.connect() as connection:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                return
-            except DBAPIError as error:
-                if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.05)
-
-
-def is_among(
-    column: InstrumentedAttribute[Any] | ColumnElement[Any], values: Iterable[int | str]
-) -> ColumnElement[bool]:
-    """Pass all the values as one parameter, since a statement can have only so many."""
-    listed = func.json_each(json.dumps(list(values))).table_valued("value")
-    return column.in_(select(listed.c.value))
-
-
-def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    for setting in ("foreign_keys = ON", "synchronous = FULL", "secure_delete = ON"):
-        connection.execute(f"PRAGMA {setting}")
+    @abstractmethod
+    def _explain(self, error: Exception) -> StoreError: ...

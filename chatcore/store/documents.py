@@ -16,14 +16,16 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, bindparam, exists, select, true
 from sqlalchemy.orm import Session
 
-from chatcore.errors import DocumentError, NotFoundError, disk_full
+from chatcore.errors import DocumentError, NotFoundError, RequestError, disk_full
 from chatcore.store.changes import EVERYONE
-from chatcore.store.database import Database, is_among
+from chatcore.store.database import Database
+from chatcore.store.dialects import is_among
 from chatcore.store.erasure import Eraser, is_recorded, require_owner
 from chatcore.store.files import document_file, size_of, vectors_file, write_durably
 from chatcore.store.matching import holds_each_word, holds_words
 from chatcore.store.tables import (
     AccountRow,
+    CollectionRow,
     DocumentRow,
     DocumentTextRow,
     MemberRow,
@@ -81,6 +83,7 @@ class StoredDocument(NamedTuple):
 class DocumentStore:
     def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
         self._database = database.about(owner_id)
+        self._for_vectors = database.within("vectors")  # No page shows them.
         self._eraser = eraser
         self._data_dir = database.folder
         self._owner_id = owner_id
@@ -113,7 +116,7 @@ class DocumentStore:
         """Store a new reading, and return it. If another process was first, return that one's."""
         query = select(DocumentRow, DocumentTextRow).join(DocumentTextRow)
         query = query.where(DocumentRow.id == document_id, is_kept(DocumentRow.id))
-        with self._database.writing() as session:
+        with self._database.within(EVERYONE).writing() as session:  # It may be another's.
             for row, content in session.execute(query.where(DocumentTextRow.structure.is_(None))):
                 self._require_room(0, stored)
                 row.num_bytes += stored.num_bytes - len(content.text.encode())
@@ -188,7 +191,7 @@ class DocumentStore:
     def write_vectors(self, document_id: str, key: bytes, vectors: bytes) -> None:
         """The transaction keeps a deletion from passing between the check and the write."""
         path = vectors_file(self._data_dir, document_id)
-        with self._database.about("").writing() as session:  # No page shows vectors.
+        with self._for_vectors.writing() as session:
             if session.get(DocumentRow, document_id) and not is_recorded(session, document_id):
                 path.parent.mkdir(mode=0o700, exist_ok=True)
                 path.unlink(missing_ok=True)
@@ -224,9 +227,18 @@ class DocumentStore:
         self._database.about(EVERYONE).insist(change)
 
     def delete(self, document_id: str) -> None:
-        self._database.about(EVERYONE).insist(
-            lambda session: withdraw(session, [self._own(session, document_id)])
-        )
+        watched = select(CollectionRow.name).join(MemberRow).where(CollectionRow.folder != "")
+
+        def delete(session: Session) -> None:
+            row = self._own(session, document_id)
+            if name := session.scalar(watched.where(MemberRow.document_id == document_id)):
+                raise RequestError(
+                    f"It would come back, since {name} follows a folder that has it. "
+                    "Delete it there, or delete that collection."
+                )
+            withdraw(session, [row])
+
+        self._database.about(EVERYONE).insist(delete)
         self._eraser.finish(document_id)
 
     def withdraw_all(self, session: Session) -> None:

@@ -15,14 +15,16 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import Timeout
-from sqlalchemy import ColumnElement, LargeBinary, delete, exists, func, inspect, select
+from sqlalchemy import ColumnElement, delete, exists, func, inspect, select
 from sqlalchemy.orm import Session
 
 from chatcore.errors import DiskFullError, NotFoundError, StoreError
 from chatcore.store import files
-from chatcore.store.database import Database, is_among
+from chatcore.store.database import Database
+from chatcore.store.dialects import count_bytes, is_among
 from chatcore.store.notes import erase_notes
 from chatcore.store.quotes import erase_quotes, jobs_about, recovered_jobs_quoting
+from chatcore.store.sqlite import SqliteDatabase
 from chatcore.store.tables import (
     Base,
     ChatRow,
@@ -37,7 +39,7 @@ from chatcore.store.tables import (
 from chatcore.store.turns import add_message_bytes
 from chatcore.store.upgrade import copies_of
 
-# "kv" names a chat that lives on, but whose cached KV was computed from a withdrawn document.
+# "kv" names a chat or a chain of responses that lives on, but whose KV holds something withdrawn.
 Kind = Literal["chat", "collection", "document", "job", "owner", "response", "kv"]
 STORED: tuple[Kind, ...] = ("chat", "collection", "document", "job", "owner", "response")
 _ROWS: dict[str, type[Base]] = {
@@ -135,7 +137,7 @@ class Eraser:
             for folder in recovered_jobs_quoting(database, key):
                 self._erase_quotes(folder)
         delete_rows(database, erasure.kind, key)
-        for path in copies_of(database.path):
+        for path in copies_of(database.folder / files.DATABASE_NAME):
             _erase_in_copy(path, erasure)
         for folder in jobs_about(database, key) if is_document else ():
             self._erase_quotes(folder)
@@ -178,7 +180,7 @@ def _delete_messages(database: Database, of_chats: ColumnElement[bool]) -> None:
 
     def delete_some(session: Session) -> None:
         is_due = is_among(MessageRow.id, ids[:_MESSAGES_AT_ONCE])
-        sizes = select(MessageRow.chat_id, func.sum(func.length(MessageRow.text.cast(LargeBinary))))
+        sizes = select(MessageRow.chat_id, func.sum(count_bytes(MessageRow.text)))
         sizes = sizes.where(is_due).group_by(MessageRow.chat_id)
         for chat_id, size in session.execute(sizes).all():
             add_message_bytes(session, chat_id, -size)
@@ -191,7 +193,7 @@ def _delete_messages(database: Database, of_chats: ColumnElement[bool]) -> None:
 
 def _erase_in_copy(path: Path, erasure: ErasureRow) -> None:
     try:
-        with contextlib.closing(Database(path)) as copy:
+        with contextlib.closing(SqliteDatabase(path)) as copy:
             delete_rows(copy, erasure.kind, erasure.subject_id)
     except DiskFullError:
         raise

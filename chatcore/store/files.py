@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 DATABASE_NAME = "chatcore.db"
+URL_NAME = "database.url"  # A folder has this instead if its database is on a server.
 DOCUMENTS, JOBS, VECTORS = "documents", "jobs", "vectors"
 JOURNAL_NAME = "results.jsonl"
 _ID = "[0-9a-f]" * 32

@@ -41,7 +41,7 @@ class Job(NamedTuple):
 
 class JobStore:
     def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
-        self._database = database
+        self._database = database.within(owner_id)
         self._eraser = eraser
         self._owner_id = owner_id
         self._own = select(JobRow).where(JobRow.owner_id == owner_id, is_kept(JobRow.id))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from sqlalchemy import ColumnElement, and_, or_, true
 from sqlalchemy.orm import InstrumentedAttribute
+
+from chatcore.store.dialects import ByDialect
 
 _MAX_CHARACTERS = 1000  # SQLite refuses a very long pattern.
 _MAX_WORDS = 20
@@ -20,6 +23,12 @@ def holds_each_word(words: str, holds: Callable[[str], ColumnElement[bool]]) -> 
 def holds_words(column: InstrumentedAttribute[str], words: str) -> ColumnElement[bool]:
     """Match within the database, since a Python function takes the GIL for each row."""
     words = words[:_MAX_CHARACTERS]
+    # What ILIKE folds depends on the server's locale.
+    pattern = "".join(f"[{it}]" if len(it) > 1 else re.escape(it) for it in map(_cases_of, words))
+    return ByDialect(_in_sqlite(column, words), column.bool_op("~")(pattern))
+
+
+def _in_sqlite(column: InstrumentedAttribute[str], words: str) -> ColumnElement[bool]:
     if all(each.isascii() or each.lower() == each.upper() for each in words):
         return column.contains(words, autoescape=True)  # LIKE is quicker, but folds ASCII alone.
     # GLOB skips ahead quickly to a plain character, but not to one of a set.

@@ -10,7 +10,8 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError
-from chatcore.store.database import Database, is_among
+from chatcore.store.database import Database
+from chatcore.store.dialects import is_among
 from chatcore.store.erasure import Eraser, record, require_owner
 from chatcore.store.tables import ResponseRow, is_kept
 
@@ -22,11 +23,12 @@ class StoredResponse(NamedTuple):
     messages: list[dict[str, Any]]
     body: dict[str, Any]
     tokenizer: str
+    first_id: str
 
 
 class ResponseStore:
     def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
-        self._database = database
+        self._database = database.within(owner_id)
         self._eraser = eraser
         self._owner_id = owner_id
 
@@ -38,9 +40,13 @@ class ResponseStore:
             ids = {"id": response_id, "owner_id": self._owner_id, "previous_id": previous_id}
             session.add(ResponseRow(**ids, **_columns(stored)))
 
-    def change(self, response_id: str, stored: StoredResponse) -> None:
+    def finish(self, response_id: str, message: dict[str, Any], body: dict[str, Any]) -> None:
         with self._database.writing() as session:
-            session.execute(update(ResponseRow).filter_by(id=response_id).values(_columns(stored)))
+            if row := session.get(ResponseRow, response_id):
+                stored = _stored(row)._replace(messages=[*row.messages, message], body=body)
+                session.execute(
+                    update(ResponseRow).filter_by(id=response_id).values(_columns(stored))
+                )
 
     def get(self, response_id: str) -> StoredResponse:
         with self._database.reading() as session:
@@ -58,10 +64,14 @@ class ResponseStore:
             )
             return list(map(_stored, reversed(rows)))
 
-    def delete(self, response_id: str) -> None:
-        self._database.insist(
-            lambda session: record(session, "response", [self._own(session, response_id).id])
-        )
+    def delete(self, response_id: str, has_run: bool) -> None:
+        def withdraw(session: Session) -> None:
+            row = self._own(session, response_id)
+            record(session, "response", [row.id])
+            # Later responses' KV holds its tokens too.
+            record(session, "kv", [row.first_id] if has_run else [])
+
+        self._database.insist(withdraw)
         self._eraser.finish(response_id)
 
     def _own(self, session: Session, response_id: str) -> ResponseRow:
@@ -78,4 +88,4 @@ def _columns(stored: StoredResponse) -> dict[str, Any]:
 
 
 def _stored(row: ResponseRow) -> StoredResponse:
-    return StoredResponse(row.messages, row.body, row.tokenizer)
+    return StoredResponse(row.messages, row.body, row.tokenizer, row.first_id)

@@ -25,8 +25,10 @@ from chatcore.store.backup import (
     count_contents,
     read_chunks,
 )
-from chatcore.store.database import Database
+from chatcore.store.opening import remember_url
+from chatcore.store.postgres import PostgresDatabase
 from chatcore.store.reserve import RESERVE_NAME
+from chatcore.store.sqlite import SqliteDatabase
 from chatcore.store.upgrade import NewerFormatError
 
 # No other name is unpacked, so none can lead out of the folder.
@@ -49,16 +51,26 @@ _DAMAGE = (
 )
 
 
-def restore(source: Path, data_dir: Path, on_progress: OnProgress) -> Contents:
+def restore(
+    source: Path, data_dir: Path, on_progress: OnProgress, url: str | None = None
+) -> Contents:
     """Raises StoreError, with `data_dir` untouched, unless all of the archive is sound."""
     data_dir = data_dir.resolve()
-    with reporting_os_errors(data_dir):
+    with reporting_os_errors(data_dir), contextlib.ExitStack() as stack:
         _require_free(data_dir)
+        if url:
+            server = stack.enter_context(contextlib.closing(PostgresDatabase(data_dir, url)))
+            server.require_empty()
         with _opened(source) as archive:
             sizes = _read_manifest(archive)
             with _staging(data_dir) as staging:
                 _unpack(archive, sizes, staging, on_progress)
                 contents = _check_database(staging / files.DATABASE_NAME)
+                if url:
+                    remember_url(staging, url)
+                    server.fill_from(staging / files.DATABASE_NAME)
+                    for path in staging.glob(f"{files.DATABASE_NAME}*"):
+                        path.unlink()
                 _move_into_place(staging, data_dir)
     return contents
 
@@ -165,7 +177,7 @@ def _unpack(
 
 def _check_database(path: Path) -> Contents:
     try:
-        with contextlib.closing(Database(path)) as database:
+        with contextlib.closing(SqliteDatabase(path)) as database:
             database.open_unchanged()
             if not database.is_sound():
                 raise ValueError("its database fails SQLite's check")

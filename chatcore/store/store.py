@@ -13,11 +13,12 @@ from chatcore.store.accounts import AccountStore
 from chatcore.store.changes import EVERYONE
 from chatcore.store.chats import ChatStore
 from chatcore.store.collections import CollectionStore
-from chatcore.store.database import Database, is_among
+from chatcore.store.dialects import is_among
 from chatcore.store.documents import DocumentStore
 from chatcore.store.erasure import Eraser, record
-from chatcore.store.files import DATABASE_NAME, DOCUMENTS
+from chatcore.store.files import DOCUMENTS
 from chatcore.store.jobs import JobStore
+from chatcore.store.opening import open_database, remember_url
 from chatcore.store.responses import ResponseStore
 from chatcore.store.strays import Strays, find_strays
 from chatcore.store.tables import (
@@ -33,7 +34,8 @@ from chatcore.store.tables import (
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, url: str | None = None) -> None:
+        """`url` names a database on a server, which the folder then remembers."""
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -41,8 +43,10 @@ class Store:
                 f"Cannot make the data folder {folder}: {error.strerror}. See --data-dir."
             ) from error
         self.folder = folder
-        self.database = Database(folder / DATABASE_NAME)
+        self.database = open_database(folder, url)
         self.database.prepare()
+        if url:
+            remember_url(folder, url)
         self.changes = self.database.changes
         self.accounts = AccountStore(self.database)
         self.eraser = Eraser(self.database)
@@ -80,7 +84,7 @@ class Store:
             select(func.sum(JobRow.num_bytes)).where(JobRow.owner_id == owner_id),
             select(func.sum(ResponseRow.num_bytes)).where(ResponseRow.owner_id == owner_id),
         )
-        return sum(size or 0 for (size,) in self.database.rows(sizes))
+        return sum(int(size or 0) for (size,) in self.database.rows(sizes))
 
     def remove_owner(self, owner_id: str) -> None:
         """Delete their account and all that they stored."""

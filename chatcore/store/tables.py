@@ -29,10 +29,14 @@ from sqlalchemy.orm import (
     mapped_column,
 )
 
+from chatcore.store.dialects import ByDialect
+
 # The one user where there is no sign-in, and the admin where there is.
 LOCAL_OWNER = "local"
-# A query must use these very words, or SQLite will not use the index of summaries.
-IS_SUMMARY = text("json_extract(grounding, '$.mode') = 'summary'")
+# A query must use these very words, or the index of summaries will not be used.
+_IS_SUMMARY_IN_SQLITE = text("json_extract(grounding, '$.mode') = 'summary'")
+_IS_SUMMARY_IN_POSTGRES = text("grounding ->> 'mode' = 'summary'")
+IS_SUMMARY = ByDialect(_IS_SUMMARY_IN_SQLITE, _IS_SUMMARY_IN_POSTGRES)
 
 
 class Base(DeclarativeBase):
@@ -190,7 +194,12 @@ class MessageRow(Base):
 
     __tablename__ = "messages"
     __table_args__ = (
-        Index("ix_messages_summaries", "chat_id", sqlite_where=IS_SUMMARY),
+        Index(
+            "ix_messages_summaries",
+            "chat_id",
+            sqlite_where=_IS_SUMMARY_IN_SQLITE,
+            postgresql_where=_IS_SUMMARY_IN_POSTGRES,
+        ),
         # An id is never given out twice, so a late save cannot land in another message.
         {"sqlite_autoincrement": True},
     )
@@ -235,6 +244,7 @@ class ResponseRow(Base):
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
     owner_id: Mapped[str] = _part_of("owners.id")
     previous_id: Mapped[str | None] = mapped_column(String(32))
+    first_id: Mapped[str] = mapped_column(String(32))  # All of a chain has its KV under this one.
     used_at: Mapped[float] = mapped_column(Double)
     num_bytes: Mapped[int] = mapped_column(BigInteger)
     tokenizer: Mapped[str] = mapped_column(String(64))

@@ -10,7 +10,8 @@ from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from chatcore.errors import NotFoundError
-from chatcore.store.database import Database, is_among
+from chatcore.store.database import Database
+from chatcore.store.dialects import is_among
 from chatcore.store.matching import holds_each_word, holds_words
 from chatcore.store.notes import noted_documents, without_notes_on
 from chatcore.store.tables import (
@@ -126,7 +127,7 @@ def save_answers(database: Database, answers: dict[int, SavedAnswer], tokenizer:
     """Save the answers of any owners. One whose chat has been deleted is passed over."""
     if not answers:  # A write would wait for other writers, and hold them up.
         return
-    with database.writing() as session:
+    with database.within("answers").writing() as session:
         for answer_id, answer in answers.items():
             if row := session.get(MessageRow, answer_id):
                 _overwrite(session, row, answer, tokenizer)

@@ -31,18 +31,22 @@ def upgrade(path: Path) -> None:
     _refuse_lone_log(path)
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its other files the same mode.
-    config = _config()
     # Foreign keys stay off here: SQLite alters a table by dropping it, which would cascade.
     with engine_for(path, poolclass=NullPool).begin() as connection:
         # Of two processes that start together, one migrates and the other finds it done.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-        revision = _known_revision(connection, path)
-        if revision == ScriptDirectory.from_config(config).get_current_head():
+        revision = known_revision(connection, path)
+        if revision == ScriptDirectory.from_config(_config()).get_current_head():
             return
         if revision:
             _keep_copy(path, revision)
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+        migrate(connection)
+
+
+def migrate(connection: Connection, revision: str = "head") -> None:
+    config = _config()
+    config.attributes["connection"] = connection
+    command.upgrade(config, revision)
 
 
 def require_known_format(path: Path) -> None:
@@ -51,7 +55,7 @@ def require_known_format(path: Path) -> None:
         raise StoreError(f"There is no database at {path}. See --data-dir.")
     try:
         with engine_for(path, poolclass=NullPool).connect() as connection:
-            if not _known_revision(connection, path):
+            if not known_revision(connection, path):
                 raise StoreError(f"{path} is empty.")
     except DBAPIError as error:
         raise explain_error(path, error) from error
@@ -88,7 +92,7 @@ def explain_error(path: Path, error: Exception) -> StoreError:
     return StoreError(f"Cannot use {path} and its folder: {cause}.")
 
 
-def _known_revision(connection: Connection, path: Path) -> str | None:
+def known_revision(connection: Connection, path: Path | str) -> str | None:
     """Return the database's format, or None if it is empty. Raises StoreError if it is unknown."""
     revision = MigrationContext.configure(connection).get_current_revision()
     known = (script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions())

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
-from chatcore.store.database import is_among
+from chatcore.store.dialects import is_among
 from chatcore.store.erasure import record
 from chatcore.store.notes import erase_notes
 from chatcore.store.tables import IS_PUBLIC, AttachmentRow, ChatRow, DocumentRow, MemberRow

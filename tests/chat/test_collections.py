@@ -39,7 +39,7 @@ def test_an_archives_bad_file_is_named_and_stops_no_other(leases):
             archive.writestr(name, text)
     (problem,) = chats.collections.add_archive(collection_id, "x.zip", data.getvalue(), print)
     assert problem.startswith("bad.pdf cannot be read")
-    assert names(chats, collection_id) == ["a.txt", "bad.pdf", "c.txt", "sub/b.txt"]
+    assert names(chats, collection_id) == ["a.txt", "sub/b.txt", "x/C.txt", "x/bad.pdf", "x/c.txt"]
     assert "Heron." in texts(chats, chats.start_about_collection(collection_id))
     with pytest.raises(DocumentError, match="no ZIP archive"):
         chats.collections.add_archive(collection_id, "x.zip", b"Words", print)
@@ -49,8 +49,9 @@ def test_a_chat_follows_its_collection_and_keeps_its_ticks(leases):
     chats, collection_id = leases
     chat_id = chats.start_about_collection(collection_id)
     chats.detach(chat_id, chats.collections.members(collection_id)[0].document_id)
+    about_one = chats.start_about(chats.collections.members(collection_id)[1].document_id)
     put(chats, collection_id, "sub/b.txt", "The rent is 950.")
-    assert texts(chats, chat_id) == ["The rent is 950."]
+    assert texts(chats, chat_id) == texts(chats, about_one) == ["The rent is 950."]
     chats.collections.remove(collection_id, ["sub/b.txt"])
     assert texts(chats, chat_id) == []
 
@@ -128,6 +129,11 @@ def test_a_watched_folder_is_read_only_where_it_changed_and_never_written(
     folder.rename(tmp_path / "unplugged")
     with pytest.raises(RequestError, match="not there"):
         watcher.catch_up()
+    folder.mkdir()
+    with pytest.raises(RequestError, match="is empty"):
+        watcher.catch_up()
+    with pytest.raises(RequestError, match="would come back"):
+        chats.library.delete(next(iter(chats.view(chat_id).documents)))
     assert names(chats, watcher.collection_id) == ["a.txt", "bad.pdf", "c.txt"]
 
 

@@ -76,7 +76,7 @@ def test_the_product_works_through_a_client_that_serialises_everything(
     chats.library.delete(document_id)
     assert not {tag for tag in engine.call(ListTags()) if tag.startswith(("document", "chat"))}
     chats.app.close()
-    assert not engine.call(IsRunning())
+    assert not (engine.call(IsRunning()) or engine.call(protocol.IsReady()))
 
     every = {*protocol.Command.__subclasses__(), *typing.get_args(protocol.Event)}
     assert SerialisingClient.crossed == every

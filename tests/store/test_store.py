@@ -68,7 +68,7 @@ def add_migration(tmp_path, monkeypatch):
         folder = shutil.copytree(upgrade.MIGRATIONS, tmp_path / "migrations 100%")
         (folder / "versions" / "0099.py").write_text(
             "import sqlalchemy as sa\nfrom alembic import op\n"
-            "revision, down_revision = '0099', '0003'\n"
+            "revision, down_revision = '0099', '0005'\n"
             "def upgrade():\n"
             "    with op.batch_alter_table('chats', recreate='always') as table:\n"
             "        table.add_column(sa.Column('mood', sa.Text))\n"
@@ -88,7 +88,7 @@ def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migr
     (backup,) = data_dir.glob("*.backup")
     assert backup.stat().st_mode & 0o077 == 0
     assert sql(backup, "SELECT version_num, COUNT(*) FROM alembic_version, messages") == [
-        ("0003", 2)
+        ("0005", 2)
     ]
     assert sql(
         data_dir / "chatcore.db", "SELECT version_num, mood FROM alembic_version, chats"

@@ -81,6 +81,18 @@ def test_a_file_is_read_once_by_id_or_inline_and_its_answer_is_cited(served, mon
     assert "supported" in last.choices[0].delta.model_extra and len(client.files.list().data) == 1
 
 
+def test_a_file_may_follow_its_question_and_no_turn_is_dropped_in_silence(served):
+    _, url, client = served
+    file = {"role": "user", "content": [{"type": "file", "file": {"file_id": upload(client).id}}]}
+    turn = [
+        {"role": "user", "content": "The code word?"},
+        {"role": "assistant", "content": "Heron."},
+    ]
+    assert "supported" in chat(url, [turn[0], file], max_tokens=1).choices[0].message.model_extra
+    with pytest.raises(AssertionError, match="context_length_exceeded"):
+        chat(url, [*turn * 60, turn[0], file], max_tokens=1)
+
+
 def test_with_a_schema_a_file_stands_in_the_prompt_and_its_kv_goes_with_it(served, monkeypatch):
     chats, url, client = served
     file_id, prompts = upload(client).id, script(chats.llm, monkeypatch)
@@ -105,8 +117,10 @@ def test_a_response_goes_on_from_resident_kv_and_is_erased_with_it(served, data_
     )
     assert second.usage.input_tokens_details.cached_tokens >= first.usage.total_tokens - 1
     assert client.responses.retrieve(first.id).output_text == first.output_text
-    for each in (first, second):
-        client.responses.delete(each.id)
+    client.responses.delete(second.id)
+    assert not chats.llm.engine.call(ListTags())
+    respond(url, "And?", previous_response_id=first.id, max_output_tokens=2)
+    client.responses.delete(first.id)
     assert b"puffin" not in stored_bytes(data_dir) and not chats.llm.engine.call(ListTags())
     unstored = respond(url, store=False, max_output_tokens=1)
     for key in (first.id, unstored.id):

@@ -1,6 +1,7 @@
 """A teacher at a desk and a guest on a phone, in real Chromium, with the server as a process."""
 
 import re
+import signal
 
 import pytest
 from playwright.sync_api import expect
@@ -66,7 +67,7 @@ def test_two_people_share_a_handout_and_nothing_else(new_device, data_dir):
         engine = bo.context.new_page()
         engine.goto(f"{url}/engine")
         expect(engine.locator("tbody tr").first).to_contain_text(re.compile(r"sample\.md.*2 chats"))
-        expect(engine.locator("tbody")).to_contain_text("Someone's chat")
+        expect(engine.locator("tbody").first).to_contain_text("Someone's chat")
         assert "bunkhouse" not in engine.content() + bo.locator("#sidebar").inner_html() and fits(
             engine
         )
@@ -87,7 +88,7 @@ def test_two_people_share_a_handout_and_nothing_else(new_device, data_dir):
         bo.reload()
         expect(bo.locator(".answer")).to_contain_text(re.compile(r"\w"))
         expect(bo.locator(".question")).to_have_text([STORY.format("Gannet")])
-        server.terminate()
+        server.send_signal(signal.SIGINT)
         assert "Traceback" not in server.stderr.read()
         for tab in (ada, bo):
             tab.goto("about:blank")

@@ -1,12 +1,14 @@
 """Tool calls, thinking and schemas in chat completions."""
 
 import contextlib
+import itertools
 import json
 
 import httpx
 import pytest
 
 import tiny
+from chatcore.llm.assistant_turn import AssistantTurn
 from programs import TOOLS, WEATHER, chat, script
 from serving import serving
 from waiting import stepping, wait_until
@@ -64,6 +66,9 @@ def test_calls_are_made_streamed_and_put_back_in_the_models_own_syntax(
     llm, url = start(preamble % SIGNS[syntax] + TURNS if syntax else TURNS)
     outputs = [f"I will look.\n{opener} junk", *filter(None, [separator])]
     prompts = script(llm, monkeypatch, *outputs, *outputs)
+    # Each call is made to differ from the last.
+    units = itertools.cycle("CF" if separator else "C")
+    monkeypatch.setattr(AssistantTurn, "_schema_of", lambda *_: {"const": {"unit": next(units)}})
     asked = {"tools": TOOLS, "tool_choice": ONLY_WEATHER, "max_tokens": 90}
     (choice,) = chat(url, **asked).choices
     calls = choice.message.tool_calls
@@ -95,6 +100,16 @@ def test_calls_are_made_streamed_and_put_back_in_the_models_own_syntax(
     )
     assert f"assistant\n{spelt}<|im_end|>" in prompts[-1]
     assert ("tool\nSunny" if syntax else "user\n<tool_response>\nSunny") in prompts[-1]
+
+
+def test_a_repeated_call_is_dropped_and_results_follow_the_order_of_their_calls(start, monkeypatch):
+    llm, url = start()
+    prompts = script(llm, monkeypatch, "<tool_call>", "<tool_call>")
+    assert len(chat(url, tools=TOOLS[1:]).choices[0].message.tool_calls) == 1
+    made = [{"id": key, "function": {"name": "clock"}} for key in "ab"]
+    results = [{"role": "tool", "tool_call_id": key, "content": f"Result {key}"} for key in "ba"]
+    chat(url, [{"role": "assistant", "tool_calls": made}, *results], max_tokens=1)
+    assert prompts[-1].index("Result a") < prompts[-1].index("Result b")
 
 
 def test_each_tool_choice(start, monkeypatch):
@@ -155,6 +170,7 @@ def test_what_the_grammar_cannot_enforce_is_refused_only_if_strict(start):
     for fields in (
         {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}},
         {"guided_json": json.dumps(schema)},
+        {"response_format": {"type": "json_object", "schema": schema}},
         {"structured_outputs": {"json": schema}},
     ):
         assert json.loads(chat(url, max_tokens=-1, **fields).choices[0].message.content).keys() == {

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from chatcore.errors import ChatcoreError
 from chatcore_ui.addresses import is_loopback
+from chatcore_ui.forwarded import Network
 
 _USUAL_PORTS = {"http": ":80", "https": ":443"}
 
@@ -16,6 +17,7 @@ class Access(NamedTuple):
     loopback_only: bool
     hosts: frozenset[str] = frozenset()  # These are answered beside the loopback names.
     origins: frozenset[str] = frozenset()  # Pages from these may call /v1.
+    proxies: tuple[Network, ...] = ()
 
     def allows_host(self, host: str) -> bool:
         name = _host_name(host)

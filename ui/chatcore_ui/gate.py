@@ -16,13 +16,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from chatcore.accounts.accounts import SIGN_IN_SECONDS, Accounts
 from chatcore.app.app import App
 from chatcore.chat.chats import Chats
-from chatcore.errors import LimitError, NotFoundError, SignInError
+from chatcore.errors import LimitError, NotFoundError, SignInError, StoreError
 from chatcore.store.accounts import Account
 from chatcore.store.tables import LOCAL_OWNER
+from chatcore_ui.forwarded import prefix
 from chatcore_ui.refusals import error_response
 
 COOKIE = "chatcore_sign_in"
-_OPEN = re.compile(r"GET /health|(?:GET|POST) /(?:sign-in|(?:join|set-up)/[\w-]+)")
+_OPEN = re.compile(r"GET /health(?:/live|/ready)?|(?:GET|POST) /(?:sign-in|(?:join|set-up)/[\w-]+)")
 _TAKES_KEY = re.compile(r"/v1/.*|/metrics")
 _NO_KEY = "This needs an API key, which you can make on your account page."
 _CONNECTIONS_FOR_TABS = 32  # These come on top of one for each of a user's requests.
@@ -43,7 +44,10 @@ class Gate:
         scope["identify"] = identify = self._accounts and partial(
             _identify, self._accounts, request
         )
-        account = await run_in_threadpool(identify) if identify else None
+        try:
+            account = await run_in_threadpool(identify) if identify else None
+        except StoreError as error:  # The database's server may be starting again.
+            return await (await error_response(request, error))(scope, receive, send)
         if account or not self._accounts:
             scope["chats"] = self._app.chats(account.id if account else LOCAL_OWNER)
         elif not _OPEN.fullmatch(f"{request.method} {scope['path']}"):
@@ -86,7 +90,9 @@ OwnAccount = Annotated[Account, Depends(_account)]
 
 def set_cookie(request: Request, response: Response, secret: str) -> None:
     is_secure = request.url.scheme == "https"
-    response.set_cookie(COOKIE, secret, SIGN_IN_SECONDS, secure=is_secure, httponly=True)
+    response.set_cookie(
+        COOKIE, secret, SIGN_IN_SECONDS, path=prefix.get() or "/", secure=is_secure, httponly=True
+    )
 
 
 def _identify(accounts: Accounts, request: Request) -> Account | None:

@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-import logging
-import socket
-import sys
-from pathlib import Path
-
-import uvicorn
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from starlette.types import ASGIApp
 
 from chatcore.accounts.accounts import Accounts
 from chatcore.app.app import App
@@ -21,6 +14,7 @@ from chatcore.settings import Settings
 from chatcore_ui.access import Access
 from chatcore_ui.api.metrics import metrics_routes
 from chatcore_ui.api.routes import build_routes
+from chatcore_ui.forwarded import Forwarded
 from chatcore_ui.gate import Gate
 from chatcore_ui.guard import Guard
 from chatcore_ui.refusals import bad_body_response, bad_field_response, error_response
@@ -36,7 +30,7 @@ from chatcore_ui.web.page import mount_page
 
 def build_site(
     app: App, settings: Settings, accounts: Accounts | None, access: Access, url: str
-) -> Guard:
+) -> ASGIApp:
     """`url` is the address at which other people reach the site."""
     site = FastAPI(openapi_url=None)
     site.exception_handler(ChatcoreError)(error_response)
@@ -51,31 +45,4 @@ def build_site(
     for router in routers:
         site.include_router(router)
     mount_page(site)
-    return Guard(Gate(site, app, accounts), access)
-
-
-class Server(uvicorn.Server):
-    def __init__(self, site: Guard, app: App, certificate: Path | None, key: Path | None) -> None:
-        config = uvicorn.Config(
-            site,
-            log_level="warning",
-            timeout_graceful_shutdown=3,
-            proxy_headers=False,  # A password guesser on this machine could claim any address.
-            ssl_certfile=certificate,
-            ssl_keyfile=key,
-        )
-        super().__init__(config)
-        self._app = app
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """End the answers first, so that their streams close by themselves and say why."""
-        with contextlib.suppress(OSError):  # The terminal may be what has closed.
-            print("\nSaving chats and the cache, then stopping…", file=sys.stderr)
-        await asyncio.to_thread(self._app.close)
-        logging.getLogger("uvicorn.error").addFilter(self._is_news)
-        await super().shutdown(sockets)
-
-    def _is_news(self, record: logging.LogRecord) -> bool:
-        """Stopping cuts off uploads and idle streams, or all if forced, and that is no fault."""
-        is_cut_off = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
-        return not (self.force_exit or is_cut_off or "graceful shutdown" in str(record.msg))
+    return Forwarded(Guard(Gate(site, app, accounts), access), access.proxies)

@@ -33,26 +33,27 @@ class Archive:
             raise DocumentError(f"unpacked, it is larger than the limit of {limit}.")
         if any(entry.flag_bits & 1 for entry in entries):
             raise DocumentError("it is an encrypted ZIP archive. Unpack it first.")
-        self._entries = {entry.filename.replace("\\", "/").lower(): entry for entry in entries}
+        self._spelt = {entry.filename.replace("\\", "/"): entry for entry in entries}
+        # An Office file's parts ignore case, but two files of a user's may differ in nothing else.
+        self._entries = {name.lower(): entry for name, entry in self._spelt.items()}
 
     def __contains__(self, name: str) -> bool:
         return name.lower() in self._entries
 
     def user_files(self) -> list[str]:
         """List the files in the order of a file manager, without those that it hides."""
-        names = (each.filename.replace("\\", "/") for each in self._entries.values())
         return sorted(
-            (name for name in names if not _HIDDEN.search(name)),
+            (name for name in self._spelt if not _HIDDEN.search(name)),
             key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.lower()),
         )
 
     def size_of(self, name: str) -> int:
-        return self._entries[name.lower()].file_size
+        return self._spelt[name].file_size
 
     def read(self, name: str) -> bytes:
         if name not in self:
             raise DocumentError(f"it is damaged: its part {name} is missing.")
-        return self._zip.read(self._entries[name.lower()])
+        return self._zip.read(self._spelt.get(name) or self._entries[name.lower()])
 
     def xml(self, name: str) -> Element:
         return parse_xml(self.read(name))

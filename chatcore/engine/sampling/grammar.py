@@ -84,6 +84,10 @@ class Constraint:
         self._last_token = token
         return [*forced, self._end_token] if self._matcher.is_stopped() else forced
 
+    def skip(self, written: tuple[int, ...]) -> None:
+        if written:
+            self._matcher.consume_tokens(list(written))
+
     def take_forced(self) -> list[int]:
         forced = (
             [] if self._matcher.is_stopped() else self._matcher.compute_ff_tokens()[:_MAX_FORCED]

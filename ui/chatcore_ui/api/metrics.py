@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -11,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from chatcore.app.app import App
 from chatcore.engine.client import EngineClient
-from chatcore.engine.protocol import TIERS, TakeCensus
+from chatcore.engine.protocol import TIERS, Census, TakeCensus
 
 
 def metrics_routes(app: App) -> APIRouter:
@@ -32,7 +33,7 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         census = self._engine.call(TakeCensus())
-        totals = census.totals
+        totals, info = census.totals, self._engine.info
         for name, text, value in (
             ("requests", "Requests that have ended.", totals.finished_requests),
             ("written_tokens", "Tokens of answers.", totals.written_tokens),
@@ -57,5 +58,31 @@ class _Figures(Collector):
         )
         for tier in TIERS:
             used.add_metric([tier], sum(each.blocks[tier] for each in census.holdings.values()))
-            room.add_metric([tier], self._engine.info.tier_blocks[tier])
+            room.add_metric([tier], info.tier_blocks[tier] * info.num_replicas)
         yield from (used, room)
+        if census.replicas:
+            yield from _by_replica(census.replicas)
+
+
+def _by_replica(replicas: tuple[Census | None, ...]) -> Iterator[Metric]:
+    def family(
+        kind: type[GaugeMetricFamily | CounterMetricFamily],
+        name: str,
+        text: str,
+        value: Callable[[Census], float],
+    ) -> Metric:
+        metric = kind(f"chatcore_replica_{name}", text, labels=["replica"])
+        for number, each in enumerate(replicas, 1):
+            metric.add_metric([str(number)], value(each) if each else 0)
+        return metric
+
+    gauge, counter = partial(family, GaugeMetricFamily), partial(family, CounterMetricFamily)
+    yield gauge("up", "Whether it answers.", lambda _: 1)
+    yield gauge("requests", "Requests under way.", lambda it: it.num_writing + it.num_queued)
+    yield counter("written_tokens", "Tokens of answers.", lambda it: it.totals.written_tokens)
+    yield counter(
+        "read_tokens", "Tokens that were computed.", lambda it: it.totals.prefilled_tokens
+    )
+    yield counter(
+        "reused_tokens", "Tokens that were found cached.", lambda it: it.totals.reused_tokens
+    )

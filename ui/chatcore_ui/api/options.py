@@ -47,8 +47,11 @@ class JsonSchema(BaseModel):
 class ResponseFormat(BaseModel):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
+    body: Schema | None = Field(None, alias="schema")  # This is where llama.cpp has it.
 
     def required_schema(self) -> Schema | None:
+        if self.type != "text" and self.body is not None:
+            return leniently(self.body)
         if self.type != "json_schema":
             return {"type": "object"} if self.type == "json_object" else None
         if self.json_schema is None:

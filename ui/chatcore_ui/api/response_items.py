@@ -83,7 +83,7 @@ class RunningResponse:
 
     def _end(self) -> Json:
         """It is stored before the client hears that it has ended, and may go on from it."""
-        key, body, sent, output = self._started
+        key, body, output = self._started
         is_cut = output.ending is not None and output.ending.reason == "length"
         status, usage = "incomplete" if is_cut else "completed", output.usage
         *earlier, last = self._items(True)
@@ -103,7 +103,7 @@ class RunningResponse:
             },
         }
         if body["store"]:
-            self._chats.responses.end(key, sent, output, body)
+            self._chats.responses.end(key, output, body)
         return with_citations(self._chats.library, body, output.evidence)
 
     def _news(self, items: list[_Item]) -> Iterator[str]:

@@ -27,7 +27,6 @@ RESPONSE_PREFIX = "resp_"
 class Started(NamedTuple):
     key: str
     body: dict[str, Any]  # This is the response as it is before any output.
-    sent: list[SentMessage]
     output: Output
 
 
@@ -68,7 +67,11 @@ class _Item(BaseModel):
         text = "\n".join(part.text for part in parts if part.type != "input_file")
         role = "system" if self.role == "developer" else self.role
         return SentMessage(
-            "tool" if is_result or not role else role, well_formed(text), (), tuple(ids)
+            "tool" if is_result or not role else role,
+            well_formed(text),
+            (),
+            tuple(ids),
+            call_id=self.call_id,
         )
 
 
@@ -99,35 +102,40 @@ class ResponseRequest(TurnFields):
     text: _Text | None = None
     reasoning: _Reasoning | None = None
     metadata: dict[str, str] | None = Field(None, max_length=16)
+    include: Annotated[list[str], FAIL_FAST] | None = None
     top_logprobs: Literal[0] | None = None
     max_tool_calls: int | None = None  # It limits built-in tools, and there are none.
 
     def start(self, chats: Chats) -> Started:
         if (self.n or 1) > 1:
             raise unsupported("n", " here")
+        if "message.output_text.logprobs" in (self.include or ()):
+            raise unsupported("include", " with logprobs")
         if form := self.text and self.text.format:
-            self.response_format = ResponseFormat(type=form.type, json_schema=form)
+            self.response_format = ResponseFormat(type=form.type, json_schema=form, schema=None)
         self.reasoning_effort = self.reasoning.effort if self.reasoning else self.reasoning_effort
         tools = self.offered_tools(chats.llm)
         options, key = self.turn_options(chats.llm, tools), uuid.uuid4().hex
         previous = well_formed(self.previous_response_id or "").removeprefix(RESPONSE_PREFIX)
         with blaming("previous_response_id"):
-            earlier = chats.responses.messages_up_to(previous) if previous else []
+            earlier, first_id = chats.responses.messages_up_to(previous) if previous else ([], "")
         sent, body = self._messages(chats.library), self._body(key, chats.llm.model_name, options)
         instructions = [SentMessage("system", self.instructions)] if self.instructions else []
         if not (messages := [*instructions, *earlier, *sent]):
             raise FieldError("input", "The input has no message.")
         if is_stored := body["store"]:
-            chats.responses.begin(key, previous or None, sent, body | {"status": "incomplete"})
+            chats.responses.begin(
+                key, previous, first_id := first_id or key, sent, body | {"status": "incomplete"}
+            )
         try:
             with blaming("input"):
-                conversation = Conversation(messages, tools, response_id=key if is_stored else "")
+                conversation = Conversation(messages, tools, response_id=first_id)
                 (output,) = complete_chat(chats.library, conversation, options)
         except ChatcoreError:
             if is_stored:  # Nobody has learnt its id, so nobody else could delete it.
-                chats.responses.delete(key)
+                chats.responses.discard(key)
             raise
-        return Started(key, body, sent, output)
+        return Started(key, body, output)
 
     def _messages(self, library: Library) -> list[SentMessage]:
         """Calls join the assistant's message before them, and earlier thinking is left out."""

@@ -26,6 +26,7 @@ from chatcore_ui.api.response_request import RESPONSE_PREFIX, ResponseRequest
 from chatcore_ui.api.schema import ChatRequest, TextRequest
 from chatcore_ui.api.shapes import ChatShape, TextShape
 from chatcore_ui.api.watching import cancel_on_hang_up
+from chatcore_ui.forwarded import site_url
 from chatcore_ui.gate import OwnChats
 
 
@@ -35,10 +36,16 @@ def build_routes(app: App) -> APIRouter:
     starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @router.get("/health")
+    @router.get("/health/live")
     async def health() -> Response:
         if app.llm.engine.call(IsRunning()):
             return JSONResponse({"status": "ok"})
         return JSONResponse({"status": "the engine has stopped"}, 503)
+
+    @router.get("/health/ready")
+    def readiness() -> Response:
+        problem = app.why_unready()
+        return JSONResponse({"status": problem or "ok"}, 503 if problem else 200)
 
     started = int(time.time())
 
@@ -60,7 +67,7 @@ def build_routes(app: App) -> APIRouter:
     @router.post("/v1/completions")
     async def completions(request: Request, chats: OwnChats) -> Response:
         body, is_chat = await request.body(), "/chat/" in request.url.path
-        files_url = f"{request.base_url}v1/files"
+        files_url = f"{site_url(request)}/v1/files"
         async with starting[chats.owner_id]:
             asked, shape, outputs = await run_in_threadpool(_start, chats, body, is_chat, files_url)
         cancel_on_hang_up(outputs, request.receive)

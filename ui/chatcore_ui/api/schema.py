@@ -45,6 +45,7 @@ class _Call(BaseModel):
 class _Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | Annotated[list[_Part], FAIL_FAST] | None = None
+    tool_call_id: str | None = None
     tool_calls: Annotated[list[_Call], FAIL_FAST] | None = None
 
     def plain(self, library: Library, field: str) -> SentMessage:
@@ -64,6 +65,7 @@ class _Message(BaseModel):
                 for index, part in enumerate(parts)
                 if part.type == "file"
             ),
+            call_id=self.tool_call_id or "",
         )
 
 

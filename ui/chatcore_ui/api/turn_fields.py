@@ -77,7 +77,7 @@ class TurnFields(Common):
                 raise FieldError(f"tools[{index}]", "Each tool needs a name of its own.")
             if tool.is_strict:
                 with blaming(f"tools[{index}]"):
-                    llm.require_schema(tool.parameters)
+                    llm.require_schema(tool.arguments_schema())
             tools[tool.name] = tool
         return () if self.tool_choice == "none" else tuple(tools.values())
 

@@ -49,13 +49,14 @@ def backup(
 def restore(
     file: Annotated[Path, typer.Argument(help="An archive from `chatcore backup`.")],
     data_dir: options.DataDirOption = options.DEFAULT_DATA_DIR,
+    database: options.DatabaseOption = None,
 ) -> None:
     """Make a new data folder from a backup, once all of the archive has proved sound."""
     from chatcore.store.restore import restore
 
     exit_on_signals(143)
     with _progress("Checking and unpacking") as on_progress:
-        contents = restore(file, data_dir, on_progress)
+        contents = restore(file, data_dir, on_progress, database)
     print(f"Restored {_describe(contents)} to {data_dir}")
 
 

@@ -61,3 +61,14 @@ OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace --out, and start an unfinished run again.")
 ]
 OUT_HELP = "A .csv, .tsv, .xlsx, .json or .jsonl file. A run that was stopped goes on where it was."
+
+
+DatabaseOption = Annotated[
+    str | None,
+    typer.Option(
+        envvar="CHATCORE_DATABASE",
+        metavar="URL",
+        help="A PostgreSQL database, which the data folder then remembers.",
+        show_default="SQLite, in the data folder",
+    ),
+]

@@ -4,16 +4,16 @@ import os
 import sys
 import threading
 import webbrowser
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from chatcore.accounts.limits import Limits
 from chatcore.errors import ChatcoreError
 from chatcore.settings import Settings
-from chatcore_ui.access import Access, parse_hosts, parse_origins
 from chatcore_ui.addresses import is_loopback, reachable_at, url_of
 from chatcore_ui.cli import options
 from chatcore_ui.cli.console import console, warn
@@ -22,10 +22,14 @@ from chatcore_ui.cli.listening import check_certificate, listen, print_invitatio
 from chatcore_ui.cli.settings_options import ENGINE, takes_settings
 from chatcore_ui.cli.startup import importing, running
 
+if TYPE_CHECKING:
+    from chatcore.app.app import App
+    from chatcore_ui.listener import Listener
+
 _USUAL = Limits()
 
 
-@takes_settings(*ENGINE, "idle_seconds")
+@takes_settings(*ENGINE, "idle_seconds", "database", "replicas", "ray")
 def serve(
     settings: Settings,
     lan: options.LanOption = False,
@@ -87,6 +91,14 @@ def serve(
             help="On loopback, answer to this host name too. May be given several times.",
         ),
     ] = None,
+    proxy: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="CHATCORE_PROXY",
+            metavar="ADDRESS",
+            help="Believe the X-Forwarded headers from this address or network. May be repeated.",
+        ),
+    ] = None,
     no_sign_in: Annotated[
         bool,
         typer.Option(
@@ -97,6 +109,10 @@ def serve(
     ] = False,
 ) -> None:
     """Serve the chat page and the OpenAI-compatible routes."""
+    from chatcore_ui.access import Access, parse_hosts, parse_origins
+    from chatcore_ui.forwarded import parse_proxies
+    from chatcore_ui.listener import Listener
+
     if lan and no_sign_in:
         raise ChatcoreError("--lan always has sign-in. Use --no-sign-in with --host alone.")
     host = host or ("0.0.0.0" if lan else "127.0.0.1")
@@ -105,6 +121,10 @@ def serve(
             f"On {host} anyone on the network could read every chat. Add --lan for accounts, "
             "or --no-sign-in if you want that."
         )
+    if (proxies := parse_proxies(proxy or ())) and not (lan or no_sign_in):
+        raise ChatcoreError(
+            "Through a proxy anyone could read every chat. Add --lan, or --no-sign-in."
+        )
     check_certificate(tls_cert, tls_key)
     hosts, origins = parse_hosts(allow_host or ()), parse_origins(allow_origin or ())
     for folder in watch or ():
@@ -112,19 +132,23 @@ def serve(
     settings = replace(settings, users=options.expected_users(users, lan))
     storage = _USUAL.stored_bytes if max_storage is None else max_storage
     limits = Limits(max_requests, storage) if lan else None
-    with listen(host, port) as listener, running(settings, 0, limits) as app:
+    with (
+        listen(host, port) as bound,
+        closing(Listener(bound, tls_cert, tls_key)) as listener,
+        running(settings, 0, limits) as app,
+    ):
         os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
         with importing():
             import_gradio()
             from chatcore.accounts.accounts import Accounts
-            from chatcore_ui.server import Server, build_site
+            from chatcore_ui.server import build_site
 
-        address, port = listener.getsockname()[:2]
+        address, port = bound.getsockname()[:2]
         scheme = "https" if tls_cert else "http"
         url, *other_urls = (url_of(scheme, each, port) for each in reachable_at(address))
         accounts = Accounts(app.store) if lan else None
-        access = Access(is_loopback(address) and not lan, hosts, origins)
-        site = build_site(app, settings, accounts, access, url)
+        access = Access(is_loopback(address) and not lan, hosts, origins, proxies)
+        listener.open(build_site(app, settings, accounts, access, url))
         for folder in dict.fromkeys(each.resolve() for each in watch or ()):
             app.watch(folder)
         sys.setswitchinterval(0.001)  # The engine needs the GIL between steps.
@@ -139,7 +163,21 @@ def serve(
             _warn_of_exposure(lan, tls_cert is not None)
         if not no_browser:
             threading.Thread(target=_open_browser, args=[url], daemon=True).start()
-        Server(site, app, tls_cert, tls_key).run([listener])
+        _serve_until_stopped(app, listener)
+
+
+def _serve_until_stopped(app: "App", listener: "Listener") -> None:
+    """The answers end before the server does, so that their streams can say why."""
+    try:
+        listener.wait()
+    except SystemExit:  # SIGTERM raises it. Ctrl-C does not wait for answers.
+        app.drain()
+        raise
+    finally:
+        with suppress(OSError):  # The terminal may be what has closed.
+            print("\nSaving chats and the cache, then stopping…", file=sys.stderr)
+        app.close()
+        listener.close()
 
 
 def _check_watched(folder: Path, data_dir: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from chatcore.settings import Device, Settings, Weights
-from chatcore_ui.cli.options import DEFAULT_DATA_DIR, DataDirOption, size_option
+from chatcore_ui.cli.options import DEFAULT_DATA_DIR, DatabaseOption, DataDirOption, size_option
 
 Command = Callable[..., None]
 MACHINE = ("data_dir", "threads", "device")
@@ -31,6 +31,25 @@ def _require_kv_bits(value: int | None) -> int | None:
 
 _OPTIONS: dict[str, Any] = {
     "data_dir": DataDirOption,
+    "database": DatabaseOption,
+    "replicas": Annotated[
+        int | None,
+        typer.Option(
+            envvar="CHATCORE_REPLICAS",
+            min=1,
+            max=256,
+            help="Run so many engines on Ray Serve.",
+            show_default="none; with --ray, one for each node",
+        ),
+    ],
+    "ray": Annotated[
+        str | None,
+        typer.Option(
+            envvar="CHATCORE_RAY",
+            metavar="ADDRESS",
+            help="Run the replicas on the Ray cluster whose head is at this HOST:PORT.",
+        ),
+    ],
     "model": Annotated[
         str | None,
         typer.Option(

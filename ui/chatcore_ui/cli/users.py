@@ -82,11 +82,12 @@ def remove(
 @contextlib.contextmanager
 def _opened(data_dir: Path) -> Iterator[tuple[Accounts, Store]]:
     from chatcore.accounts.accounts import Accounts
-    from chatcore.store.files import DATABASE_NAME
+    from chatcore.store.files import DATABASE_NAME, URL_NAME
     from chatcore.store.store import Store
 
     try:
-        (data_dir / DATABASE_NAME).stat()  # Opening the store would create a database.
+        if not (data_dir / URL_NAME).exists():
+            (data_dir / DATABASE_NAME).stat()  # Opening the store would create a database.
     except OSError as error:
         raise StoreError(
             f"Cannot read the accounts in {error.filename}: {error.strerror}. See --data-dir."

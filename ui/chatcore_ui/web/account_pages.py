@@ -10,6 +10,7 @@ from chatcore.errors import ChatcoreError
 from chatcore.library.cleanup import REMOVED
 from chatcore.store.accounts import Account
 from chatcore_ui.addresses import is_loopback
+from chatcore_ui.forwarded import prefix, site_url
 from chatcore_ui.gate import COOKIE, OwnAccount, set_cookie
 from chatcore_ui.web.entry_pages import Field, address_of
 from chatcore_ui.web.templating import show
@@ -18,14 +19,21 @@ from chatcore_ui.web.templating import show
 def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
     router = APIRouter()
 
-    def page(account: Account, error: ChatcoreError | None = None, **news: str) -> Response:
+    def url_for_others(request: Request) -> str:
+        """The address that the user has come by works for others too, unless it is this machine's own."""
+        is_own = is_loopback(request.url.hostname or "") and not request.scope["is_forwarded"]
+        return url if is_own else site_url(request)
+
+    def page(
+        request: Request, account: Account, error: ChatcoreError | None = None, **news: str
+    ) -> Response:
         used, keys = app.store.count_bytes(account.id), accounts.keys(account)
         values = {"account": account, "used": used, "limits": app.quotas.limits, "keys": keys}
-        return show("account", error, url=url, **values, **news)
+        return show("account", error, url=url_for_others(request), **values, **news)
 
     @router.get("/account")
-    def account_page(account: OwnAccount) -> Response:
-        return page(account)
+    def account_page(request: Request, account: OwnAccount) -> Response:
+        return page(request, account)
 
     @router.post("/account/password")
     def change_password(
@@ -34,18 +42,18 @@ def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
         try:
             accounts.change_password(account, old, new, address_of(request))
         except ChatcoreError as error:
-            return page(account, error)
+            return page(request, account, error)
         done = "Your password is set. Your other devices are signed out."
-        response = page(accounts.named(account.name), done=done)
+        response = page(request, accounts.named(account.name), done=done)
         set_cookie(request, response, accounts.sign_in(account))
         return response
 
     @router.post("/account/keys")
-    def make_key(account: OwnAccount, label: Field = "") -> Response:
+    def make_key(request: Request, account: OwnAccount, label: Field = "") -> Response:
         try:
-            return page(account, new_key=accounts.make_key(account, label))
+            return page(request, account, new_key=accounts.make_key(account, label))
         except ChatcoreError as error:
-            return page(account, error)
+            return page(request, account, error)
 
     @router.post("/account/keys/revoke")
     def revoke_key(account: OwnAccount, digest: Field) -> Response:
@@ -56,13 +64,11 @@ def account_routes(app: App, accounts: Accounts, url: str) -> APIRouter:
     def sign_out(request: Request, account: OwnAccount) -> Response:
         accounts.sign_out(account, request.cookies[COOKIE])
         response = RedirectResponse("/sign-in", 303)
-        response.delete_cookie(COOKIE)
+        response.delete_cookie(COOKIE, prefix.get() or "/")
         return response
 
     def room(request: Request, **news: str) -> Response:
-        # The address that the admin has used works for others too, unless it is this machine's own.
-        base = url if is_loopback(request.url.hostname or "") else str(request.base_url).rstrip("/")
-        link = f"{base}/join/{accounts.invitation()}"
+        link = f"{url_for_others(request)}/join/{accounts.invitation()}"
         code = segno.make_qr(link).svg_inline(omitsize=True, light="#fff", title="QR code")
         people = [(each, app.store.count_bytes(each.id)) for each in accounts.all()]
         return show("room", error=None, link=link, code=code, people=people, **news)

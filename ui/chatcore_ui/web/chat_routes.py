@@ -17,7 +17,7 @@ from chatcore_ui.web.response_headers import download_headers
 router = APIRouter(prefix="/page")
 _Text = Annotated[str, Body(embed=True)]
 _Ids = Annotated[list[str], Body()]
-_AnswerId = Annotated[int, Path(ge=1, lt=2**63)]
+_AnswerId = Annotated[int, Path(ge=1, lt=2**31)]
 
 
 @router.post("/chats")

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
 from chatcore.chat.overview import list_cache
-from chatcore.engine.protocol import TakeCensus
+from chatcore.engine.protocol import Census, TakeCensus
 from chatcore.jobs.queue import JobQueue
 from chatcore_ui.gate import OwnChats
 from chatcore_ui.web.response_headers import PRIVATE
@@ -23,7 +23,7 @@ def engine_routes(queue: JobQueue) -> APIRouter:
 
     @router.get("/state")
     def engine_state(chats: OwnChats) -> Response:
-        engine = chats.llm.engine
+        engine, info = chats.llm.engine, chats.llm.engine.info
         census = engine.call(TakeCensus())
         job_names = {job.id: job.name for job in queue.all(chats.owner_id)}
         state = asdict(census.totals) | {
@@ -32,9 +32,16 @@ def engine_routes(queue: JobQueue) -> APIRouter:
             "num_writing": census.num_writing,
             "num_queued": census.num_queued,
             "block_tokens": engine.info.block_tokens,
-            "capacity": engine.info.tier_blocks,
+            "capacity": {tier: each * info.num_replicas for tier, each in info.tier_blocks.items()},
+            "replicas": [each and _replica_row(each) for each in census.replicas],
             "entries": [each._asdict() for each in list_cache(chats, census.holdings, job_names)],
         }
         return JSONResponse(state, headers=PRIVATE)
 
     return router
+
+
+def _replica_row(census: Census) -> list[int]:
+    totals = census.totals
+    counts = totals.prefilled_tokens, totals.reused_tokens, totals.written_tokens
+    return [census.num_writing, census.num_queued, *counts]

@@ -8,10 +8,12 @@ import gradio as gr
 from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
 
 from chatcore.chat.options import MAX_INSTRUCTION_CHARACTERS, ChatOptions
 from chatcore.documents.limits import MAX_FILE_BYTES
 from chatcore.errors import NotFoundError
+from chatcore_ui.forwarded import prefix
 from chatcore_ui.web.elements import icon_button
 from chatcore_ui.web.head import change_head
 from chatcore_ui.web.templating import fill, show
@@ -44,7 +46,13 @@ def mount_page(site: FastAPI) -> None:
             font_mono=["ui-monospace", "monospace"],
         ),
     )
-    site.mount("/", host)
+
+    async def under_prefix(scope: Scope, receive: Receive, send: Send) -> None:
+        """Gradio makes its own addresses from the root path."""
+        own = {"root_path": prefix.get(), "path": prefix.get() + scope["path"]}
+        await host({**scope, **own}, receive, send)
+
+    site.mount("/", under_prefix)
 
 
 def _no_such_page(*_: object) -> Response:

@@ -12,6 +12,7 @@ from chatcore.errors import ChatcoreError
 from chatcore.sizes import format_size
 from chatcore.text import counted
 from chatcore_ui.api.errors import headers_of, status_of
+from chatcore_ui.forwarded import prefix
 from chatcore_ui.web.elements import icon
 from chatcore_ui.web.response_headers import PRIVATE
 
@@ -23,7 +24,7 @@ def _resource(name: str) -> str:
 _environment = Environment(
     loader=PackageLoader("chatcore_ui.web"), autoescape=True, undefined=StrictUndefined
 )
-_environment.globals |= {"resource": _resource, "icon": icon}
+_environment.globals |= {"resource": _resource, "icon": icon, "prefix": prefix.get}
 _environment.filters |= {
     "size": format_size,
     "counted": counted,

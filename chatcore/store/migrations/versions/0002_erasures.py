@@ -21,10 +21,16 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(
-        "ix_messages_summaries", "messages", ["chat_id"], sqlite_where=sa.text(_IS_SUMMARY)
+        "ix_messages_summaries",
+        "messages",
+        ["chat_id"],
+        sqlite_where=sa.text(_IS_SUMMARY),
+        postgresql_where=sa.text("grounding ->> 'mode' = 'summary'"),
     )
-    # Release 0.1.0 kept the notes on a document that was detached before it was deleted.
     connection = op.get_bind()
+    if connection.dialect.name != "sqlite":  # Release 0.1.0 had no other.
+        return
+    # It kept the notes on a document that was detached before it was deleted.
     summaries = connection.scalars(sa.text(f"SELECT grounding FROM messages WHERE {_IS_SUMMARY}"))
     noted = {
         document_id

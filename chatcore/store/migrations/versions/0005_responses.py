@@ -13,6 +13,7 @@ def upgrade() -> None:
         sa.Column("id", sa.String(32), nullable=False),
         sa.Column("owner_id", sa.String(32), nullable=False),
         sa.Column("previous_id", sa.String(32)),
+        sa.Column("first_id", sa.String(32), nullable=False),
         sa.Column("used_at", sa.Double, nullable=False),
         sa.Column("num_bytes", sa.BigInteger, nullable=False),
         sa.Column("tokenizer", sa.String(64), nullable=False),

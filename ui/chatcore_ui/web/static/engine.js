@@ -78,6 +78,12 @@ function drawTable(state, entries) {
         : `Round cells are being used just now.${hidden ? ` ${count(hidden)} smaller entries are not listed.` : ""}`;
 }
 
+function drawReplicas({ replicas }) {
+    const row = (figures, index) => make("tr", {}, ...[index + 1, ...(figures?.map(count) ?? ["Down"])].map((text) => make("td", {}, text)));
+    find("#replicas").hidden = !replicas.length;
+    find("#replicas tbody").replaceChildren(...replicas.map(row));
+}
+
 async function look() {
     try {
         if (document.hidden) return;
@@ -88,6 +94,7 @@ async function look() {
         drawFigures(state);
         drawTiers(state, entries);
         drawTable(state, entries);
+        drawReplicas(state);
         find("#connection").textContent = "";
     } catch {
         find("#connection").textContent = "· Chatcore cannot be reached. Trying again…";

@@ -19,7 +19,9 @@ async function refresh() {
 async function take(entries, folder) {
     try {
         if (!find(".drop")) throw new Error("Files cannot be added to this collection here.");
-        await (id ? upload(entries, path) : uploadAsCollection(entries, folder));
+        // Two folders may hold files of the same name.
+        const below = folder && folder !== name ? entries.map((each) => ({ ...each, path: `${folder}/${each.path}` })) : entries;
+        await (id ? upload(below, path) : uploadAsCollection(entries, folder));
         await refresh();
     } catch (error) {
         tell(error.message);
