@@ -14,7 +14,7 @@ from chatcore.library.library import Library
 from chatcore.llm.assistant_turn import AssistantTurn, TurnOptions, Usage
 from chatcore.llm.tags import request_tag
 from chatcore.llm.template import Message
-from chatcore.llm.tools import Tool, ToolCall
+from chatcore.llm.tools import IN_WORDS, Tool, ToolCall
 from chatcore.qa.answer import Answer
 from chatcore.qa.evidence import Evidence
 from chatcore.qa.plan import PastTurn, plan_answer
@@ -106,9 +106,15 @@ def complete_chat(
     ]
     rest = messages.pop().content if conversation.continues_last else ""
     thinks = bool(options.thinking_tokens)
-    prompt = llm.tokenizer.encode_chat(messages, llm.scope, thinks, conversation.tools)
-    prompt += llm.tokenizer.encode_piece(rest)
-    llm.engine.info.require_prompt(prompt)
+
+    def encode(tools: Sequence[Tool]) -> list[int]:
+        start = llm.tokenizer.encode_chat(messages, llm.scope, thinks, tools)
+        return start + llm.tokenizer.encode_piece(rest)
+
+    if (tools := conversation.tools) and llm.tokenizer.call_syntax.no_call:
+        tools += () if IN_WORDS.name in (each.name for each in tools) else (IN_WORDS,)
+        options = replace(options, prompt_without_tools=encode(()))
+    llm.engine.info.require_prompt(prompt := encode(tools))
     return complete_prompts(library, [prompt], options, n, tag)
 
 

@@ -66,6 +66,7 @@ class ClusterClient(EngineClient):
 
     def submit(self, request: Request, listener: Listener) -> None:
         flight = Flight(request, listener)
+        self._look_for(request)
         with self._lock:
             self._up()
             self._flights[request.id] = flight
@@ -96,6 +97,7 @@ class ClusterClient(EngineClient):
                     for index in self._router.holders_of(tag):
                         self._links[index].send(command)
             case protocol.CountCached(request):
+                self._look_for(request)
                 return self._ask_one(command, lambda up: self._router.choose(request, up).replica)
             case protocol.Forget():
                 self._forget(command)
@@ -115,6 +117,15 @@ class ClusterClient(EngineClient):
         if not (up := [index for index, link in enumerate(self._links) if link.state == "up"]):
             raise EngineError(_NONE_UP)
         return up
+
+    def _look_for(self, request: Request) -> None:
+        with self._lock:
+            is_new = self._router.is_new(request)
+        for index, count in enumerate(
+            self._ask_all(protocol.CountCached(request)) if is_new else ()
+        ):
+            with self._lock:
+                self._router.learn(index, request, count or 0)
 
     def _ask_one(self, command: Command[Any], choose: Callable[[list[int]], int]) -> object:
         tried: set[int] = set()

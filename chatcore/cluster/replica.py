@@ -47,6 +47,7 @@ class Replica:
 
     def __init__(self, load: Loader) -> None:
         sys.setswitchinterval(0.001)  # The engine needs the GIL between steps.
+        _listen_only_at_own_address()
         self._threads = ThreadPoolExecutor(_MAX_WAITING_COMMANDS, "command")
         self._loading = self._threads.submit(load)
         self._session = ""
@@ -126,3 +127,14 @@ class Replica:
         except ChatcoreError:
             del self._running[key]
             raise
+
+
+def _listen_only_at_own_address() -> None:
+    """Ray Serve opens a port on every address for each replica, and has no option for that."""
+    import ray
+    from ray.serve._private import replica
+
+    module: Any = replica
+    add_port, host = module.add_port_to_grpc_server, ray.util.get_node_ip_address()
+    address = f"[{host}]:0" if ":" in host else f"{host}:0"
+    module.add_port_to_grpc_server = lambda server, _: add_port(server, address)

@@ -45,14 +45,20 @@ class Router:
         self._bulk_work: LRUCache[str, int] = LRUCache(_MAX_KEYS)
         self._used_by: LRUCache[str, list[int]] = LRUCache(_MAX_KEYS)  # The latest comes first.
 
-    def choose(self, request: Request, up: Collection[int]) -> Placement:
-        return self._choose(request, _hashes(request), up)
+    def is_new(self, request: Request) -> bool:
+        """Whether no replica is known to have its document, though one may from before our start."""
+        hashes = _hashes(request)[: _shared_length(request) // _CHUNK_TOKENS]
+        return bool(hashes) and not any(hashes[-1] in each for each in self._chunks)
+
+    def learn(self, replica: int, request: Request, num_cached_tokens: int) -> None:
+        hashes = _hashes(request)[: num_cached_tokens // _CHUNK_TOKENS]
+        # A prompt's start is touched last, so that its end is forgotten first, as in the tiers.
+        self._chunks[replica].update(dict.fromkeys(reversed(hashes), True))
 
     def place(self, request: Request, up: Collection[int]) -> Placement:
-        placement = self._choose(request, hashes := _hashes(request), up)
+        placement = self.choose(request, up)
         self._placed[placement.replica][request.id] = placement
-        # A prompt's start is touched last, so that its end is forgotten first, as in the tiers.
-        self._chunks[placement.replica].update(dict.fromkeys(reversed(hashes), True))
+        self.learn(placement.replica, request, len(request.prompt))
         self._used_by[request.tag] = list(
             dict.fromkeys([placement.replica, *self.holders_of(request.tag)])
         )
@@ -76,12 +82,10 @@ class Router:
     def least_busy(self, up: Collection[int]) -> int:
         return min(up, key=lambda replica: len(self._placed[replica]))
 
-    def _choose(self, request: Request, hashes: list[int], up: Collection[int]) -> Placement:
-        key, shared = _key_of(request), _shared_length(request)
+    def choose(self, request: Request, up: Collection[int]) -> Placement:
+        key, shared, hashes = _key_of(request), _shared_length(request), _hashes(request)
         order = rank(key, up)
         cached = {replica: self._count_cached(replica, hashes) for replica in order}
-        if is_guess := max(cached.values()) + _CHUNK_TOKENS <= shared / 2:
-            cached[order[0]] = shared  # Its home may have it from before our start.
         # A batch makes up for a second reading once it has waited for as long as that takes.
         made_up = self._bulk_work.get(key, 0) if request.is_bulk else 0
 
@@ -91,7 +95,7 @@ class Router:
             return self._wait_on(replica, request, key) + max(0, unread - made_up) + own
 
         best = min(order, key=cost)
-        found = 0 if is_guess else cached[best]
+        found = cached[best]
         own_work = len(request.prompt) - max(shared, found)
         own_work += min(request.max_new_tokens, _USUAL_ANSWER_TOKENS)
         return Placement(request, best, key, max(0, shared - found), own_work)

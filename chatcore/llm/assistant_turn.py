@@ -7,6 +7,7 @@ its arguments pay for a grammar, and nothing that the model wrote has to be pars
 from __future__ import annotations
 
 import json
+import re
 import threading
 import uuid
 from collections.abc import Callable, Generator, Iterator
@@ -19,10 +20,11 @@ from chatcore.errors import ChatcoreError, RequestError, TooFewTokensError
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.output_parser import CLOSE_THOUGHT, OPEN_THOUGHT
-from chatcore.llm.tools import Tool, ToolCall, to_json
+from chatcore.llm.tools import IN_WORDS, NAME_KEY, Tool, ToolCall, to_json
 
 MAX_CALLS = 16
 _SPACE_TOKENS = 2  # A marker may follow this much white space.
+_MAX_ARGUMENT_TOKENS = 4096  # This holds only where the caller has set no limit.
 _T = TypeVar("_T")
 _Steps = Generator[Generation, None, _T]
 
@@ -34,6 +36,8 @@ class TurnOptions:
     must_call: bool = False
     may_call_several: bool = True
     thinking_tokens: int = 0  # A thought is closed after so many.
+    # Where the model has been offered IN_WORDS and chooses it, this is what it answers.
+    prompt_without_tools: list[int] | None = None
 
 
 class Usage(NamedTuple):
@@ -146,8 +150,14 @@ class AssistantTurn:
             calls = yield from self._comes_next(opener)
         if not calls:
             calls = yield from self._say()
-        if calls:
+        if not calls:
+            return
+        added = self._prompt[self._num_prompt_tokens :]
+        if options.must_call or not (yield from self._calls_nothing()):
             yield from self._call_tools()
+        if not (self._calls or self.text) and options.prompt_without_tools:
+            self._prompt = options.prompt_without_tools + added
+            yield from self._say()
 
     def _think(self) -> _Steps[None]:
         opening = "" if self._llm.opens_thought(self._prompt) else OPEN_THOUGHT
@@ -174,17 +184,41 @@ class AssistantTurn:
         self._keep(said)
         return self._has_reached(opener, said)
 
+    def _calls_nothing(self) -> _Steps[bool]:
+        """Given tools, Granite often opens a list of calls only to leave it empty."""
+        syntax, before = self._llm.tokenizer.call_syntax, self._prompt
+        self._append(syntax.opener)
+        is_empty = bool(syntax.no_call) and (yield from self._comes_next(syntax.no_call))
+        self._prompt = before
+        return is_empty
+
     def _call_tools(self) -> _Steps[None]:
-        syntax = self._llm.tokenizer.call_syntax
+        syntax, start = self._llm.tokenizer.call_syntax, self._prompt
         tools = {each.name: each for each in self._options.callable_tools}
-        self._append(syntax.opener, syntax.before_first)
+        if self._options.prompt_without_tools and not self._options.must_call:
+            tools.setdefault(IN_WORDS.name, IN_WORDS)
+        # The whole opening of a call is forced, so that the name has the tokens that the model knows.
+        naming = {"name": {"enum": list(tools)}, syntax.arguments_key: {"const": 0}}
+        schema = {"properties": naming, "required": list(naming), "additionalProperties": False}
+
+        def go_on_from(text: str) -> None:
+            self._prompt = start
+            self._append(*re.split(f"({re.escape(syntax.opener)})", text))
+
+        spelt = syntax.opener + syntax.before_first
+        limit = self._options.generation.max_tokens or _MAX_ARGUMENT_TOKENS
         while True:
             name = next(iter(tools))
             if len(tools) > 1:
-                yield (chosen := self._start(self._plain(schema={"enum": list(tools)})))
-                name = json.loads(_require_whole(chosen).output)
-            self._append(f' {to_json(name)}, "{syntax.arguments_key}":')
-            arguments = self._start(self._plain(schema=self._schema_of(tools[name])))
+                go_on_from(spelt.removesuffix(NAME_KEY).rstrip(" "))
+                yield (chosen := self._start(self._plain(schema=schema | {"type": "object"})))
+                name = json.loads(_require_whole(chosen).output)["name"]
+            if tools[name] is IN_WORDS:
+                return
+            go_on_from(spelt := f'{spelt} {to_json(name)}, "{syntax.arguments_key}":')
+            arguments = self._start(
+                self._plain(schema=self._schema_of(tools[name]), max_tokens=limit)
+            )
             call = f"call_{uuid.uuid4().hex[:24]}", name, arguments
             # A small model can repeat a call, so a later one is shown only once it has proved new.
             earlier = [each[1:] for each in self.calls]
@@ -193,13 +227,15 @@ class AssistantTurn:
             if (name, _require_whole(arguments).output) in earlier:
                 return
             self._calls += [call] if earlier else []
-            self._append(f" {arguments.output}{syntax.after_call}")
-            may_go_on = (
-                self._options.may_call_several and syntax.separator and len(self._calls) < MAX_CALLS
-            )
-            if not (may_go_on and (yield from self._comes_next(syntax.separator.strip()))):
+            is_last = not (self._options.may_call_several and syntax.separator)
+            if is_last or len(self._calls) == MAX_CALLS:
                 return
-            self._append(*syntax.separator.partition(syntax.opener), syntax.before_next)
+            spelt += f" {arguments.output}{syntax.after_call}"
+            # Closing braces and a comma are one token, so the model is left to write them all.
+            go_on_from(head := spelt.rstrip('"]} {'))
+            if not (yield from self._comes_next(spelt[len(head) :] + syntax.separator.strip())):
+                return
+            spelt += syntax.separator + syntax.before_next
 
     def _comes_next(self, marker: str) -> _Steps[bool]:
         if self._count_left() < 1:

@@ -28,6 +28,15 @@ class Tool(NamedTuple):
         return json.loads(well_formed(to_json({"type": "function", "function": function})))
 
 
+# Granite calls a tool for nearly any question, so it is given this one, which nobody else sees.
+IN_WORDS = Tool(
+    "answer_in_words",
+    "Answer from your own knowledge, or write something, when no other tool is needed: for general "
+    "questions, explanations, translations, sums, stories and small talk.",
+    {"type": "object", "properties": {}},
+)
+
+
 class ToolCall(NamedTuple):
     id: str
     name: str
@@ -43,6 +52,7 @@ class CallSyntax(NamedTuple):
     before_next: str
     closer: str = ""
     arguments_key: str = "arguments"
+    no_call: str = ""  # A model that can take its decision back with this also gets IN_WORDS.
 
     def spell(self, calls: Sequence[ToolCall]) -> str:
         """Return all that follows the opener."""
@@ -51,19 +61,28 @@ class CallSyntax(NamedTuple):
         return f"{self.before_first} {f'{between} '.join(spelt)}{self.after_call}{self.closer}"
 
 
-_NAME = '{"name":'
+NAME_KEY = '{"name":'
 HERMES = CallSyntax(
-    f"<tool_call>\n{_NAME}",
+    f"<tool_call>\n{NAME_KEY}",
     "<tool_call>",
-    f"\n{_NAME}",
+    f"\n{NAME_KEY}",
     "}\n</tool_call>",
     "\n<tool_call>",
-    f"\n{_NAME}",
+    f"\n{NAME_KEY}",
 )
 _GRANITE = CallSyntax(
-    "<|tool_call|> followed by", "<|tool_call|>", f"[{_NAME}", "}", ",", f" {_NAME}", "]"
+    "<|tool_call|> followed by",
+    "<|tool_call|>",
+    f"[{NAME_KEY}",
+    "}",
+    ",",
+    f" {NAME_KEY}",
+    "]",
+    no_call="[]",
 )
-_LLAMA = CallSyntax('"parameters": dictionary', _NAME, "", "}", "", f"\n{_NAME}", "", "parameters")
+_LLAMA = CallSyntax(
+    '"parameters": dictionary', NAME_KEY, "", "}", "", f"\n{NAME_KEY}", "", "parameters"
+)
 SYNTAXES = (HERMES, _GRANITE, _LLAMA)
 
 

@@ -145,7 +145,7 @@ def _without_nul(
     _connection: object,
     _cursor: object,
     statement: str,
-    values: Any,
+    values: _Values,
     *_: object,
 ) -> tuple[str, _Values]:
     """PostgreSQL refuses NUL in a text, and a model or an address may hold one."""

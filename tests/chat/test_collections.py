@@ -35,7 +35,12 @@ def leases(open_chats):
 def test_an_archives_bad_file_is_named_and_stops_no_other(leases):
     (chats, collection_id), data = leases, io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
-        for name, text in (("bad.pdf", "%PDF-1.4"), ("__MACOSX/._c.txt", "x"), ("c.txt", "Heron.")):
+        for name, text in (
+            ("bad.pdf", "%PDF-1.4"),
+            ("__MACOSX/._c.txt", "x"),
+            ("c.txt", "Heron."),
+            ("C.txt", "Gull."),
+        ):
             archive.writestr(name, text)
     (problem,) = chats.collections.add_archive(collection_id, "x.zip", data.getvalue(), print)
     assert problem.startswith("bad.pdf cannot be read")

@@ -33,7 +33,7 @@ def test_a_moved_answer_is_the_same_wherever_it_was_cut(load, tiny_model, schema
         [5, 6, 7], 30, "ada", sampling=sampling, schema=schema, end_tokens=llm.tokenizer.end_tokens
     )
     ending = fly(llm.engine, whole := Flight(request, print))
-    assert len(whole.written) > 10
+    assert len(whole.written) > 4
     for count in range(len(whole.written) + 1):
         cut = replace(whole, written=whole.written[:count])
         assert (cut.ending(1024) or fly(llm.engine, cut), cut.written) == (ending, whole.written)

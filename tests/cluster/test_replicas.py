@@ -182,8 +182,10 @@ def test_without_the_flags_ray_is_not_imported(model, tmp_path):
 
 
 @pytest.fixture
-def nodes():
+def nodes(monkeypatch):
     """Gives, for each of two network namespaces that are joined only to each other, a command's start."""
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", uuid.uuid4().hex)
     names = [f"cc{uuid.uuid4().hex[:8]}" for _ in range(2)]
     if (
         os.geteuid()
@@ -252,7 +254,6 @@ def test_a_cluster_of_two_nodes_runs_a_replica_on_each(model, nodes, tmp_path):
                 [*node, *ray, *role, f"--node-ip-address=10.86.0.{number}"],
                 check=True,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
             )
         options = ["--model", model, "--data-dir", tmp_path, "--ray", "10.86.0.1:6379", *FLOAT32]
         with server_process(*options, inside=nodes[0]) as (server, url):

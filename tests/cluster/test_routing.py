@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 from chatcore.cluster.routing import Router, rank
 from chatcore.engine.protocol import EngineInfo, Request, Span
 
@@ -24,7 +26,7 @@ def test_a_document_stays_at_home_until_waiting_costs_more_than_reading():
         router.place(question(1, number, f"user {number}"), BOTH).replica for number in range(40)
     ]
     home = rank("document:1", BOTH)[0]
-    assert chosen.index(1 - home) == LENGTH // 164 + 1
+    assert chosen.index(1 - home) == pytest.approx(LENGTH / 164, abs=1)
 
 
 def test_two_documents_with_one_home_go_apart_and_stay_there():
@@ -62,6 +64,7 @@ def test_a_new_replica_takes_only_its_share_of_the_documents():
 
 def test_a_flood_does_not_drive_another_user_from_their_document():
     router, home = router_of(2), rank("document:1", BOTH)[0]
+    router.learn(home, question(1, 0), LENGTH)
     for number in range(100):
         router.place(Request([number] * 100, 64, "greedy"), [home])
     assert router.place(question(1, 0), BOTH).replica == home

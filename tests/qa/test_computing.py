@@ -169,6 +169,8 @@ def test_a_name_that_no_filter_took_up_is_said_and_not_supported():
         ("Fees in Lisbon?", "Lisbon"),
         ("Fees in Cork?", "Cork"),
         ("fees in faro", "faro"),
+        ("What were the fees last month?", "last month"),
+        ("The fees of the first two weeks?", "first two weeks"),
     ):
         text, _, is_supported = run(columns, question, "sum of Fee")
         assert f"No filter was found for {word}" in text and not is_supported

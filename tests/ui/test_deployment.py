@@ -22,7 +22,7 @@ from chatcore_ui.listener import Listener
 from postgres import free_port
 from rooms import PASSWORD, with_admin
 from serving import server_process, serving
-from tabs import ask, press
+from tabs import ask, press, wait_for_chat
 from waiting import stepping, wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -142,6 +142,7 @@ def test_the_whole_site_works_behind_nginx_with_tls_under_a_prefix(open_chats, b
         tab.get_by_label("Password").fill(PASSWORD)
         press(tab, "Sign in")
         assert [(it["secure"], it["path"]) for it in device.cookies()] == [(True, "/chat")]
+        wait_for_chat(tab)
         tab.locator("#files").set_input_files(tiny.SAMPLE)
         expect(tab.locator(".document")).to_contain_text("Ready")
         with stepping(chats.llm.engine) as permits:

@@ -9,6 +9,7 @@ import pytest
 
 import tiny
 from chatcore.llm.assistant_turn import AssistantTurn
+from chatcore.llm.tools import Tool
 from programs import TOOLS, WEATHER, chat, script
 from serving import serving
 from waiting import stepping, wait_until
@@ -64,11 +65,13 @@ def test_calls_are_made_streamed_and_put_back_in_the_models_own_syntax(
 ):
     preamble = "{%% if tools %%}{{ tools | tojson }}{%% raw %%}%s{%% endraw %%}{%% endif %%}"
     llm, url = start(preamble % SIGNS[syntax] + TURNS if syntax else TURNS)
-    outputs = [f"I will look.\n{opener} junk", *filter(None, [separator])]
+    after = ["[{", '"}},', "]"] if syntax == "granite" else [separator, ""] if separator else []
+    outputs = [f"I will look.\n{opener} junk", *after]
     prompts = script(llm, monkeypatch, *outputs, *outputs)
     # Each call is made to differ from the last.
     units = itertools.cycle("CF" if separator else "C")
     monkeypatch.setattr(AssistantTurn, "_schema_of", lambda *_: {"const": {"unit": next(units)}})
+    monkeypatch.setattr("chatcore.llm.assistant_turn.IN_WORDS", Tool("weather", "", {}))
     asked = {"tools": TOOLS, "tool_choice": ONLY_WEATHER, "max_tokens": 90}
     (choice,) = chat(url, **asked).choices
     calls = choice.message.tool_calls
@@ -100,6 +103,14 @@ def test_calls_are_made_streamed_and_put_back_in_the_models_own_syntax(
     )
     assert f"assistant\n{spelt}<|im_end|>" in prompts[-1]
     assert ("tool\nSunny" if syntax else "user\n<tool_response>\nSunny") in prompts[-1]
+
+
+def test_an_empty_list_of_calls_gives_way_to_words(start, monkeypatch):
+    llm, url = start("{% if tools %}{{ tools | tojson }}{% endif %}" + SIGNS["granite"] + TURNS)
+    prompts = script(llm, monkeypatch, "<|tool_call|>", "[]", "Hello.")
+    (choice,) = chat(url, tools=TOOLS).choices
+    assert (choice.finish_reason, choice.message.content) == ("stop", "Hello.")
+    assert "answer_in_words" in prompts[0] and "weather" not in prompts[-1]
 
 
 def test_a_repeated_call_is_dropped_and_results_follow_the_order_of_their_calls(start, monkeypatch):
@@ -204,6 +215,16 @@ def test_what_the_grammar_cannot_enforce_is_refused_only_if_strict(start):
             json={"messages": [{"role": "user", "content": "Hi"}]} | fields,
         )
         assert refused.json()["error"]["param"] == field
+
+
+def test_a_number_does_not_go_on_for_ever(start):
+    llm, _ = start()
+    constraint = llm.engine._engine._grammars.constrain({"type": "integer"}, "")
+    one, two = (llm.tokenizer.encode_piece(each)[0] for each in "12")
+    for token in [one, two] * 50:
+        assert constraint.allowed(tiny.VOCABULARY)[token]
+        constraint.advance(token)
+    assert not constraint.allowed(tiny.VOCABULARY)[one]
 
 
 def test_a_final_message_is_continued(start, monkeypatch):

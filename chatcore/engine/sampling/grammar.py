@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_SCHEMA_CHARACTERS = 100_000
 _MAX_REPEATS = 40  # A small model can go on with zeros, or spaces in a string, for ever.
+_MAX_DIGITS = 100  # It can go on with other digits too.
 _MAX_FORCED = 256  # One step computes at most this many forced tokens.
 _MAX_COMPILED = 32
 # With free white space a model can write nothing else, for ever.
@@ -40,7 +41,7 @@ class Grammars:
             matcher = self._compiled(json.dumps(schema), scope)
         except (ValueError, RecursionError) as error:
             raise RequestError(f"The schema cannot be used: {error}.") from error
-        return Constraint(matcher.deep_copy(), self._token_table().eos_token)
+        return Constraint(matcher.deep_copy(), self._token_table())
 
     def _compile(self, schema: str, _scope: str) -> LLMatcher:
         """The scope is a part of the cache's key, so that no timing reveals another's schema."""
@@ -59,9 +60,11 @@ class Grammars:
 class Constraint:
     """One answer's place in its grammar. Once that is complete or has failed, it forces the end."""
 
-    def __init__(self, matcher: LLMatcher, end_token: int) -> None:
+    def __init__(self, matcher: LLMatcher, table: LLTokenizer) -> None:
         self._matcher = matcher
-        self._end_token = end_token
+        self._table = table
+        self._end_token = end_token = table.eos_token
+        self._num_digits = 0
         self._last_token, self._num_repeats = end_token, 0
 
     @property
@@ -74,6 +77,9 @@ class Constraint:
         mask[self._end_token] |= self._matcher.is_stopped()
         if self._num_repeats >= _MAX_REPEATS and mask.sum() > 1:
             mask[self._last_token] = False
+        if self._num_digits >= _MAX_DIGITS:
+            digits = [it for it in np.flatnonzero(mask).tolist() if self._is_digits(it)]
+            mask[digits] = len(digits) == mask.sum()
         return mask
 
     def advance(self, token: int) -> list[int]:
@@ -82,6 +88,7 @@ class Constraint:
         forced = self.take_forced()
         self._num_repeats = self._num_repeats + 1 if token == self._last_token and not forced else 1
         self._last_token = token
+        self._num_digits = self._num_digits + 1 if self._is_digits(token) and not forced else 0
         return [*forced, self._end_token] if self._matcher.is_stopped() else forced
 
     def skip(self, written: tuple[int, ...]) -> None:
@@ -95,3 +102,6 @@ class Constraint:
         if forced:
             self._matcher.consume_tokens(forced)
         return forced
+
+    def _is_digits(self, token: int) -> bool:
+        return token < self._table.vocab_size and self._table.decode_bytes([token]).isdigit()

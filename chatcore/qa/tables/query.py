@@ -37,6 +37,11 @@ _TOP = re.compile(r"\btop (\w+)|\b(\w+) (?:\w{2,}est|most|least)\b", re.IGNORECA
 _NAME = re.compile(
     r"(?<=\w )[A-Z][a-z]\w*|\b\d[\d,.]*\b|(?<=\b(?:in|at) )[a-z]+(?=\W*$)|\b(?:second|third)\b"
 )
+_RELATIVE_PERIOD = re.compile(
+    r"\b(?:first|last|past|next|previous|this|current) (?:\w+ )?(?:day|week|month|quarter|half|year)s?\b"
+    r"|\b(?:today|yesterday)\b",
+    re.IGNORECASE,
+)
 _NO_FILTER = frozenset(terms_of("total sum sheet table file document list data average percent"))
 _RANGE = re.compile(r"\bfrom\b.*\b(?:to|until|through)\b|\bbetween\b", re.IGNORECASE)
 _EXAMPLE_TABLE = (
@@ -152,8 +157,11 @@ class TableQuery:
             words = [each for each in words if each[0].isdigit()]
         named = (it.mention for it in self._conditions.values() if it.operator == "!=")
         words += (each for each in named if each.lower() in self._question.lower())
-        return [
-            each for each in dict.fromkeys(words) if not set(terms_of(each)) <= known | _NO_FILTER
+        unused = [it for it in dict.fromkeys(words) if not set(terms_of(it)) <= known | _NO_FILTER]
+        # A header such as "Month" would make these seem known, though no row was chosen by them.
+        spelt = " ".join(used).lower()
+        return unused + [
+            it for it in _RELATIVE_PERIOD.findall(self._question) if it.lower() not in spelt
         ]
 
 
