@@ -4,6 +4,8 @@ PIP := $(BIN)/python -m pip install --constraint constraints.txt
 KERNEL_SOURCES := kernels/CMakeLists.txt $(wildcard kernels/native/*)
 # Files run in order: xdist would leave those with few tests, which are the slow ones, for last.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+STORE_TESTS := tests/store tests/accounts tests/chat/test_collections.py tests/ui/test_files_and_responses.py
+OLDEST_SQLALCHEMY := $(shell sed -n 's/.*"\(sqlalchemy\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 ARM_CXX := aarch64-linux-gnu-g++
 # Other people's clients are installed here, apart from our own dependencies.
@@ -29,6 +31,9 @@ test: test-tools
 # These are the suites that `make test` leaves out.
 test-all: test-tools $(CLIENTS)/libraries/installed
 	$(PYTEST) -m slow
+	TEST_ON_POSTGRES=1 $(PYTEST) -m 'not slow and not sqlite' $(STORE_TESTS)
+	$(BIN)/pip install --quiet --upgrade --no-deps --target build/oldest $(OLDEST_SQLALCHEMY)
+	PYTHONPATH=build/oldest $(PYTEST) tests/store/test_store.py tests/store/test_postgres.py tests/chat/test_collections.py
 	$(MAKE) sanitize
 	$(MAKE) test-arm
 

@@ -118,7 +118,9 @@ class _Backup:
             folders = (self._data_dir / name for name in (files.DOCUMENTS, files.JOBS))
             paths = (path for folder in folders for path in folder.rglob("*"))
             self._num_bytes = sum(map(size_of, [snapshot_path, *filter(Path.is_file, paths)]))
-            for document_id, name in snapshot.rows(select(DocumentRow.id, DocumentRow.name)):
+            for document_id, name in snapshot.rows(
+                select(DocumentRow.id, DocumentRow.name).order_by(DocumentRow.added_at)
+            ):
                 if not self._add(files.document_file(self._data_dir, document_id)):
                     self._account_for_missing(snapshot, "document", document_id, name)
             for job_id, name in snapshot.rows(select(JobRow.id, JobRow.name)):

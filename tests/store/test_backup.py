@@ -47,6 +47,7 @@ def archive(data_dir, tmp_path):
     return path
 
 
+@pytest.mark.sqlite
 def test_a_folder_comes_back_whole_and_without_its_cache(chatcore, data_dir, tmp_path):
     shutil.copytree(RELEASE, data_dir)
     (data_dir / "documents" / f"{'0' * 32}.original").write_text("Unlisted, but not to be lost.")
@@ -112,6 +113,7 @@ def test_a_lost_file_is_named_and_its_text_still_saved(data_dir, tmp_path):
     assert (saved.num_documents, len(lost)) == (1, 1) and "Heron.txt is missing" in lost[0]
 
 
+@pytest.mark.sqlite
 def test_any_damage_is_refused_or_changes_nothing(archive, tmp_path):
     restore(archive, tmp_path / "sound", quietly)
     sound, rng, target = archive.read_bytes(), random.Random(0), tmp_path / "new" / "data"
@@ -161,6 +163,7 @@ def with_database(change):
         (lambda members, _: members.pop(max(members)), False, "damaged"),
     ],
 )
+@pytest.mark.sqlite
 def test_a_sound_zip_of_the_wrong_things_is_refused(archive, tmp_path, change, lists_them, cause):
     change_members(archive, change, lists_them)
     with pytest.raises(StoreError, match=cause):
@@ -168,6 +171,7 @@ def test_a_sound_zip_of_the_wrong_things_is_refused(archive, tmp_path, change, l
     assert not list(tmp_path.glob("new/*"))
 
 
+@pytest.mark.sqlite
 def test_a_killed_restore_leaves_no_folder_and_can_be_run_again(archive, tmp_path):
     target = tmp_path / "new" / "data"
     program = (
@@ -192,6 +196,7 @@ def test_neither_holds_a_file_in_memory(data_dir, tmp_path):
 
 
 @pytest.mark.parametrize("mishap", ["damaged", "lost"])
+@pytest.mark.sqlite
 def test_a_good_archive_is_not_replaced_after_a_mishap(chatcore, data_dir, tmp_path, mishap):
     with closing(Store(data_dir)) as store:
         store.jobs().add("rows" + "." * 60, b"text\na")

@@ -50,6 +50,7 @@ def put_back_older(database):
         (put_back_older, "1 document and 1 job", "Recovered - Tides.txt"),
     ],
 )
+@pytest.mark.sqlite
 def test_files_that_the_database_does_not_list_are_kept_told_and_taken_back(
     data_dir, chatcore, tiny_model, tmp_path, mishap, found, name
 ):
@@ -81,6 +82,7 @@ def test_recovering_names_what_it_cannot_read_and_lists_a_second_copy(data_dir, 
     assert len(stored_files(data_dir)) == 3
 
 
+@pytest.mark.sqlite
 def test_a_log_without_its_database_is_not_discarded(data_dir, tmp_path):
     with closing(Store(data_dir)) as store:
         store.chats().create("a" * 32)
@@ -108,6 +110,7 @@ def test_a_deletion_that_a_crash_cut_short_ends_at_the_next_start(
     assert chats.library.file(kept)[1] == b"Kept."
 
 
+@pytest.mark.sqlite
 def test_text_that_a_reader_holds_in_the_log_goes_once_it_lets_go(
     data_dir, open_chats, monkeypatch
 ):
@@ -125,6 +128,7 @@ def test_text_that_a_reader_holds_in_the_log_goes_once_it_lets_go(
     assert files_holding(data_dir, "ferry") == []
 
 
+@pytest.mark.sqlite
 def test_deleting_reaches_the_copy_that_an_upgrade_keeps(data_dir):
     shutil.copytree(RELEASE / "data", data_dir)
     words = HANDOUT["text"].splitlines()[-1][-40:]
@@ -142,6 +146,7 @@ def test_deleting_reaches_the_copy_that_an_upgrade_keeps(data_dir):
         assert old.execute(left).fetchall() == [("0001", "What is a puffin?", "admin")]
 
 
+@pytest.mark.sqlite
 def test_an_upgrade_erases_the_notes_that_outlived_their_document(data_dir):
     shutil.copytree(RELEASE / "data", data_dir)
     sections = [[["f" * 32, 0, 9]], [[HANDOUT["id"], 0, 9]]]
@@ -215,6 +220,7 @@ def test_an_erasure_that_is_stuck_hides_its_subject_and_holds_up_no_other(open_c
 
 
 @pytest.mark.parametrize("how", ["after a recovery", "under the last release"])
+@pytest.mark.sqlite
 def test_a_job_loses_the_passages_of_a_document_that_was_deleted(chatcore, data_dir, how):
     shutil.copytree(RELEASE / "data", data_dir)
     (journal,) = (

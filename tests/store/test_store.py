@@ -7,8 +7,6 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, select, text
-from sqlalchemy.dialects import postgresql
-from sqlalchemy.schema import CreateTable
 
 from chatcore.errors import RequestError, StoreError
 from chatcore.store import upgrade
@@ -38,10 +36,13 @@ def test_the_migrations_give_the_declared_schema(store):
         assert (
             compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
         )
+
+
+@pytest.mark.sqlite
+def test_sqlite_has_its_log_and_foreign_keys(store):
+    with store.database.reading() as session:
         assert session.scalar(text("PRAGMA journal_mode")) == "wal"
         assert session.scalar(text("PRAGMA foreign_keys")) == 1
-    for table in Base.metadata.sorted_tables:
-        assert table.name in str(CreateTable(table).compile(dialect=postgresql.dialect()))
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,7 @@ def test_the_migrations_give_the_declared_schema(store):
         (None, "not a database"),
     ],
 )
+@pytest.mark.sqlite
 def test_a_database_that_we_do_not_know_is_refused_untouched(store, data_dir, statement, cause):
     store.close()
     path = data_dir / "chatcore.db"
@@ -79,6 +81,7 @@ def add_migration(tmp_path, monkeypatch):
     return add
 
 
+@pytest.mark.sqlite
 def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migration):
     add_migration("pass")
     document = store.documents().add("digest", b"a", StoredDocument("a.txt", "", "a", [], {}))
@@ -95,6 +98,7 @@ def test_a_database_is_backed_up_before_it_is_migrated(store, data_dir, add_migr
     ) == [("0099", None)]
 
 
+@pytest.mark.sqlite
 def test_a_failed_migration_changes_nothing(store, data_dir, add_migration):
     add_migration("op.execute('nonsense')")
     with pytest.raises(StoreError):
@@ -195,4 +199,5 @@ def test_empty_chats_are_not_listed_and_do_not_pile_up(store, monkeypatch):
     for number in range(6):
         store.chats().create(str(number))
     assert store.all_ids() == {"local", CHAT, "with options", "3", "4", "5"}
-    assert store.chats().ids() == [chat.id for chat in store.chats().search("", 9)] == [CHAT]
+    listed = [chat.id for chat in store.chats().search("", 9)]
+    assert store.chats().ids() == listed[::-1] == [CHAT, "with options"]

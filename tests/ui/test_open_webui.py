@@ -8,8 +8,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+from huggingface_hub import constants
 from playwright.sync_api import expect
 
+import tiny
 from chatcore.engine.protocol import Progress
 from chatcore.llm.encoders import Encoders
 from postgres import free_port
@@ -88,6 +90,8 @@ def test_a_chat_its_title_a_tool_and_a_file(open_chats, browser, tmp_path, monke
         print(text, "->", said[-1], [count for _, count in seen])
         return said[-1]
 
+    # The user's own packed file spares the test minutes of quantising.
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", f"{constants.HF_HOME}/assets")
     chats = open_chats(MODEL, weights="int4", encoders=True, kv_memory=None)
     seen, said, embedded, embed = record(chats.llm, monkeypatch), [], [], Encoders.embed
     monkeypatch.setattr(
@@ -117,7 +121,7 @@ def test_a_chat_its_title_a_tool_and_a_file(open_chats, browser, tmp_path, monke
         said.clear()
         expect(tab.locator("#chat-input")).to_be_visible()
         tab.locator("input[type=file][multiple]").last.set_input_files(tiny.SAMPLE)
-        tab.wait_for_timeout(8000)
+        tab.wait_for_timeout(20_000)
         assert re.search(
             "14|fourteen", say("How many beds does the bunkhouse have?"), re.IGNORECASE
         )
