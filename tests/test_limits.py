@@ -63,17 +63,14 @@ def test_the_window_holds_a_prompts_first_and_last_line_or_both_sizes_are_named(
     assert_limit(attempt, 1024, "1025 tokens.*1024")
 
 
-def test_a_chats_options_title_and_documents(open_chats):
+def test_a_chats_options_title_and_documents(open_chats, monkeypatch):
+    monkeypatch.setattr("chatcore.store.chats.MAX_DOCUMENTS", 1000)
     chats = open_chats()
     assert_limit(lambda n: ChatOptions("x" * n), 20_000, "20,001 characters.*20,000")
     assert_limit(lambda n: ChatOptions(max_tokens=n), 32_768, "32,768")
     assert_limit(lambda n: chats.rename(CHAT, "x" * n), 200, "200 characters")
     *ids, last = (add(chats, f"{n}.txt", f"Word{n}.") for n in range(1001))
-    for document_id in ids[:-1]:
-        chats._rows.change_documents(
-            CHAT, [document_id], []
-        )  # Without indexing the chat a thousand times
-    chats.attach(CHAT, ids[-1])
+    chats.change_documents(CHAT, ids)
     with pytest.raises(ChatcoreError, match="1,000 documents"):
         chats.attach(CHAT, last)
     assert (

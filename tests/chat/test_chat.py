@@ -96,7 +96,7 @@ def test_a_stopped_read_goes_on_with_the_next_question(open_chats):
     chats = open_chats()
     with stepping(chats.llm.engine):
         chats.attach(CHAT, chats.library.add(document(500)))
-        chats.stop(CHAT)
+        chats.pause(CHAT)
     reading = chats.view(CHAT).prefill
     wait_until(lambda: not reading.is_busy)
     assert not reading.state.num_prefilled_sections
@@ -237,14 +237,14 @@ def test_a_new_question_does_not_save_the_running_answers_early(open_chats, monk
 def test_a_full_disk_refuses_the_question_and_keeps_the_answer_until_there_is_room(
     open_chats, monkeypatch
 ):
-    def no_room():
+    def no_room(_):
         raise StoreError("database or disk is full")
 
     chats = open_chats()
     with monkeypatch.context() as patch:
         with stepping(chats.llm.engine):
             answer = chats.ask(CHAT, "First?", SHORT)
-            patch.setattr(chats.app.store.database, "writing", no_room)
+            patch.setattr(type(chats.app.store.database), "writing", no_room)
         wait_until(lambda: answer.finish_reason and "disk is full" in chats.app.autosaver.error)
         with pytest.raises(StoreError):
             chats.ask(CHAT, "Second?", SHORT)

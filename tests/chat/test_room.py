@@ -106,7 +106,7 @@ def test_anothers_ids_are_refused_like_ids_that_do_not_exist(open_chats):
     answered(ada, chat_id, "Why?")
     answer_id = ada.view(chat_id).turns[0].answer_id
     on_chat = [
-        *(bo.view, bo.version, bo.bring_back, bo.stop, bo.delete),
+        *(bo.view, bo.pause, bo.bring_back, bo.stop, bo.delete),
         lambda key: bo.ask(key, "Why?"),
         lambda key: bo.rename(key, "Mine"),
         lambda key: bo.detach(key, document_id),
@@ -272,7 +272,9 @@ def test_those_who_ask_for_an_index_together_share_one(open_chats):
     chats = open_chats()
     document_id = add(chats, text=TEXT * 200)
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(chats.library.index, [document_id] * 4))) == 1
+        assert (
+            len(set(pool.map(lambda key: chats.library.indexes([key])[0], [document_id] * 4))) == 1
+        )
 
 
 def test_a_document_taken_out_as_a_question_is_asked_is_not_in_its_prompt(open_chats, monkeypatch):

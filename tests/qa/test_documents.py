@@ -155,7 +155,7 @@ def test_notes_are_not_saved_again_after_their_document_is_deleted(open_chats):
     attach(chats, book())
     reply = answered(chats, "Summarise it.")
     chats.library.delete(*chats.view(CHAT).documents)
-    chats.app.autosaver.watch(chats.view(CHAT).turns[0].answer_id, reply)
+    chats.app.autosaver.watch(chats.view(CHAT).turns[0].answer_id, reply, chats.owner_id)
     wait_until(lambda: not chats.app.autosaver.unsaved)
     assert chats.view(CHAT).turns[0].answer.evidence["notes"] == []
 

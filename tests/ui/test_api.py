@@ -95,8 +95,8 @@ def test_text_completions_give_the_models_own_log_probabilities(open_chats, tiny
         assert client.completions.create(model="x", prompt="<|im_start|>a").usage.prompt_tokens == 2
         with pytest.raises(openai.BadRequestError, match="echo"):
             client.completions.create(model="x", prompt="a", echo=True)
-        with pytest.raises(openai.NotFoundError, match="embeddings"):
-            client.embeddings.create(model="x", input="a")
+        with pytest.raises(openai.NotFoundError, match="moderations"):
+            client.moderations.create(input="a")
     for prompt, choice in zip(
         prompts, Completion.model_validate(made.to_dict()).choices, strict=True
     ):

@@ -38,6 +38,9 @@ class Grammars:
     def constrain(self, schema: dict[str, Any], scope: str) -> Constraint:
         """Raises RequestError if the schema cannot be used."""
         try:
+            own = {key: each for key, each in schema.items() if key != "x-guidance"}
+            if len(json.dumps(own)) > MAX_SCHEMA_CHARACTERS:
+                raise ValueError(f"it is longer than {MAX_SCHEMA_CHARACTERS:,} characters")
             matcher = self._compiled(json.dumps(schema), scope)
         except (ValueError, RecursionError) as error:
             raise RequestError(f"The schema cannot be used: {error}.") from error
@@ -47,8 +50,6 @@ class Grammars:
         """The scope is a part of the cache's key, so that no timing reveals another's schema."""
         from llguidance import LLMatcher
 
-        if len(schema) > MAX_SCHEMA_CHARACTERS:
-            raise ValueError(f"it is longer than {MAX_SCHEMA_CHARACTERS:,} characters")
         grammar = LLMatcher.grammar_from_json_schema(schema, overrides=_LAYOUT)
         matcher = LLMatcher(self._token_table(), grammar, log_level=0)
         (trial := matcher.deep_copy()).compute_bitmask()  # Some faults show only in use.
