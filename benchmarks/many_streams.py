@@ -25,7 +25,7 @@ from chatcore.engine import protocol
 from chatcore.settings import SMALL_MODEL, Settings
 
 STEP_SECONDS = 0.1  # The 360M takes about this long for 48 rows on two cores.
-TOKENS = 150
+TOKENS = 300
 
 
 class WaitingEngine:
@@ -97,7 +97,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicas", type=int, default=8)
-    parser.add_argument("--streams", type=int, nargs="+", default=[100, 300, 600])
+    parser.add_argument("--streams", type=int, nargs="+", default=[300, 600])
     args = parser.parse_args()
     engine: Any = WaitingEngine
     with (

@@ -12,11 +12,14 @@ import asyncio
 import json
 import multiprocessing
 import socket
+import statistics
 import sys
 import tempfile
 import threading
 import time
+import uuid
 from collections import defaultdict
+from collections.abc import AsyncGenerator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -40,21 +43,25 @@ class Visitor:
     async def arrive(self, invitation: str, name: str, document_id: str) -> None:
         await self._client.post(f"/join/{invitation}", data={"name": name})
         self._chat_id = (await self._client.post(f"/page/chats?about={document_id}")).json()
+        self._updates = self._follow()
+        while "Ready: " not in await anext(self._updates):
+            pass
 
     async def ask(self, questions: list[str]) -> None:
         path = f"/page/chats/{self._chat_id}"
+        for question in questions:
+            await self._client.post(f"{path}/typing")
+            (await self._client.post(f"{path}/turns", json={"text": question})).raise_for_status()
+            while 'class=\\"receipt' not in (update := await anext(self._updates)):
+                pass
+            if 'role=\\"alert' in update:
+                raise RuntimeError(f"no answer to {question!r}: {update[-2000:]}")
+        await self._updates.aclose()
+
+    async def _follow(self) -> AsyncGenerator[str]:
         async with self._client.stream("GET", f"/page/events?chat={self._chat_id}") as stream:
-            updates = (line async for line in stream.aiter_lines() if line)
-            await anext(updates)
-            for question in questions:
-                await self._client.post(f"{path}/typing")
-                asked = await self._client.post(f"{path}/turns", json={"text": question})
-                asked.raise_for_status()
-                async for update in updates:
-                    if 'role=\\"alert' in update:
-                        raise RuntimeError(f"no answer to {question!r}: {update[-2000:]}")
-                    if 'class=\\"receipt' in update:
-                        break
+            async for line in stream.aiter_lines():
+                yield line
 
 
 def visit(url: str, invitation: str, document_id: str, questions: list[list[str]]) -> float:
@@ -63,7 +70,7 @@ def visit(url: str, invitation: str, document_id: str, questions: list[list[str]
     async def run() -> float:
         visitors = [Visitor(httpx.AsyncClient(base_url=url, timeout=600)) for _ in questions]
         await asyncio.gather(
-            *(each.arrive(invitation, f"Guest {n}", document_id) for n, each in enumerate(visitors))
+            *(each.arrive(invitation, uuid.uuid4().hex, document_id) for each in visitors)
         )
         started = time.perf_counter()
         await asyncio.gather(*map(Visitor.ask, visitors, questions))
@@ -112,6 +119,7 @@ def main() -> None:
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--users", type=int, default=20)
     parser.add_argument("--questions", type=int, default=3, help="for each user")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--encoders", action="store_true")
     args = parser.parse_args()
     rows = args.article.with_suffix(".jsonl").read_text("utf-8").splitlines()
@@ -138,31 +146,37 @@ def main() -> None:
         sys.setswitchinterval(0.001)  # As `chatcore serve` does
         (server := Http(listener)).open(app)
 
-        computed: dict[Request, int] = {}  # Of the document, by each request
+        computed: dict[int, int] = {}  # Of the document, by each request's id
+        requests: list[Request] = []
         submit = engine.submit
 
         def record(request: Request, listener: Listener) -> None:
-            computed[request] = shared = request.shared_spans[-1].end
+            requests.append(request)
+            computed[request.id] = shared = request.shared_spans[-1].end
 
             def listen(event: Event) -> None:
                 if isinstance(event, Progress):
-                    computed[request] = max(0, shared - sum(event.cached_tokens.values()))
+                    computed[request.id] = max(0, shared - sum(event.cached_tokens.values()))
                 listener(event)
 
             submit(request, listen)
 
-        engine.submit = record  # type: ignore[method-assign]
-        seconds = users.submit(visit, url, accounts.invitation(), document_id, questions).result()
-        engine.submit = submit  # type: ignore[method-assign]
+        shares, totals = [], engine._engine.totals
+        for _ in range(args.rounds):  # The two take turns, since the machine's speed drifts.
+            engine.submit, before = record, totals.written_tokens  # type: ignore[method-assign]
+            visiting = users.submit(visit, url, accounts.invitation(), document_id, questions)
+            seconds = visiting.result()
+            page = (totals.written_tokens - before) / seconds
+            engine.submit = submit  # type: ignore[method-assign]
+            asked, requests[:] = [each for each in requests if each.max_new_tokens], []
+            shares.append(page / (alone := replay(engine, asked)))
+            print(
+                f"{len(asked)} answers; tokens a second: page {page:.1f}, engine alone {alone:.1f}"
+            )
         server.close()
-        asked = [each for each in computed if each.max_new_tokens]
-        length, totals = asked[0].shared_spans[-1].end, replace(engine._engine.totals)
-        print(f"{len(asked)} answers with no error; the document has {length:,} tokens")
-        print(f"it was computed {sum(computed.values()) / length:.2f} times")
-        page, alone = totals.written_tokens / seconds, replay(engine, asked)
-        print(
-            f"tokens a second: page {page:.1f}, engine alone {alone:.1f}, share {page / alone:.0%}"
-        )
+        length = asked[0].shared_spans[-1].end
+        print(f"its {length:,} tokens were computed {sum(computed.values()) / length:.2f} times")
+        print(f"the page's median share: {statistics.median(shares):.0%}")
 
 
 if __name__ == "__main__":

@@ -101,10 +101,16 @@ class Chats:
     def ids(self) -> list[str]:
         return self._rows.ids()
 
-    def search(self, words: str, skipped: Skipped | None = None) -> Listing:
+    def search(
+        self, words: str, skipped: Skipped | None = None, known: Listing | None = None
+    ) -> Listing:
+        """Of a `known` listing, only the chats are read again."""
         words, limit, skipped = well_formed(words).strip(), LIST_ROWS + 1, skipped or Skipped()
+        found = self._rows.search(words, limit, skipped.chats)
+        if known:
+            return known._replace(chats=found)
         return Listing(
-            self._rows.search(words, limit, skipped.chats),
+            found,
             self.collections.search(words, limit),
             self._documents.search(words, limit, skipped.documents),
             self._documents.search_others(words, limit, skipped.shared),

@@ -45,6 +45,7 @@ def _start(settings: Settings, stack: contextlib.ExitStack) -> Settings:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     # Whoever can reach Ray can run any code, and other users of this machine could.
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (Ray would put replicas behind all else)
     threads = settings.threads or max(1, machine.allowed_cores() // settings.replicas)
     _connect(
         stack,

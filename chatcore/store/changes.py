@@ -15,6 +15,7 @@ class Changes:
 
     def __init__(self) -> None:
         self._listeners: dict[Listener, str] = {}
+        self.library_version = 0  # It grows whenever anybody's documents or collections change.
 
     @contextmanager
     def listening(self, owner_id: str, listener: Listener) -> Iterator[None]:
@@ -24,7 +25,8 @@ class Changes:
         finally:
             del self._listeners[listener]
 
-    def tell(self, owner_id: str) -> None:
+    def tell(self, owner_id: str, of_library: bool = False) -> None:
+        self.library_version += of_library or owner_id == EVERYONE
         for listener, wanted in self._listeners.copy().items():
             if owner_id in (wanted, EVERYONE):
                 listener(owner_id)

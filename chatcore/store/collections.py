@@ -56,7 +56,7 @@ class Member(NamedTuple):
 
 class CollectionStore:
     def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
-        self._database = database.about(owner_id)
+        self._database = database.about(owner_id, of_library=True)
         self._eraser = eraser
         self._owner_id = owner_id
         self._is_own = CollectionRow.owner_id == owner_id

@@ -29,13 +29,13 @@ class Database(ABC):
         self.reserve = Reserve(folder)
         self.changes = Changes()
         self._engine = engine
-        self._concerned: str | None = None
+        self._concerned: tuple[str, bool] | None = None
         self._part = EVERYONE
 
-    def about(self, owner_id: str) -> Self:
+    def about(self, owner_id: str, of_library: bool = False) -> Self:
         """Return the same database, whose writes keep to that owner's things and are told to them."""
         view = self.within(owner_id)
-        view._concerned = owner_id
+        view._concerned = owner_id, of_library
         return view
 
     def within(self, part: str) -> Self:
@@ -72,11 +72,12 @@ class Database(ABC):
         with self._transaction(is_writing=True) as session:
             yield session
         if self._concerned:
-            self.changes.tell(self._concerned)
+            self.changes.tell(*self._concerned)
 
-    def rows(self, query: Executable) -> Sequence[Any]:
-        with self.reading() as session:
-            return session.execute(query).all()
+    def rows(self, query: Executable, **parameters: object) -> Sequence[Any]:
+        """One statement shows one moment by itself, and a session would cost as much again."""
+        with self.reporting_errors(), self._engine.connect() as connection:
+            return connection.execute(query, parameters).all()
 
     def scalars(self, query: Select[Result]) -> list[Result]:
         with self.reading() as session:

@@ -23,6 +23,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+_MAX_PARAMETERS = 20
 Column = InstrumentedAttribute[Any] | ColumnElement[Any]
 
 
@@ -39,8 +40,10 @@ def _compile(element: ByDialect, compiler: SQLCompiler, **options: Any) -> str: 
 
 
 def is_among(column: Column, values: Iterable[int | str]) -> ColumnElement[bool]:
-    """Pass all the values as one parameter, since a statement can have only so many."""
-    listed = literal(json.dumps(list(values)), Text)
+    """Many values go as one parameter, since a statement can have only so many."""
+    if len(values := list(values)) <= _MAX_PARAMETERS:
+        return column.in_(values)
+    listed = literal(json.dumps(values), Text)
     in_sqlite = select(func.json_each(listed).table_valued("value").c.value)
     texts = select(func.json_array_elements_text(cast(listed, JSON))).scalar_subquery()
     # A cast to a column's own length would cut a longer value short.

@@ -82,7 +82,7 @@ class StoredDocument(NamedTuple):
 
 class DocumentStore:
     def __init__(self, database: Database, eraser: Eraser, owner_id: str) -> None:
-        self._database = database.about(owner_id)
+        self._database = database.about(owner_id, of_library=True)
         self._for_vectors = database.within("vectors")  # No page shows them.
         self._eraser = eraser
         self._data_dir = database.folder
@@ -276,9 +276,7 @@ class DocumentStore:
         self, condition: ColumnElement[bool], limit: int | None = None, skip: int = 0
     ) -> list[ListedDocument]:
         query = _LISTING.where(condition).limit(limit).offset(skip)
-        with self._database.reading() as session:
-            rows = session.connection().execute(query, {"asker": self._owner_id})
-            return [ListedDocument(*row) for row in rows]
+        return [ListedDocument(*row) for row in self._database.rows(query, asker=self._owner_id)]
 
     def _path(self, document_id: str) -> Path:
         return document_file(self._data_dir, document_id)

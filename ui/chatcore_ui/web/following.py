@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field
 
 from chatcore.app.app import App
 from chatcore.chat.autosave import snapshot
-from chatcore.chat.chats import ChatView, Skipped
+from chatcore.chat.chats import ChatView, Listing, Skipped
 from chatcore.errors import ChatcoreError, NotFoundError
 from chatcore.store.accounts import Account
 from chatcore.store.changes import EVERYONE
@@ -81,6 +81,7 @@ class Tab:
         self._shown = shown
         self._history = History()
         self._view: ChatView | None = None
+        self._listings: dict[int, Listing] = {}  # It has the last, by the library's version.
         self._sent: Parts = {}
         self._is_busy = False
 
@@ -119,7 +120,9 @@ class Tab:
         chats, parts = self._app.chats(self._owner_id), Parts(notice="")
         skipped = Skipped(shown.skip_chats, shown.skip_documents, shown.skip_shared)
         try:
-            listing = chats.search(shown.words, skipped)
+            version = self._app.store.changes.library_version
+            known = None if is_for_all else self._listings.get(version)
+            self._listings = {version: (listing := chats.search(shown.words, skipped, known))}
             parts["sidebar"] = render_sidebar(
                 listing, skipped, shown.chat, shown.words, account, chats.llm
             )
