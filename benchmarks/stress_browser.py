@@ -21,6 +21,10 @@ class WrongReplyError(Exception):
         self.fault = fault
 
 
+class ChangingModelError(Exception):
+    """The server takes no new work while it changes over."""
+
+
 class Browser:
     def __init__(self, url: str, foreign_words: list[str], tally: Tally) -> None:
         # A connection that is kept could be closed by the server just as it is used again.
@@ -28,6 +32,10 @@ class Browser:
         self._client = httpx.AsyncClient(base_url=url, timeout=None, limits=limits, trust_env=False)
         self._foreign_words = foreign_words
         self._tally = tally
+
+    def use_key(self, key: str) -> None:
+        """Only the API's routes look at it."""
+        self._client.headers["Authorization"] = f"Bearer {key}"
 
     async def call(
         self,
@@ -53,6 +61,8 @@ class Browser:
             self._tally.count("HTTP requests")
             if response.status_code not in allowed:
                 await response.aread()
+                if response.status_code == 429 and "model" in response.text:
+                    raise ChangingModelError
                 fault = Fault.SERVER_ERROR if response.is_server_error else Fault.WRONG_REPLY
                 detail = f"{method} {path}: {response.status_code} {response.text[-300:]}"
                 raise WrongReplyError(fault, detail)

@@ -9,9 +9,15 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from sqlalchemy import text
+
+from chatcore.store.files import vectors_file
+from chatcore.store.opening import open_database
+
 _DATABASE = "chatcore.db"
 _FIXED = re.compile(
     r"chatcore\.db(-wal|-shm)?|choices\.json|documents|jobs|kv-cache(/index-\d+\.db)?"
+    r"|database\.url|reserve|vectors"
 )
 _IN_A_JOB = re.compile(r"jobs/(\w+)(/input(/[^/]+)?|/results\.jsonl|/lock)?")
 
@@ -22,8 +28,9 @@ def listing(folder: Path) -> set[str]:
 
 def stray_files(data: Path) -> list[str]:
     """Those that neither the database nor the cache's index accounts for."""
-    documents, jobs = (_column(data / _DATABASE, "id", table) for table in ("documents", "jobs"))
+    documents, jobs = (_ids(data, table) for table in ("documents", "jobs"))
     known = {f"documents/{each}.original" for each in documents}
+    known |= {vectors_file(data, each).relative_to(data).as_posix() for each in documents}
     for index in data.glob("kv-cache/index-*.db"):
         known |= {f"kv-cache/{each}.kv" for each in _column(index, "lower(hex(digest))", "blocks")}
     return [
@@ -62,7 +69,12 @@ def count_jobs_part_done(data: Path) -> int:
 
 
 def count_running_jobs(data: Path) -> int:
-    return len(_column(data / _DATABASE, "id", "jobs WHERE state = 'running'"))
+    return len(_ids(data, "jobs WHERE state = 'running'"))
+
+
+def _ids(data: Path, rows: str) -> set[str]:
+    with closing(open_database(data)) as database:
+        return {key for (key,) in database.rows(text(f"SELECT id FROM {rows}"))}
 
 
 def _column(path: Path, column: str, rows: str) -> set[str]:

@@ -48,16 +48,18 @@ class Inspector:
         await self._wait_for_quiet()
         if busy := int((await self.metrics())["kv_busy_blocks"]):
             self._tally.fault(Fault.BLOCK, f"{busy} are busy at rest", busy)
-        temporary = stress_files.listing(self._server.temporary)
+        # Ray keeps its own files there, and has processes of its own.
+        has_ray = self._server.options.replicas
+        temporary = set() if has_ray else stress_files.listing(self._server.temporary)
         for name in {*stress_files.stray_files(self._server.data), *temporary} - self._known_files:
             self._tally.fault(Fault.FILE, name)
             self._known_files.add(name)
         process = self._server.process
-        for child in process.children():
+        for child in () if has_ray else process.children():
             self._tally.fault(Fault.THREAD, str(child))
         # SQLite keeps the database's descriptors for reuse. Its log's show a leaked connection.
         kept = sum(each.path.endswith("chatcore.db") for each in process.open_files())
-        megabytes = process.memory_info().rss // 10**6
+        megabytes = sum(it.memory_info().rss for it in (process, *self._server.replicas())) // 10**6
         return Footprint(megabytes, process.num_threads(), process.num_fds() - kept)
 
     def require_flat(self, warm: Footprint, last: Footprint) -> None:

@@ -31,6 +31,7 @@ class Ledger:
     chats: dict[str, dict[str, Turn]] = field(default_factory=dict)  # By id, then by question
     documents: dict[str, bytes] = field(default_factory=dict)  # By name
     jobs: dict[str, Job] = field(default_factory=dict)  # By path
+    kept: dict[str, bytes] = field(default_factory=dict)  # Each path's reply must hold its bytes.
     deleted: list[str] = field(default_factory=list)  # Paths that must now be unknown
 
     async def check(self) -> None:
@@ -39,9 +40,19 @@ class Ledger:
         await self._check_documents()
         for path in list(self.jobs):
             await self.check_job(path)
+        for path, content in list(self.kept.items()):
+            if content in (await self._read(path) or b""):
+                self.tally.count(Proof.KEPT)
+            else:
+                self.tally.fault(Fault.LOST, f"{path}, which held {self.kept.pop(path)!r}")
         for path in self.deleted[-3:]:  # A crash could only undo the latest.
             if await self._read(path) is not None:
                 self.tally.fault(Fault.UNDELETED, path)
+
+    async def delete(self, path: str) -> None:
+        self.kept.pop(path, None)
+        await self.browser.call("DELETE", path)
+        self.deleted.append(path)
 
     async def check_chat(self, chat_id: str) -> None:
         if not (turns := self.chats[chat_id]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import asyncio
 import contextlib
 import os
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+COMMAND = str(Path(sys.executable).with_name("chatcore"))
 IDLE_SECONDS = 5
 # With the default model the pool holds 1,000 tokens, and each lower tier overflows too.
 _TIERS = ("--kv-memory", "24MB", "--host-memory", "16MB", "--disk-cache", "100MB")
@@ -22,18 +24,22 @@ _START_SECONDS = 300
 
 
 class Server:
-    def __init__(self, folder: Path, model: str, threads: int) -> None:
+    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
+        self.options, self.watched = options, folder / "watched"
         self.data, self.temporary, self.log = folder / "data", folder / "tmp", folder / "server.log"
         self.temporary.mkdir()
+        self.watched.mkdir()
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
         self._command = [
-            *(str(Path(sys.executable).with_name("chatcore")), "serve", "--lan", "--no-browser"),
+            *(COMMAND, "serve", "--lan", "--no-browser"),
             *("--host", "127.0.0.1", "--port", str(port), "--data-dir", str(self.data)),
-            *("--model", model, "--threads", str(threads), "--idle-seconds", str(IDLE_SECONDS)),
-            *_TIERS,
+            *("--watch", str(self.watched), "--idle-seconds", str(IDLE_SECONDS), *_TIERS),
         ]
+        for name in ("model", "weights", "threads", "replicas", "database"):
+            if value := getattr(options, name):
+                self._command += [f"--{name}", str(value)]
         self.start_seconds = 0.0  # Of the last start that was waited for
         self.start()
 
@@ -55,7 +61,7 @@ class Server:
     async def link(self, kind: str = "join") -> str:
         """Waits until it is ready, and returns the path of a link that it has printed."""
         async with asyncio.timeout(_START_SECONDS):
-            while not (found := re.search(rf"(/{kind}/[\w-]+)\s", self._output())):
+            while not (found := re.search(rf"(/{kind}/[\w-]+)\s", self.output())):
                 self._require_alive()
                 self.start_seconds = time.monotonic() - self._started_at
                 await asyncio.sleep(0.05)
@@ -67,6 +73,13 @@ class Server:
         self._life.kill()
         self._life.wait()
 
+    def replicas(self) -> list[psutil.Process]:
+        found = []
+        for each in self.process.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                found += [each] if "ServeReplica" in "".join(each.cmdline()[:1]) else []
+        return found
+
     def tracebacks(self) -> list[str]:
         """The last line of each, over all its lives."""
         pattern = r"Traceback \(most recent call last\):\n(?: .*\n)*(.*)"
@@ -77,9 +90,9 @@ class Server:
             os.killpg(self._life.pid, signal.SIGKILL)
         self._life.wait()
 
-    def _output(self) -> str:
+    def output(self) -> str:
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
     def _require_alive(self) -> None:
         if (status := self._life.poll()) is not None:
-            raise RuntimeError(f"The server ended with status {status}:\n{self._output()[-3000:]}")
+            raise RuntimeError(f"The server ended with status {status}:\n{self.output()[-3000:]}")

@@ -33,6 +33,8 @@ class Proof(Enum):
     PREEMPTION = "requests pushed out of the pool"
     MESSAGE = "checks that found an acknowledged question"
     DOCUMENT = "checks that found an acknowledged document"
+    KEPT = "checks that found a file or a response"
+    TOOL = "valid calls of a tool"
     JOB = "checks that found a finished job's rows right"
 
 

@@ -12,8 +12,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import httpx
 
-from stress_browser import Browser, WrongReplyError
+from stress_browser import Browser, ChangingModelError, WrongReplyError
 from stress_ledger import Job, Ledger, Turn, export_path
+from stress_program import Program
 from stress_tally import Fault, Tally
 
 PATIENCE_SECONDS = 600
@@ -30,6 +31,23 @@ def code_words(count: int, chance: random.Random) -> list[str]:
     return [f"{chance.choice(_ANIMALS)}{n}" for n in chance.sample(range(10_000, 100_000), count)]
 
 
+async def attempt(action: Callable[[], Awaitable[object]], tally: Tally) -> None:
+    """Whatever cuts it short, a kill too, the user goes on in a new tab."""
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            await action()
+    except ChangingModelError:
+        tally.count("refusals during a change of model")
+    except WrongReplyError as error:
+        tally.fault(error.fault, str(error))
+    except httpx.TransportError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from error  # httpx has swallowed the kill's.
+        tally.fault(Fault.WRONG_REPLY, f"{action.__name__}: {error!r}")
+    except TimeoutError:
+        tally.fault(Fault.HANG, action.__name__)
+
+
 class User:
     def __init__(self, name: str, word: str, browser: Browser, seed: float, tally: Tally) -> None:
         self.name = name
@@ -39,13 +57,14 @@ class User:
         self._tally = tally
         self._secret = f"My code word is {word}."
         self._serials = itertools.count(1)
-        self._authorization: dict[str, str] = {}
+        self._program = Program(self.ledger, self._chance, tally)
+        self._collection_id = ""
 
     async def join(self, invitation: str) -> None:
         await self._browser.call("POST", invitation, data={"name": self.name})
         page = await self._browser.call("POST", "/account/keys", data={"label": "stress"})
         (key,) = re.findall(r'id="key">([^<]+)', page.text)
-        self._authorization = {"Authorization": f"Bearer {key}"}
+        self._browser.use_key(key)
 
     async def act_until(self, deadline: float) -> None:
         weights = {
@@ -58,6 +77,10 @@ class User:
             self._ask_about_a_shared_document: 2,
             self._use_the_api: 3,
             self._hang_up_on_the_api: 1,
+            self._program.ask_about_a_file: 1,
+            self._program.call_a_tool: 1,
+            self._program.go_on_from_a_response: 1,
+            self._ask_a_collection: 1,
             self._run_a_job: 1,
             self._delete_a_chat: 1,
             self._delete_a_document: 1,
@@ -68,21 +91,7 @@ class User:
             if time.monotonic() > deadline:
                 return
             (action,) = self._chance.choices(list(weights), list(weights.values()))
-            await self.attempt(action)
-
-    async def attempt(self, action: Callable[[], Awaitable[object]]) -> None:
-        """Whatever cuts it short, a kill too, the user goes on in a new tab."""
-        try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                await action()
-        except WrongReplyError as error:
-            self._tally.fault(error.fault, str(error))
-        except httpx.TransportError as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from error  # httpx has swallowed the kill's.
-            self._tally.fault(Fault.WRONG_REPLY, f"{action.__name__}: {error!r}")
-        except TimeoutError:
-            self._tally.fault(Fault.HANG, action.__name__)
+            await attempt(action, self._tally)
 
     async def run_a_long_job(self) -> None:
         """Its rows end over many steps, so that a kill can come between two."""
@@ -132,6 +141,22 @@ class User:
     async def _upload(self) -> None:
         await self._ask(await self._add_document("private", self._secret))
 
+    async def _ask_a_collection(self) -> None:
+        call, (old, self._collection_id) = self._browser.call, (self._collection_id, "")
+        if old:
+            self.ledger.kept.pop(f"/library/{old}", None)
+            await call("DELETE", f"/page/collections/{old}")
+            self.ledger.deleted.append(f"/library/{old}")
+        key = (await call("POST", "/page/collections", json={"name": "Notes"})).json()
+        self._collection_id = key
+        for text in (self._sentence(), self._secret):
+            name = f"part {next(self._serials)}.txt"
+            path, content = f"/page/collections/{key}/documents", f"{name}\n\n{text}"
+            await call("POST", path, params={"name": name}, content=content)
+            self.ledger.kept[f"/library/{key}"] = name.encode()
+        self._tally.count("collections made")
+        await self._ask(await self._new_chat(collection=key))
+
     async def _abandon_an_upload(self) -> None:
         async def first_part() -> AsyncIterator[bytes]:
             yield b'--edge\r\nContent-Disposition: form-data; name="file"; filename="a.csv"\r\n\r\n'
@@ -178,9 +203,7 @@ class User:
             "stream": self._chance.random() < 0.5,
         }
         texts: dict[int, str] = {}
-        async with self._browser.stream(
-            "POST", "/v1/chat/completions", json=body, headers=self._authorization
-        ) as response:
+        async with self._browser.stream("POST", "/v1/chat/completions", json=body) as response:
             if body["stream"]:
                 async for chunk in self._browser.messages(response):
                     if "error" in chunk:
@@ -259,12 +282,13 @@ class User:
             return self._chance.choice(used)
         return await self._new_chat()
 
-    async def _new_chat(self, about: str = "") -> str:
+    async def _new_chat(self, about: str = "", collection: str = "") -> str:
         """Empty if the document's owner has just taken it away."""
         if len(self.ledger.chats) >= _MOST_CHATS:
             await self._delete_a_chat()
         allowed = (200, 404) if about else (200,)
-        response = await self._browser.call("POST", f"/page/chats?about={about}", allowed)
+        path = f"/page/chats?about={about}&collection={collection}"
+        response = await self._browser.call("POST", path, allowed)
         if not response.is_success:
             return ""
         chat_id: str = response.json()
