@@ -27,6 +27,8 @@ from chatcore.sizes import format_size
 # It is given the latest step, or "", many times a second. What it raises ends the worker.
 OnProgress = Callable[[str], object]
 _COMMAND = [sys.executable, "-P", "-m", "chatcore.documents.readers.main"]
+# In a virtual environment on Windows, that command is a launcher, and the parser is its child.
+_HAS_LAUNCHER = sys.platform == "win32"
 _POLL_SECONDS = 0.05
 _QUICK_SECONDS = 5
 _LEAST_SHARE_OF_A_CORE = 0.1
@@ -79,7 +81,8 @@ def _watch(
             process.wait(_POLL_SECONDS)
             return
         with contextlib.suppress(psutil.Error):
-            family = _family(process, time.monotonic() - started > _QUICK_SECONDS)
+            is_slow = time.monotonic() - started > _QUICK_SECONDS
+            family = _family(process, with_children=_HAS_LAUNCHER or is_slow)
             used = sum(sum(each.cpu_times()[:4]) for each in family)
             if sum(each.memory_info().rss for each in family) > limits.MAX_WORKER_BYTES:
                 limit = format_size(limits.MAX_WORKER_BYTES)

@@ -3,6 +3,7 @@ import random
 import sys
 
 import openpyxl
+import psutil
 import pypdfium2
 import pytest
 from PIL import Image, ImageChops
@@ -15,6 +16,7 @@ from chatcore.documents.readers.detection import extract
 from chatcore.documents.readers.joining import join_blocks
 from chatcore.errors import DocumentError
 from pdfs import write_pdf
+from waiting import wait_until
 
 FRENCH = "Le cœur de l'été : « déjà vu », à 5 € près.\n\n    indented"
 RUSSIAN = "Паром отходит от пристани рано утром и возвращается вечером в тот же день."
@@ -189,6 +191,28 @@ def test_a_reader_that_hangs_swells_or_crashes_is_ended(
         monkeypatch.setattr(limits, name, value)
     with pytest.raises(DocumentError, match=cause):
         read_document(write_pdf(tmp_path / "a.pdf", ["a"]))
+
+
+def test_the_limits_reach_a_reader_behind_a_launcher_as_on_windows(monkeypatch, tmp_path):
+    note = tmp_path / "pid"
+    reader = f"import os, time; open({str(note)!r}, 'w').write(str(os.getpid())); x = b'x' * 10**8; time.sleep(60)"
+    launcher = "import subprocess, sys; subprocess.run(sys.argv[1:])"
+    monkeypatch.setattr(
+        worker, "_COMMAND", [sys.executable, "-c", launcher, sys.executable, "-c", reader]
+    )
+    monkeypatch.setattr(worker, "_HAS_LAUNCHER", True)
+    monkeypatch.setattr(worker, "_QUICK_SECONDS", 1000)
+    monkeypatch.setattr(limits, "MAX_WORKER_BYTES", 8 * 10**7)
+    with pytest.raises(DocumentError, match="limit of 80 MB"):
+        worker.run({"job": "read"}, b"")
+
+    def has_ended():
+        try:
+            return psutil.Process(int(note.read_text())).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_until(has_ended)
 
 
 def test_a_reader_that_waits_for_a_core_is_not_ended_for_that(monkeypatch):

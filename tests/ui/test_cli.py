@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import signal
@@ -6,6 +7,7 @@ import socket
 import ssl
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
@@ -115,6 +117,20 @@ def test_ask_prints_json_in_order(chatcore, tmp_path):
 def test_text_prints_what_the_model_sees_without_loading_one(chatcore, tmp_path):
     (path := tmp_path / "page.txt").write_text("<html><h1>Ferry</h1><script>x</script>At 7")
     assert chatcore("text", path) == (0, "# Ferry\n\nAt 7\n", "")
+
+
+def test_a_pipe_gets_every_character_on_a_legacy_code_page(tmp_path):
+    (tmp_path / "a.txt").write_text("Паром ⛴ 渡轮", "utf-8")
+    out, refusal = (
+        subprocess.run(
+            [Path(sys.executable).with_name("chatcore"), "text", tmp_path / name],
+            env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+            capture_output=True,
+            encoding="utf-8",
+        )
+        for name in ("a.txt", "渡轮.txt")
+    )
+    assert out.stdout == "Паром ⛴ 渡轮\n" and "渡轮.txt" in refusal.stderr
 
 
 def test_ask_takes_several_files_and_long_ones(chatcore, tiny_model, tmp_path):

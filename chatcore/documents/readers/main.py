@@ -33,8 +33,13 @@ def _do(request: dict[str, Any], data: bytes) -> tuple[dict[str, object], bytes]
 
 
 def main() -> None:
-    if hasattr(os, "nice"):
-        os.nice(10)  # Answers come first.
+    # Answers come first.
+    if sys.platform == "win32":
+        import psutil
+
+        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+    else:
+        os.nice(10)
     sys.setrecursionlimit(5 * limits.MAX_HTML_DEPTH)
     request = json.loads(sys.stdin.buffer.readline())
     # Libraries may print, so the answer has a descriptor of its own.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 
 import torch
 
@@ -27,6 +28,13 @@ _LARGE_CORES = 4
 # A core with AVX2 or Arm's dot product is taken to reach at least these, whatever a timing says.
 _LEAST_READ_BYTES_PER_CORE = 7e9
 _LEAST_OPERATIONS_PER_CORE = 100e9
+_AGAIN = "then run `make -B setup`, or install Chatcore again with pip's --no-cache-dir."
+_COMPILER_ADVICE = {
+    "darwin": f"They need Clang. Run `xcode-select --install`, {_AGAIN}",
+    # CMake would otherwise take Visual Studio's compiler, even where Clang is installed.
+    "win32": "They need Clang, beside Visual Studio's Build Tools. Install both, set CXX to clang++ "
+    "and CMAKE_GENERATOR to Ninja, then install Chatcore again with pip's --no-cache-dir.",
+}
 
 
 def choose_backend(settings: Settings, config: ModelConfig | None = None) -> Backend:
@@ -115,8 +123,7 @@ def slow_backend_warning(backend: Backend) -> str | None:
         return None
     return (
         "Chatcore is running WITHOUT its CPU kernels, so answers will be several times slower. "
-        "They need GCC or Clang at install time. Install one, then run `make -B setup` or install "
-        "Chatcore again with pip's --no-cache-dir."
+        + _COMPILER_ADVICE.get(sys.platform, f"They need GCC or Clang. Install one, {_AGAIN}")
     )
 
 

@@ -10,7 +10,7 @@ from chatcore.errors import ChatcoreError
 from chatcore.model import files
 from chatcore.settings import Settings
 from chatcore_ui.cli import options
-from chatcore_ui.cli.console import TERMINAL
+from chatcore_ui.cli.console import TERMINAL, keep_every_character
 from chatcore_ui.cli.settings_options import MODEL, takes_settings
 
 app = typer.Typer(add_completion=False)
@@ -31,4 +31,5 @@ def download(
 
 
 if __name__ == "__main__":
+    keep_every_character()
     app()

@@ -1,6 +1,5 @@
 """The `chatcore` command. Commands import torch only once they run, so `--help` is quick."""
 
-import io
 import os
 import sys
 from importlib.metadata import version
@@ -14,7 +13,7 @@ from chatcore_ui.cli.backups import backup, recover, restore
 from chatcore_ui.cli.batches import classify, extract
 from chatcore_ui.cli.bench import bench
 from chatcore_ui.cli.cache import cache
-from chatcore_ui.cli.console import console
+from chatcore_ui.cli.console import console, keep_every_character
 from chatcore_ui.cli.help_text import Command, Group
 from chatcore_ui.cli.info import info
 from chatcore_ui.cli.models import models
@@ -49,8 +48,7 @@ app.add_typer(users, name="users")
 
 def main(args: list[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A terminal's encoding may lack a character.
+    keep_every_character()
     try:
         app(args, prog_name="chatcore")
     except ChatcoreError as error:
