@@ -1,6 +1,8 @@
 """Quantised weights are made once, and made again whenever their file cannot be trusted."""
 
 import errno
+import json
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from chatcore.errors import ModelError
 from chatcore.llm.loading import packed
 from chatcore.llm.loading.model_files import ModelFiles
-from chatcore.model.packed_file import PackedWriter
+from chatcore.model.packed_file import PackedFile, PackedWriter
 from chatcore.settings import Settings
 from chatcore_kernels.formats import INT4
 from runs import Run, text
@@ -81,6 +83,23 @@ def test_a_damaged_file_is_made_again(answer, path, caplog, damage):
     assert answer().tokens == expected
     assert path.read_bytes() == whole
     assert "is made again" in caplog.text
+
+
+def test_any_change_to_the_file_is_noticed(answer, path, tmp_path):
+    answer()
+    whole, lots = path.read_bytes(), random.Random(0)
+    stamp = json.loads(whole[whole.rindex(b'{"stamp"') : -12])["stamp"]
+    PackedFile(path, stamp)
+    for number in range(300):
+        data = bytearray(whole)
+        # Half of the changes fall in the index, which is a small part of the file.
+        start = lots.randrange(len(data) - 1000 if number % 2 else 0, len(data))
+        data[start : start + lots.randint(0, 9)] = lots.randbytes(lots.randint(0, 9))
+        if data != whole:
+            (changed := tmp_path / f"{number}.packed").write_bytes(data)
+            with pytest.raises(ValueError, match="damaged"):
+                PackedFile(changed, stamp)
+            changed.unlink()
 
 
 def test_a_file_of_other_weights_or_another_release_is_replaced(

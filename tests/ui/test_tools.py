@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import random
 
 import httpx
 import pytest
@@ -283,3 +284,37 @@ def test_hanging_up_in_a_call_frees_its_blocks_within_a_step(start, path):
         permits.release()
         wait_until(lambda: not engine._active)
     assert engine.totals.finished_requests == 1
+
+
+@pytest.mark.parametrize("syntax", SIGNS)
+def test_whatever_a_model_writes_around_its_markers_gives_whole_calls(start, monkeypatch, syntax):
+    llm, url = start("{% raw %}" + SIGNS[syntax] + "{% endraw %}{{ tools | tojson }}" + TURNS)
+    opener, lots, num_calls = llm.tokenizer.call_syntax.opener, random.Random(0), 0
+    pieces = [
+        opener,
+        opener,
+        opener[:4],
+        "</tool_call>",
+        "[",
+        "]",
+        '"}},',
+        "{",
+        "\n",
+        "é⛴",
+        "<think>",
+    ]
+    for _ in range(12):
+        with monkeypatch.context() as patch:
+            script(
+                llm, patch, *("".join(lots.choices(pieces, k=lots.randint(0, 4))) for _ in range(6))
+            )
+            limit, must = lots.choice([(1, "auto"), (30, "auto"), (200, "auto"), (200, "required")])
+            (choice,) = chat(url, tools=TOOLS, tool_choice=must, max_tokens=limit).choices
+        calls = choice.message.tool_calls or []
+        assert {each.function.name for each in calls} <= {"weather", "clock"}
+        assert opener not in (choice.message.content or "")
+        if choice.finish_reason != "length":
+            assert (choice.finish_reason == "tool_calls") == bool(calls)
+            assert all(isinstance(json.loads(each.function.arguments), dict) for each in calls)
+            num_calls += len(calls)
+    assert num_calls

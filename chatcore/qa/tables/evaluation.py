@@ -108,8 +108,11 @@ def evaluate(columns: Columns, selection: Selection) -> Result:
     elif grouping and measure.operation != "list" and not (show == "share of all" and conditions):
         text, rows_shown = _by_group(measure, grouping, rows, show)
         return _with_working(columns, selection, text, rows, rows_shown)
-    elif show == "share of all" and (whole := measure.of(records)):
-        part = measure.of(rows)
+    elif (
+        show == "share of all"
+        and (whole := measure.of(records))
+        and not math.isnan(part := measure.of(rows))
+    ):
         working = f"{measure.format(part)} of {measure.format(whole)}"
         text = f"**{format_number(100 * part / whole)}%**: {working}, by the {_name(measure)}."
     elif measure.operation == "list":
@@ -165,8 +168,10 @@ def _by_group(measure: Measure, grouping: Grouping, rows: Rows, show: str) -> tu
     whole = measure.of(rows) if show == "share of all" else 0
     lines = [table_head([grouping.label, measure.label, *["share"] * bool(whole)])]
     for key in keys[:MAX_LISTED_ROWS]:
-        share = [f"{format_number(100 * values[key] / whole)}%"] if whole else []
-        lines.append(table_row([key, measure.format(values[key]), *share]))
+        cells = [key, measure.format(value := values[key])]
+        if whole:
+            cells.append("" if math.isnan(value) else f"{format_number(100 * value / whole)}%")
+        lines.append(table_row(cells))
     return f"{headline}\n\n" + "\n".join(lines) + _more(len(keys), "group"), groups[keys[0]]
 
 
