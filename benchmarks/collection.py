@@ -55,7 +55,9 @@ def main() -> None:
         )
         timed(
             "tick one out",
-            lambda: chats.detach(chat_id, str(chats.collections.members(key)[0].document_id)),
+            lambda: chats.change_documents(
+                chat_id, removed=[str(chats.collections.members(key)[0].document_id)]
+            ),
         )
         Path(folder, "1.txt").write_text("Changed.")
         timed("follow one change", watcher.catch_up)

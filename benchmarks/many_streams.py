@@ -87,7 +87,7 @@ def main() -> None:
     from chatcore.app.app import App
     from chatcore.cluster.client import ClusterClient
     from chatcore.cluster.deployment import start_replicas
-    from chatcore.cluster.ray_session import ray_session
+    from chatcore.cluster.ray_session import nodes_for, ray_session
     from chatcore.engine.client import EngineClient
     from chatcore.llm.llm import LLM
     from chatcore.store.store import Store
@@ -111,7 +111,7 @@ def main() -> None:
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as users,
     ):
         links = start_replicas(
-            "simulated", args.replicas, lambda: (EngineClient(engine()), ""), 0, False
+            "simulated", nodes_for(args.replicas, 1), lambda: (EngineClient(engine()), ""), 0, False
         )
         with closing(
             App(LLM(settings, connect=lambda: ClusterClient(links, "", list)), store)

@@ -164,21 +164,19 @@ class Chatcore:
         *,
         instructions: str = "",
         max_tokens: int = DEFAULT_MAX_TOKENS,
+        sources: bool = False,
     ) -> list[dict[str, Any]]:
         """`fields` are entries such as `weight:number`, or a JSON schema."""
-        task = _extraction(fields, instructions, max_tokens, with_sources=False)
-        return _run(self._chats(), task, arguments.rows("texts", texts))
-
-    def extract_with_sources(
-        self,
-        texts: Iterable[str],
-        fields: Iterable[str] | dict[str, Any],
-        *,
-        instructions: str = "",
-        max_tokens: int = DEFAULT_MAX_TOKENS,
-    ) -> list[dict[str, Any]]:
-        """Like `extract`, with each value's passage under `sources`."""
-        task = _extraction(fields, instructions, max_tokens, with_sources=True)
+        if not isinstance(sources, bool):
+            raise arguments.wrong_type("sources", sources, "True or False")
+        task = Extract(
+            arguments.schema("fields", fields)
+            if isinstance(fields, dict)
+            else schema_of_fields(arguments.entries("fields", fields)),
+            arguments.text("instructions", instructions),
+            arguments.token_limit(max_tokens),
+            sources,
+        )
         return _run(self._chats(), task, arguments.rows("texts", texts))
 
     def close(self) -> None:
@@ -213,19 +211,6 @@ def _run(chats: Chats, task: Task, texts: Iterable[object]) -> list[dict[str, An
     items = (Item({}, partial(str, "" if is_missing(text) else text)) for text in texts)
     with closing(results_of(task, Calls(chats.library), items)) as results:
         return [result for _, result in results]
-
-
-def _extraction(
-    fields: Iterable[str] | dict[str, Any], instructions: str, max_tokens: int, with_sources: bool
-) -> Extract:
-    return Extract(
-        arguments.schema("fields", fields)
-        if isinstance(fields, dict)
-        else schema_of_fields(arguments.entries("fields", fields)),
-        arguments.text("instructions", instructions),
-        arguments.token_limit(max_tokens),
-        with_sources,
-    )
 
 
 def _names_of(document: Document) -> dict[str, str]:

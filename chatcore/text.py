@@ -4,10 +4,17 @@ import csv
 import json
 import unicodedata
 
+_MAX_NAME_CHARACTERS = 500
+
 
 def well_formed(text: str) -> str:
     """JSON and file names can carry half a surrogate pair, which tokenizers and SQL reject."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", "")
+
+
+def file_name(name: str) -> str:
+    """A long name keeps its end, which has the extension."""
+    return well_formed(name)[-_MAX_NAME_CHARACTERS:]
 
 
 def one_line(text: str) -> str:

@@ -28,6 +28,7 @@ def commands(group, name="chatcore"):
             yield f"{name} <{each.name}>"
         else:
             yield " ".join([name, *each.opts, *([f"${each.envvar}"] if each.envvar else [])])
+            yield from (f"{name} {opposite}" for opposite in each.secondary_opts)
     for word, command in getattr(group, "commands", {}).items():
         yield from commands(command, f"{name} {word}")
 
@@ -43,13 +44,25 @@ def without_types(function):
     return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
 
+def with_later_keywords(name, signature):
+    """A keyword that a later release adds has a line of its own, so that the first line stays."""
+    parameters = list(signature.parameters.values())
+    while (
+        parameters[-1].kind is inspect.Parameter.KEYWORD_ONLY
+        and (line := f"{name}({parameters[-1]})") in PINNED
+    ):
+        parameters.pop()
+        yield line
+    yield f"{name}{signature.replace(parameters=parameters)}"
+
+
 def python_names():
     yield from (f"chatcore.{name}" for name in chatcore.__all__)
     yield f"Chatcore{without_types(chatcore.Chatcore)}"
     for kind in (chatcore.Chatcore, session.Chat):
         for name, method in inspect.getmembers(kind, inspect.isfunction):
             if not name.startswith("_") or name in ("__enter__", "__exit__"):
-                yield f"{kind.__name__}.{name}{without_types(method)}"
+                yield from with_later_keywords(f"{kind.__name__}.{name}", without_types(method))
     for field in dataclasses.fields(session.Document):
         if not field.name.startswith("_"):
             yield f"Document.{field.name}"

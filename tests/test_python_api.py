@@ -17,6 +17,10 @@ def test_the_manuals_example(data_dir):
         labelled = core.classify(["Two puffins flew by", None], examples=examples)
         assert [each["label"] for each in labelled] == ["birds", None]
         assert core.extract(["The price is 32 euros."], "price:integer") == [{"price": 32}]
+        (found,) = core.extract(["It is red. The price is 32."], "price:integer", sources=True)
+        assert found["price"] == 32 and "The price is 32." in str(found["sources"]["price"])
+        examples = [(f"{it} {n}", it) for it in ("ferry", "puffin") for n in range(5)]
+        assert core.check_labels(examples) == {"held_back": 2, "accuracy": 1, "confusions": []}
         with pytest.raises(chatcore.ChatcoreError, match="empty"):
             core.ask(guide, " ")
     with pytest.raises(chatcore.ChatcoreError, match="stopped"):

@@ -50,7 +50,7 @@ def with_model(settings: Settings, notices: Notices, remembers: bool = True) -> 
 
 
 def fetch_encoders(settings: Settings, notices: Notices) -> None:
-    """Whoever gives the model as a folder or a file may be offline, so the hub is not asked then."""
+    """Download missing encoders, unless the model is a local path, whose user may be offline."""
     from chatcore.model import encoder_files
 
     if not settings.encoders or encoder_files.are_here():

@@ -120,7 +120,7 @@ class Switcher:
 
 
 def _collect_garbage() -> None:
-    """An engine is a cycle, and one that was made at the start has been frozen."""
+    """Free the old engine. It is a reference cycle, which gc.freeze() may have hidden."""
     was_frozen = gc.get_freeze_count()
     gc.unfreeze()
     gc.collect()
@@ -129,5 +129,5 @@ def _collect_garbage() -> None:
 
 
 def _format_of(llm: LLM) -> Weights | None:
-    """It is None for one that no option names, such as a GGUF file's own."""
+    """Return the --weights value of the model's format, or None if there is none, as for GGUF."""
     return next((each for each in get_args(Weights) if each == llm.backend.weights.name), None)

@@ -104,7 +104,7 @@ class Chats:
     def search(
         self, words: str, skipped: Skipped | None = None, known: Listing | None = None
     ) -> Listing:
-        """Of a `known` listing, only the chats are read again."""
+        """List what holds the words. Of a `known` listing, only the chats are read again."""
         words, limit, skipped = well_formed(words).strip(), LIST_ROWS + 1, skipped or Skipped()
         found = self._rows.search(words, limit, skipped.chats)
         if known:
@@ -163,9 +163,6 @@ class Chats:
 
     def attach(self, chat_id: str, document_id: str) -> None:
         self.change_documents(chat_id, [document_id])
-
-    def detach(self, chat_id: str, document_id: str) -> None:
-        self.change_documents(chat_id, removed=[document_id])
 
     def change_documents(
         self, chat_id: str, added: Sequence[str] = (), removed: Sequence[str] = ()

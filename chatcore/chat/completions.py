@@ -139,7 +139,7 @@ def complete_prompts(
 
 
 def _start_all(library: Library, starters: Sequence[Callable[[], _Output]]) -> list[_Output]:
-    """All start, or none does."""
+    """Start every output within the user's quota. If one is refused, cancel the others."""
     outputs: list[_Output] = []
     with library.quotas.locks[library.owner_id]:
         library.quotas.require_free_requests(library.llm, len(starters))

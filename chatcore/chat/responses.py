@@ -24,7 +24,7 @@ class Responses:
         self._cleaner = cleaner
 
     def messages_up_to(self, response_id: str) -> tuple[list[SentMessage], str]:
-        """Return the id of the chain's first response too."""
+        """Return the messages of the chain that ends with this response, and its first one's id."""
         own, chain = self._library.llm.tokenizer.fingerprint, self._rows.chain(response_id)
         messages = [
             message if each.tokenizer == own else message._replace(tokens=())
@@ -41,7 +41,7 @@ class Responses:
         sent: list[SentMessage],
         body: dict[str, Any],
     ) -> None:
-        """Store it before it runs, or its KV would be taken for that of a deleted response."""
+        """Store a response before it runs, or its KV would be taken for that of a deleted one."""
         library, messages = self._library, [each._asdict() for each in sent]
         stored = StoredResponse(messages, body, library.llm.tokenizer.fingerprint, first_id)
         with library.quotas.locks[library.owner_id]:

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
@@ -49,6 +50,7 @@ class ClusterClient(EngineClient):
         self._links, self._model, self._find_stale = links, model, find_stale
         self._lock = threading.RLock()
         self._flights: dict[int, Flight] = {}
+        self._num_calls: Counter[int] = Counter()  # These are under way on each replica.
         self._closed = threading.Event()
         with ThreadPoolExecutor(len(links)) as threads:
             infos = [each.info for each in threads.map(self._join, range(len(links)))]
@@ -96,11 +98,14 @@ class ClusterClient(EngineClient):
                 with self._lock:
                     for index in self._router.holders_of(tag):
                         self._links[index].send(command)
+            case protocol.CountCached(request, is_for_display=True):
+                with self._lock:
+                    return self._router.count_prefilled(request)
             case protocol.CountCached(request):
                 self._look_for(request)
                 return self._ask_one(command, lambda up: self._router.choose(request, up).replica)
             case protocol.Forget():
-                self._forget(command)
+                return self._forget(command)
             case protocol.ListTags():
                 return {tag for tags in self._ask_all(command) for tag in tags or ()}
             case protocol.TakeCensus():
@@ -108,7 +113,7 @@ class ClusterClient(EngineClient):
             case protocol.Shutdown():
                 self._shut_down()
             case _:
-                return self._ask_one(command, self._router.least_busy)
+                return self._ask_one(command, self._least_busy)
         return None
 
     def _up(self) -> list[int]:
@@ -132,9 +137,17 @@ class ClusterClient(EngineClient):
         while left := [each for each in self._up() if each not in tried]:
             with self._lock:
                 tried.add(index := choose(left))
-            with contextlib.suppress(LostError):
-                return self._links[index].call(command)
+                self._num_calls[index] += 1
+            try:
+                with contextlib.suppress(LostError):
+                    return self._links[index].call(command)
+            finally:
+                with self._lock:
+                    self._num_calls[index] -= 1
         raise EngineError(_NONE_UP)
+
+    def _least_busy(self, up: list[int]) -> int:
+        return min(up, key=lambda it: (self._num_calls[it], self._router.count_placed(it)))
 
     def _ask_all(self, command: Command[Reply]) -> list[Reply | None]:
         if self._closed.is_set() and not isinstance(command, protocol.Shutdown):
@@ -146,35 +159,36 @@ class ClusterClient(EngineClient):
                 replies[index] = None if each is None else self._links[index].wait(each)
         return replies
 
-    def _forget(self, command: protocol.Forget) -> None:
+    def _forget(self, command: protocol.Forget) -> bool:
         """The tags count as missed by a replica until it has confirmed."""
+        tags = set(command.tags)
         with self._lock:
+            # A request that is between two replicas would compute its deleted text again.
+            for flight in self._flights.values():
+                request = flight.request
+                if tags & {request.tag, *(each.scope for each in request.shared_spans)}:
+                    flight.is_cancelled = True
             for link in self._links:
-                link.missed.update(command.tags)
+                link.missed.update(tags)
             sent = [(link, link.send(command)) for link in self._links if link.state != "down"]
-            flights = list(self._flights.values())
         for link, each in sent:
             with contextlib.suppress(LostError):
                 link.wait(each)
-                link.missed.difference_update(command.tags)
-        # A request that was between two replicas would compute its deleted text again.
-        for flight in flights:
-            request = flight.request
-            if not {request.tag, *(it.scope for it in request.shared_spans)}.isdisjoint(
-                command.tags
-            ):
-                self._cancel(request.id)
+                link.missed.difference_update(tags)
+        return not any(link.missed for link in self._links)
 
     def _send(self, flight: Flight) -> None:
         """If the replica is lost meanwhile, its follower moves the request."""
         with self._lock:
             flight.placement = self._router.place(flight.request, self._up())
             link = self._links[flight.placement.replica]
-            sent = link.send(protocol.Submit(flight.rest()))
-        with contextlib.suppress(LostError):
+            session, sent = link.session, link.send(protocol.Submit(flight.rest()))
+        try:
             link.wait(sent)
-            if flight.is_cancelled:  # The cancel may have overtaken it.
-                link.send(protocol.Cancel(flight.request.id))
+        except LostError:
+            link.end(session)  # If only this call has failed, nothing else would move the request.
+        if flight.is_cancelled:  # The cancel may have overtaken it.
+            link.send(protocol.Cancel(flight.request.id))
 
     def _cancel(self, request_id: int) -> None:
         with self._lock:

@@ -17,7 +17,7 @@ from ray import serve
 from chatcore import machine
 from chatcore.cluster.client import ClusterClient
 from chatcore.cluster.link import Link
-from chatcore.cluster.ray_session import replicas_on_each_node
+from chatcore.cluster.ray_session import nodes_for
 from chatcore.cluster.replica import HEARTBEAT_SECONDS, Loader, Replica
 from chatcore.engine.client import EngineClient
 from chatcore.errors import ModelError
@@ -29,9 +29,8 @@ from chatcore.model.config import read_config
 from chatcore.settings import Settings
 from chatcore.sizes import format_size
 
-_BYTES_BESIDE_WEIGHTS = (
-    600_000_000  # A replica's process takes about this, and as much for encoders.
-)
+# A replica's process takes about this, and as much again for its encoders.
+_BYTES_BESIDE_WEIGHTS = 600_000_000
 _MAX_CALLS_AT_ONCE = 10_000  # Ray Serve would otherwise queue what the engine should batch.
 
 
@@ -40,7 +39,7 @@ def deployed(
     settings: Settings, model: ModelFiles, find_stale: Callable[[set[str]], list[str]]
 ) -> Iterator[ClusterClient]:
     assert settings.replicas and settings.threads
-    neighbours, digest = replicas_on_each_node(settings.replicas), model.digest
+    nodes, digest = nodes_for(settings.replicas, settings.threads), model.digest
     has_encoders = settings.encoders and encoder_files.are_here()
     own = replace(
         settings, data_dir=settings.data_dir.resolve(), database=None, encoders=has_encoders
@@ -56,9 +55,9 @@ def deployed(
         "chatcore-"
         + hashlib.sha256(f"{socket.gethostname()} {own.data_dir}".encode()).hexdigest()[:12]
     )
-    load = partial(_load, own, neighbours)
+    load = partial(_load, own, max(map(nodes.count, nodes)))
     try:
-        links = start_replicas(name, settings.replicas, load, settings.threads, has_gpus)
+        links = start_replicas(name, nodes, load, settings.threads, has_gpus)
         yield ClusterClient(links, digest, find_stale)
     finally:
         if settings.ray:  # A Ray of our own takes them with it.
@@ -66,8 +65,9 @@ def deployed(
 
 
 def start_replicas(
-    name: str, count: int, load: Loader, num_cpus: float, has_gpus: bool
+    name: str, nodes: list[str], load: Loader, num_cpus: float, has_gpus: bool
 ) -> list[Link]:
+    """Each keeps to its node, which has its disk tier, and whose memory it has been sized for."""
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     quiet = {"log_level": "ERROR", "enable_access_log": False}
     serve.start(proxy_location="Disabled", logging_config=quiet)
@@ -78,10 +78,13 @@ def start_replicas(
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=1,
         logging_config=quiet,
-        ray_actor_options={"num_cpus": num_cpus, "num_gpus": int(has_gpus)},
     )
     remove_replicas(name)
-    targets = [serve.RunTarget(deployment.bind(load), f"{name}-{n}", None) for n in range(count)]
+    targets = []
+    for number, node in enumerate(nodes):
+        needs = {"num_cpus": num_cpus, "num_gpus": int(has_gpus), "resources": {node: 0.001}}
+        bound = deployment.options(ray_actor_options=needs).bind(load)
+        targets.append(serve.RunTarget(bound, f"{name}-{number}", None))
     try:
         return list(map(Link, serve.run_many(targets)))
     except RuntimeError as error:

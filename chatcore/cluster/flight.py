@@ -24,6 +24,8 @@ class Flight:
         match event:
             case Token(token):
                 self.written.append(token)
+                if self.placement:
+                    self.placement.advance(len(self.request.prompt))
             case Progress(_, num_done) if self.placement:
                 self.placement.advance(num_done)
             case Forced(tokens):

@@ -24,20 +24,25 @@ class Link:
         self.state: State = "down"
         self.missed: set[str] = set()  # These tags were forgotten while it was down.
         self._greet: Any = handle.greet
+        self._end: Any = handle.end
         self._call: Any = handle.call
         self._events: Any = handle.options(method_name="events", stream=True)
-        self._session = ""
+        self.session = ""
 
     def greet(self) -> Greeting:
         """Wait until its model has loaded."""
         greeting = _reply(self._greet.remote(), None)
-        self._session = greeting.session
+        self.session = greeting.session
         return greeting
+
+    def end(self, session: str) -> None:
+        """Have the replica end that session's stream, if it still has it."""
+        self._end.remote(session)
 
     def events(self) -> Iterator[list[tuple[int, Event]]]:
         """Yield each batch until the replica has stopped or is lost."""
         try:
-            yield from map(pickle.loads, self._events.remote(self._session))
+            yield from map(pickle.loads, self._events.remote(self.session))
         except _FAILURES:
             return
 
@@ -45,16 +50,16 @@ class Link:
         return self.wait(self.send(command))
 
     def send(self, command: Command[Any]) -> object:
-        return self._call.remote(self._session, pickle.dumps(command))
+        return self._call.remote(self.session, pickle.dumps(command))
 
     def wait(self, sent: object) -> Any:  # noqa: ANN401 (the command decides)
         """Ray Serve holds a call while its replica starts again, so one gives up with the stream."""
-        session = self._session
+        session = self.session
         for _ in range(_CALL_SECONDS):
             try:
                 return _reply(sent, 1)
             except _StillWaitingError:
-                if self.state == "down" or self._session != session:
+                if self.state == "down" or self.session != session:
                     break
         raise LostError("A replica has stopped answering.")
 

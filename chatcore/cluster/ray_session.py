@@ -12,6 +12,7 @@ import signal
 import socket
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -35,8 +36,11 @@ def ray_session(settings: Settings) -> Iterator[Settings]:
         yield _join(settings, stack) if settings.ray else _start(settings, stack)
 
 
-def replicas_on_each_node(num_replicas: int) -> int:
-    return math.ceil(num_replicas / len(_cores_of_nodes()))
+def nodes_for(num_replicas: int, threads: int) -> list[str]:
+    """Deal the replicas out to the nodes that have cores left. Each is named by its resource."""
+    cores = _cores_of_nodes()
+    places = sorted((turn, node) for node in cores for turn in range(cores[node] // threads))
+    return [node for _, node in places[:num_replicas]]
 
 
 def _start(settings: Settings, stack: contextlib.ExitStack) -> Settings:
@@ -74,8 +78,8 @@ def _join(settings: Settings, stack: contextlib.ExitStack) -> Settings:
     if not (cores := _cores_of_nodes()):
         raise ChatcoreError(f"No node of the Ray cluster at {settings.ray} offers a CPU.")
     replicas = settings.replicas or len(cores)
-    threads = settings.threads or max(1, min(cores) // replicas_on_each_node(replicas))
-    if (room := sum(each // threads for each in cores)) < replicas:
+    threads = settings.threads or max(1, min(cores.values()) // math.ceil(replicas / len(cores)))
+    if (room := sum(each // threads for each in cores.values())) < replicas:
         raise ChatcoreError(
             f"The cluster has cores for {room} replicas of {threads} threads, and not for {replicas}."
         )
@@ -92,8 +96,11 @@ def _connect(stack: contextlib.ExitStack, **options: Any) -> None:  # noqa: ANN4
         signal.signal(signal.SIGTERM, before)
 
 
-def _cores_of_nodes() -> list[int]:
+def _cores_of_nodes() -> Counter[str]:
     import ray
 
-    counts = (int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
-    return list(filter(None, counts))
+    cores: Counter[str] = Counter()
+    for node in ray.nodes():
+        if node["Alive"]:
+            cores[f"node:{node['NodeManagerAddress']}"] += int(node["Resources"].get("CPU", 0))
+    return +cores

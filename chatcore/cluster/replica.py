@@ -10,12 +10,12 @@ import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, NamedTuple
 
 from chatcore.engine.client import EngineClient
 from chatcore.engine.protocol import (
     Command,
+    Encode,
     EngineInfo,
     Event,
     Finished,
@@ -49,9 +49,11 @@ class Replica:
         sys.setswitchinterval(0.001)  # The engine needs the GIL between steps.
         _listen_only_at_own_address()
         self._threads = ThreadPoolExecutor(_MAX_WAITING_COMMANDS, "command")
+        # Encoders wait for their turn, and must not keep a deletion or a question waiting too.
+        self._encoding = ThreadPoolExecutor(_MAX_WAITING_COMMANDS, "encode")
         self._loading = self._threads.submit(load)
         self._session = ""
-        self._has_stopped = False
+        self._has_stopped = self._has_failed = False
         self._running: dict[int, Submit] = {}
         self._events: deque[tuple[int, Event]] = deque()
         self._wake: Callable[[], object] = lambda: None
@@ -61,11 +63,16 @@ class Replica:
         try:
             engine, model = await asyncio.wrap_future(self._loading)
         except ChatcoreError as error:
+            self._has_failed = True  # The front knows why now, so Ray Serve may try again.
             return pickle.dumps(error)
         self._session, self._events = uuid.uuid4().hex, deque()
         for each in list(self._running.values()):
             engine.cancel(each.request)
         return pickle.dumps(Greeting(self._session, engine.info, model))
+
+    async def end(self, session: str) -> None:
+        if session == self._session:
+            self._session = ""
 
     async def events(self, session: str) -> AsyncIterator[bytes]:
         arrived, loop, queue = asyncio.Event(), asyncio.get_running_loop(), self._events
@@ -83,11 +90,15 @@ class Replica:
     async def call(self, session: str, command: bytes) -> bytes:
         if session != self._session:
             return pickle.dumps(LostError())
-        run = partial(self._run, pickle.loads(command), self._events)
-        return pickle.dumps(await asyncio.get_running_loop().run_in_executor(self._threads, run))
+        asked = pickle.loads(command)
+        threads = self._encoding if isinstance(asked, Encode) else self._threads
+        reply = await asyncio.wrap_future(threads.submit(self._run, asked, self._events))
+        return pickle.dumps(reply)
 
     def check_health(self) -> None:
         """Ray Serve replaces a replica for which this raises."""
+        if self._has_failed:
+            raise EngineError("The model has not loaded.")
         is_loaded = self._loading.done() and not self._loading.exception()
         if is_loaded and not (self._has_stopped or self._engine.call(IsRunning())):
             raise EngineError("The engine has stopped.")

@@ -31,6 +31,8 @@ class Placement:
         self.shared_work = min(
             self.shared_work, max(0, _shared_length(self.request) - num_done_tokens)
         )
+        left = len(self.request.prompt) - num_done_tokens
+        self.own_work = min(self.own_work, left + _answer_work(self.request))
 
 
 class Router:
@@ -79,8 +81,14 @@ class Router:
     def holders_of(self, tag: str) -> list[int]:
         return self._used_by.get(tag, [])
 
-    def least_busy(self, up: Collection[int]) -> int:
-        return min(up, key=lambda replica: len(self._placed[replica]))
+    def count_placed(self, replica: int) -> int:
+        return len(self._placed[replica])
+
+    def count_prefilled(self, request: Request) -> int:
+        """Estimate how much of its document the requests under way have computed."""
+        key = _key_of(request)
+        left = [it.shared_work for each in self._placed for it in each.values() if it.key == key]
+        return max(0, _shared_length(request) - max(left)) if left else 0
 
     def choose(self, request: Request, up: Collection[int]) -> Placement:
         key, shared, hashes = _key_of(request), _shared_length(request), _hashes(request)
@@ -96,8 +104,7 @@ class Router:
 
         best = min(order, key=cost)
         found = cached[best]
-        own_work = len(request.prompt) - max(shared, found)
-        own_work += min(request.max_new_tokens, _USUAL_ANSWER_TOKENS)
+        own_work = len(request.prompt) - max(shared, found) + _answer_work(request)
         return Placement(request, best, key, max(0, shared - found), own_work)
 
     def _count_cached(self, replica: int, hashes: list[int]) -> int:
@@ -135,6 +142,10 @@ def _key_of(request: Request) -> str:
     scopes = [span.scope for span in request.shared_spans]
     documents = (scope for scope in scopes if scope.startswith("document:"))
     return next(documents, scopes[0] if scopes else request.tag)
+
+
+def _answer_work(request: Request) -> int:
+    return min(request.max_new_tokens, _USUAL_ANSWER_TOKENS)
 
 
 def _shared_length(request: Request) -> int:

@@ -134,6 +134,7 @@ class Engine:
                 self._commands.put(partial(self._bring_back, tags))
             case Forget(tags, reason):
                 self._await(partial(self._forget, tags, reason))
+                return True
             case Discard(tag):
                 self._commands.put(partial(self.tiers.discard, tag))
             case CountCached(request):

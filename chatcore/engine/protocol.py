@@ -248,8 +248,11 @@ class BringBack(Command[None]):
 
 
 @dataclass
-class Forget(Command[None]):
-    """End the requests with these tags, and wait until no tier has what only they used."""
+class Forget(Command[bool]):
+    """End the requests with these tags, and wait until no tier has what only they used.
+
+    The reply is False while a replica that is down has yet to forget these tags, or earlier ones.
+    """
 
     tags: list[str]
     reason: str
@@ -267,6 +270,7 @@ class CountCached(Command[int]):
     """Estimate how many tokens of the prompt are in any tier, without waiting for a step."""
 
     request: Request
+    is_for_display: bool = False  # The page asks from its event loop, which no replica may hold up.
 
 
 @dataclass

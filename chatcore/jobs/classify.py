@@ -162,8 +162,7 @@ class Classify:
         options = GenerationOptions(1, scoring=Scoring(tokens=tuple(by_token)))
         generation = calls.generate(prompt + spellings[0][:depth], options, tag)
         found = generation.scored[0].scores or {}
-        highest = max(found[token] for token in by_token)
-        total = highest + math.log(sum(math.exp(found[token] - highest) for token in by_token))
+        total = float(np.logaddexp.reduce([found[token] for token in by_token]))
         return [
             (group, score + self._model_weight * (found[token] - total))
             for token, group in by_token.items()

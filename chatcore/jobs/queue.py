@@ -14,8 +14,8 @@ from typing import Any
 from filelock import Timeout
 
 from chatcore.accounts.quotas import Quotas
-from chatcore.engine.protocol import IsRunning
-from chatcore.errors import ChatcoreError, JobError, reporting_os_errors
+from chatcore.engine.protocol import IsReady, IsRunning
+from chatcore.errors import ChatcoreError, JobError, StoreError, reporting_os_errors
 from chatcore.jobs.batch import Batch
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.extract import Extract
@@ -165,13 +165,18 @@ class JobQueue:
         rows = self._store.jobs(owner_id)
         while True:
             library = self._library_of(owner_id)  # The model may have been changed.
-            with self._lock:
-                self._busy_owners.remove(owner_id)
-                due = [job for job in rows.all() if job.state == "running"]
-                if not due or not self._library_of(owner_id).llm.engine.call(IsRunning()):
-                    return
-                self._busy_owners.add(owner_id)
-                self._calls[due[0].id] = calls = Calls(library, due[0].id, is_background=True)
+            try:
+                with self._lock:
+                    is_running = self._library_of(owner_id).llm.engine.call(IsRunning())
+                    due = (
+                        [job for job in rows.all() if job.state == "running"] if is_running else []
+                    )
+                    if not due:
+                        return self._busy_owners.remove(owner_id)
+                    self._calls[due[0].id] = calls = Calls(library, due[0].id, is_background=True)
+            except StoreError:  # The database's server may be starting again.
+                time.sleep(_RETRY_SECONDS)
+                continue
             try:
                 with job_lock(due[0].folder).acquire(timeout=0):
                     self._work_on(due[0], calls)
@@ -194,6 +199,8 @@ class JobQueue:
         except Exception as error:
             # Unless it was paused, or the server is stopping: then it goes on at the next start.
             if job.id in self._calls and calls.llm.engine.call(IsRunning()):
+                if not calls.llm.engine.call(IsReady()):  # It goes on when a replica is back.
+                    return time.sleep(_RETRY_SECONDS)
                 if not isinstance(error, ChatcoreError | OSError):
                     logging.getLogger(__name__).exception("A job failed")
                 rows.change(job, state="failed", summary=str(error))

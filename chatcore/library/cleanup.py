@@ -29,6 +29,8 @@ class Cleaner:
         self._store = store
         self._documents = documents
         self._changing = threading.RLock()
+        # These withdrawals are done, but stay on record for a replica that is down.
+        self._told: set[int] = set()
 
     def move_to(self, llm: LLM, documents: DocumentCache) -> None:
         """Close the last model. Deletions wait, or it could write their KV to disk afterwards."""
@@ -44,7 +46,7 @@ class Cleaner:
             self._llm.tokenizer.forget()
             try:
                 tags = self._llm.engine.call(ListTags())
-                self.forget_withdrawn(reason, *stale_tags(tags, self._store))
+                self.forget_withdrawn(reason, *_deleted_tags(tags, self._store))
             finally:  # The text must leave memory even if the engine has stopped.
                 self._documents.sweep(lambda ids: self._store.all_ids(among=ids))
                 self._store.changes.tell(EVERYONE)
@@ -62,12 +64,14 @@ class Cleaner:
 
     def forget_withdrawn(self, reason: str, *tags: str) -> None:
         """Forget the KV of these tags, and of the chats that a document has been taken out of."""
-        erasures = self._store.eraser.pending("kv")
-        if forgotten := [*tags, *(chat_tag(each.subject_id) for each in erasures)]:
-            with self._changing:
-                self._llm.engine.call(Forget(forgotten, reason))
+        if not ((erasures := self._store.eraser.pending("kv")) or tags):
+            return
+        with self._changing:
+            chats = (chat_tag(each.subject_id) for each in erasures if each.id not in self._told)
+            is_everywhere = self._llm.engine.call(Forget([*tags, *chats], reason))
+            self._told = set() if is_everywhere else {each.id for each in erasures}
         with contextlib.suppress(StoreError):  # A record that stays only has its work done again.
-            self._store.eraser.mark_done(erasures)
+            self._store.eraser.mark_done(erasures if is_everywhere else [])
 
 
 def forget_deleted_on_disk(store: Store, cache_folder: Path) -> None:
@@ -76,10 +80,12 @@ def forget_deleted_on_disk(store: Store, cache_folder: Path) -> None:
 
 
 def stale_tags(tags: Collection[str], store: Store) -> list[str]:
-    """Pick the tags that name anything deleted.
+    """Pick the tags that name anything deleted, or a chat that a document has been taken out of."""
+    withdrawn = {each.subject_id for each in store.eraser.pending("kv")}
+    return [*_deleted_tags(tags, store), *(it for it in tags if withdrawn.intersection(ids_in(it)))]
 
-    List `tags` before the store is asked, or one that was made in between would seem deleted.
-    """
+
+def _deleted_tags(tags: Collection[str], store: Store) -> list[str]:
+    """List `tags` before the store is asked, or one that was made in between would seem deleted."""
     ids = store.all_ids(among={each for tag in tags for each in ids_in(tag)})
-    ids -= {each.subject_id for each in store.eraser.pending("kv")}
     return [tag for tag in tags if not ids.issuperset(ids_in(tag))]

@@ -19,9 +19,8 @@ from chatcore.library.library import Library
 from chatcore.sizes import format_size
 from chatcore.store.chats import MAX_DOCUMENTS
 from chatcore.store.collections import CollectionStore, ListedCollection, Member
-from chatcore.text import well_formed
+from chatcore.text import file_name, well_formed
 
-MAX_NAME_CHARACTERS = 500
 _TAKEN_OUT = "A document was taken out of its collection."
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OSError)
 
@@ -55,7 +54,7 @@ class Collections:
         self, collection_id: str, name: str, read: Callable[[], Document], stamp: str = ""
     ) -> DocumentError | TooLongError | None:
         """Store what `read` gives under this name, or else why it failed, which is returned."""
-        name, document_id, failure = well_formed(name)[-MAX_NAME_CHARACTERS:], None, None
+        name, document_id, failure = file_name(name), None, None
         try:
             document_id = self._library.add(replace(read(), name=name), in_collection=True)
         except (DocumentError, TooLongError) as error:

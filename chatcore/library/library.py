@@ -13,7 +13,7 @@ from chatcore.errors import NotFoundError, TooLongError
 from chatcore.library.cache import DocumentCache, OpenCorpus
 from chatcore.library.citations import Citation, CitedEvidence, describe_evidence
 from chatcore.library.cleanup import Cleaner
-from chatcore.library.rereading import moved
+from chatcore.library.rereading import as_stored, moved
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.tags import questions_tag
 from chatcore.qa.answer import Answer
@@ -23,7 +23,7 @@ from chatcore.qa.plan import plan_answer
 from chatcore.qa.prefill import Prefill
 from chatcore.qa.run import start_answer
 from chatcore.retrieval.passages import Passage
-from chatcore.store.documents import NO_SUCH_DOCUMENT, ListedDocument, StoredDocument
+from chatcore.store.documents import NO_SUCH_DOCUMENT, ListedDocument
 from chatcore.store.store import Store
 from chatcore.text import well_formed
 
@@ -61,13 +61,7 @@ class Library:
         # The same file's digest changes with its text, so a copy from 0.1.0 is brought up to date.
         for document_id in self._rows.to_read_again(document.name):
             self.get(document_id)
-        stored = StoredDocument(
-            document.name,
-            document.warning,
-            document.text,
-            list(document.places),
-            document.structure,
-        )
+        stored = as_stored(document)
         with self.quotas.locks[self.owner_id]:
             self.quotas.require_storage(self.owner_id, len(document.data) + stored.num_bytes)
             row = self._rows.add(document.digest, document.data, stored, in_collection)
@@ -145,7 +139,7 @@ class Library:
         options: GenerationOptions,
         job_id: str | None = None,
     ) -> Answer:
-        """Answer a question that is in no chat. It waits until its context has been prefilled."""
+        """Start answering a question that is in no chat, from its whole context and not excerpts alone."""
         corpus = self.corpus(document_ids)
         corpus.wait_for_vectors()
         prompter, encoders = self.llm.prompter, self.llm.encoders

@@ -7,7 +7,7 @@ from pathlib import Path
 import filetype
 
 from chatcore.documents.document import parse_document
-from chatcore.store.documents import StoredDocument
+from chatcore.library.rereading import as_stored
 from chatcore.store.store import Store
 from chatcore.text import one_line
 
@@ -24,8 +24,6 @@ def recover_document(store: Store, document_id: str, path: Path) -> str:
     first_line = document.text.lstrip("# \n")[:_NAME_CHARACTERS].partition("\n")[0]
     words = one_line(first_line).rstrip(".")
     name = f"Recovered - {words}.{filetype.guess_extension(document.data) or 'txt'}"
-    stored = StoredDocument(
-        name, document.warning, document.text, list(document.places), document.structure
-    )
+    stored = as_stored(document)._replace(name=name)
     store.documents().adopt(document_id, document.digest, stored)
     return name

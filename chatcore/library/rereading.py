@@ -15,8 +15,15 @@ from chatcore.retrieval.passages import Passage
 from chatcore.store.documents import DocumentStore, StoredDocument
 
 
+def as_stored(document: Document) -> StoredDocument:
+    places = list(document.places)
+    return StoredDocument(
+        document.name, document.warning, document.text, places, document.structure
+    )
+
+
 def read_again(document_id: str, old: StoredDocument, rows: DocumentStore) -> StoredDocument:
-    """Either way the text is final afterwards, since new answers will point into it."""
+    """Parse the kept file again and store its text. If it cannot be read, the old text is final."""
     try:
         if ocr.CAUTION in old.warning and not ocr.is_installed():
             raise DocumentError("it needs OCR, which is no longer installed.")
@@ -29,7 +36,7 @@ def read_again(document_id: str, old: StoredDocument, rows: DocumentStore) -> St
         warning = f"{old.warning} It keeps the text that an earlier release read. {error}".strip()
         return rows.replace_text(document_id, None, old._replace(warning=warning, structure={}))
     moves = list(find_moves(old.text, new.text))
-    stored = StoredDocument(old.name, new.warning, new.text, list(new.places), new.structure, moves)
+    stored = as_stored(new)._replace(name=old.name, moves=moves)
     return rows.replace_text(document_id, new.digest, stored)
 
 

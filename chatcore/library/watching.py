@@ -15,9 +15,9 @@ import watchfiles
 from chatcore.documents.document import read_document
 from chatcore.documents.folders import files_in
 from chatcore.errors import ChatcoreError, LimitError, NotFoundError, RequestError
-from chatcore.library.collections import MAX_NAME_CHARACTERS, Collections
+from chatcore.library.collections import Collections
 from chatcore.store.chats import MAX_DOCUMENTS, MAX_TITLE_CHARACTERS
-from chatcore.text import well_formed
+from chatcore.text import file_name, well_formed
 
 _LOOK_SECONDS = 60  # A folder on the network sends no events.
 _log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class Watcher:
                 status = (path := self._folder / name).stat()
                 # Putting an older copy back, or making a file readable, changes only its ctime.
                 stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-                stamps[well_formed(name)[-MAX_NAME_CHARACTERS:]] = path, stamp
+                stamps[file_name(name)] = path, stamp
         return stamps
 
     def _watch(self) -> None:

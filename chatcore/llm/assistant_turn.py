@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from chatcore.engine.protocol import Finished, Token
 from chatcore.errors import ChatcoreError, RequestError, TooFewTokensError
-from chatcore.llm.generation import Generation
+from chatcore.llm.generation import EndedError, Generation
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.output_parser import CLOSE_THOUGHT, OPEN_THOUGHT
 from chatcore.llm.tools import IN_WORDS, NAME_KEY, Tool, ToolCall, to_json
@@ -45,11 +45,6 @@ class Usage(NamedTuple):
     cached_tokens: int
     written_tokens: int
     thinking_tokens: int = 0
-
-
-class _EndedError(Exception):
-    def __init__(self, finished: Finished) -> None:
-        self.finished = finished
 
 
 def leniently(schema: dict[str, Any]) -> dict[str, Any]:
@@ -131,9 +126,9 @@ class AssistantTurn:
             for generation in steps:
                 generation.wait()
                 if generation.finish_reason not in ("stop", "length"):
-                    raise _EndedError(_ending_of(generation) or ending)
+                    raise EndedError(_ending_of(generation) or ending)
             ending = Finished("stop")
-        except _EndedError as ended:
+        except EndedError as ended:
             ending = ended.finished
         except ChatcoreError as error:
             ending = Finished("error", str(error), isinstance(error, RequestError))
@@ -287,7 +282,7 @@ class AssistantTurn:
 
     def _start(self, options: GenerationOptions) -> Generation:
         if self._generations and self._count_left() < 1:
-            raise _EndedError(Finished("length"))
+            raise EndedError(Finished("length"))
         if not self._is_one_step:
             left = max(1, self._count_left())
             options = replace(options, max_tokens=min(left, options.max_tokens or left))
@@ -295,7 +290,7 @@ class AssistantTurn:
             generation = self._llm.generate(self._prompt, options, tag=self._tag)
         except TooFewTokensError as error:
             if self._generations:
-                raise _EndedError(Finished("length")) from error
+                raise EndedError(Finished("length")) from error
             raise
         generation.on_change = lambda: self.on_change()
         self._generations.append(generation)
@@ -319,5 +314,5 @@ def _ending_of(generation: Generation) -> Finished | None:
 
 def _require_whole(generation: Generation) -> Generation:
     if generation.finish_reason == "length":
-        raise _EndedError(Finished("length"))
+        raise EndedError(Finished("length"))
     return generation

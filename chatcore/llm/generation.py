@@ -55,6 +55,13 @@ class Receipt:
         return " · ".join(parts)
 
 
+class EndedError(Exception):
+    """One of an answer's requests was stopped or has failed, and the answer ends in the same way."""
+
+    def __init__(self, finished: Finished) -> None:
+        self.finished = finished
+
+
 class Generation:
     """Making one submits its request. Its texts only ever grow.
 

@@ -117,8 +117,11 @@ class LLM:
     def require_schema(self, schema: dict[str, Any]) -> None:
         self.engine.call(CheckSchema(schema, self.scope))
 
-    def count_cached(self, prompt: list[int], shared_spans: tuple[Span, ...]) -> int:
-        return self.engine.call(CountCached(Request(prompt, 0, self.scope, shared_spans)))
+    def count_cached(
+        self, prompt: list[int], shared_spans: tuple[Span, ...], is_for_display: bool = False
+    ) -> int:
+        request = Request(prompt, 0, self.scope, shared_spans)
+        return self.engine.call(CountCached(request, is_for_display))
 
     def close(self) -> None:
         self.engine.close()

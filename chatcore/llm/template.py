@@ -37,7 +37,7 @@ _START = (
 _END = "{%+ endfilter %}"
 
 
-_THINKING = ("enable_thinking", "thinking")  # Templates know the switch by one of these names.
+THINKING_SWITCHES = ("enable_thinking", "thinking")  # Templates know it by one of these names.
 
 
 class Message(NamedTuple):
@@ -61,7 +61,9 @@ class Template:
         self._keeps_system = self._turns_shown("system", "user", "assistant", "user")[:1] == [0]
         self._keeps_late_system = self._keeps_system and 1 in self._turns_shown("user", "system")
         self._must_alternate = not self._turns_shown("user", "user")
-        plain, thinking = (self._probe(dict.fromkeys(_THINKING, each)) for each in (False, True))
+        plain, thinking = (
+            self._probe(dict.fromkeys(THINKING_SWITCHES, each)) for each in (False, True)
+        )
         self.has_thinking = plain != thinking and bool(thinking)
         # A template that changes its preamble to think would have every document read twice.
         self.can_think = self.has_thinking and plain.startswith(thinking)
@@ -81,7 +83,7 @@ class Template:
     ) -> list[int]:
         """Turn markers in the messages and the tools stay text."""
         conversation: list[dict[str, str]] = []
-        options: dict[str, Any] = dict.fromkeys(_THINKING, thinks and self.has_thinking)
+        options: dict[str, Any] = dict.fromkeys(THINKING_SWITCHES, thinks and self.has_thinking)
         if tools and self._own_syntax:
             unveiled = to_json([each.for_template() for each in tools]).replace(_VEIL, "")
             options["tools"] = json.loads(unveiled, object_hook=self._require_plain_keys)

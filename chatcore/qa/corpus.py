@@ -68,7 +68,7 @@ class Corpus:
         )
 
     def wait_for_vectors(self) -> None:
-        """Make results the same at each run. A long document would take minutes, so words serve."""
+        """Wait for the passages' vectors, so that results repeat, unless that would take minutes."""
         pending = [each for each in self.index.documents.values() if not each.is_embedded.is_set()]
         if sum(len(each.passages) for each in pending) <= MAX_AWAITED_PASSAGES:
             for each in pending:

@@ -11,7 +11,9 @@ from chatcore.qa.corpus import Context
 from chatcore.qa.markup import literal
 from chatcore.qa.steps import Steps, ended
 
-_PIECE_TOKENS = 1200  # A translation into another script can take four times its piece's tokens.
+_MAX_RESULT_TOKENS = (
+    1200  # A translation into another script can take four times its piece's tokens.
+)
 
 
 def answer_in_parts(steps: Steps) -> None:
@@ -27,7 +29,7 @@ def answer_in_parts(steps: Steps) -> None:
         if plan.kind == "transform":
             text = f"Text:\n\n{steps.corpus.index.text(*part).strip()}\n\n{request}"
             asked = f"{text}\n\nReply only with the result, for all of the text above."
-            limit = min(_PIECE_TOKENS, steps.options.max_tokens or _PIECE_TOKENS)
+            limit = min(_MAX_RESULT_TOKENS, steps.options.max_tokens or _MAX_RESULT_TOKENS)
             prompt = prompter.encode([Message("user", asked)])
             return steps.start(prompt, replace(steps.options, max_tokens=limit))
         return steps.start_on(part, request, steps.options)

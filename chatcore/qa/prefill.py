@@ -90,7 +90,8 @@ class Prefill:
             return part.progress.num_done_tokens
         # It may be waiting while another user's request prefills the same text.
         prefix = self._corpus.prefix(context)
-        return self._llm.count_cached(prefix.tokens, prefix.spans(prefix.tokens))
+        spans = prefix.spans(prefix.tokens)
+        return self._llm.count_cached(prefix.tokens, spans, is_for_display=True)
 
     def _prefill_while_idle(self, stopped: threading.Event) -> None:
         room = _SHARE_OF_CACHE * self._llm.engine.info.cache_tokens

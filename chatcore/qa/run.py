@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from chatcore.engine.protocol import Finished
 from chatcore.errors import ChatcoreError, EngineError, RequestError
+from chatcore.llm.generation import EndedError
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.qa.across import answer_across
 from chatcore.qa.answer import Answer
 from chatcore.qa.corpus import Corpus
 from chatcore.qa.parts import answer_in_parts
 from chatcore.qa.plan import Plan
-from chatcore.qa.steps import EndedError, Steps
+from chatcore.qa.steps import Steps
 from chatcore.qa.summary import summarise
 from chatcore.qa.support import Support, check_answer
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from chatcore.engine.protocol import Finished, Span
-from chatcore.llm.generation import Generation
+from chatcore.llm.generation import EndedError, Generation
 from chatcore.llm.llm import LLM, GenerationOptions
 from chatcore.llm.template import Message
 from chatcore.qa.answer import Answer
@@ -19,13 +19,6 @@ from chatcore.qa.prompts import Prompt
 
 _MAX_AT_ONCE = 8
 _CHOICE_TOKENS = 400
-
-
-class EndedError(Exception):
-    """A step was stopped or has failed, and the answer ends in the same way."""
-
-    def __init__(self, finished: Finished) -> None:
-        self.finished = finished
 
 
 class Steps(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from chatcore.llm.generation import Generation
+from chatcore.llm.generation import EndedError, Generation
 from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.template import Message
-from chatcore.qa.steps import EndedError, Steps, whole_sentences
+from chatcore.qa.steps import Steps, whole_sentences
 from chatcore.text import counted
 
 _NOTE_TOKENS = 120
@@ -45,7 +45,7 @@ def summarise(steps: Steps) -> None:
 def _notes(
     steps: Steps, starts: Sequence[Callable[[], Generation]], work: str, unit: str
 ) -> Iterator[str]:
-    """Yield each one's text, without a cut-off sentence. Those that a pause ends are begun again."""
+    """Run each request and yield its note, in order. A request that a pause cancels starts again."""
     answer, num_yielded = steps.answer, 0
     while num_yielded < len(starts):
         num_pauses = answer.num_pauses

@@ -6,7 +6,7 @@ import time
 import unicodedata
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, delete, func, insert, select
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select
 
 from chatcore.errors import NotFoundError, RequestError
 from chatcore.store.database import Database
@@ -15,6 +15,16 @@ from chatcore.store.tables import LOCAL_OWNER, AccountRow, CredentialRow, Invita
 MAX_ACCOUNTS = 1000
 MAX_CREDENTIALS = 50  # An account may have this many of each kind.
 Kind = Literal["sign-in", "key"]
+
+_ACCOUNTS = select(
+    AccountRow.owner_id, AccountRow.name, AccountRow.password_hash, AccountRow.created_at
+).order_by(AccountRow.created_at)
+# This is built once, since every request runs it.
+_BY_CREDENTIAL = _ACCOUNTS.join(CredentialRow, CredentialRow.owner_id == AccountRow.owner_id).where(
+    CredentialRow.kind == bindparam("kind"),
+    CredentialRow.digest == bindparam("digest"),
+    CredentialRow.created_at > bindparam("made_after"),
+)
 
 
 class Account(NamedTuple):
@@ -67,9 +77,8 @@ class AccountStore:
         return next(iter(self._find(AccountRow.folded_name == fold(name))), None)
 
     def by_credential(self, kind: Kind, digest: str, made_after: float) -> Account | None:
-        owner = select(CredentialRow.owner_id).filter_by(kind=kind, digest=digest)
-        owner = owner.where(CredentialRow.created_at > made_after)
-        return next(iter(self._find(AccountRow.owner_id.in_(owner))), None)
+        rows = self._database.rows(_BY_CREDENTIAL, kind=kind, digest=digest, made_after=made_after)
+        return Account(*rows[0]) if rows else None
 
     def set_password(self, owner_id: str, password_hash: str, revoked: list[Kind]) -> None:
         with self._database.about(owner_id).writing() as session:
@@ -107,9 +116,7 @@ class AccountStore:
             session.add(InvitationRow(secret=secret))
 
     def _find(self, *conditions: ColumnElement[bool]) -> list[Account]:
-        row = AccountRow
-        query = select(row.owner_id, row.name, row.password_hash, row.created_at).where(*conditions)
-        return [Account(*found) for found in self._database.rows(query.order_by(row.created_at))]
+        return [Account(*row) for row in self._database.rows(_ACCOUNTS.where(*conditions))]
 
 
 def fold(name: str) -> str:

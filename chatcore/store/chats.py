@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, delete, exists, func, insert, select
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, insert, select
 from sqlalchemy.orm import Session
 
 from chatcore.errors import NotFoundError, RequestError
 from chatcore.store.database import Database
 from chatcore.store.dialects import is_among
 from chatcore.store.documents import NO_SUCH_DOCUMENT
-from chatcore.store.erasure import Eraser, is_recorded, record
+from chatcore.store.erasure import Eraser, record
 from chatcore.store.matching import holds_each_word, holds_words
 from chatcore.store.tables import (
     AttachmentRow,
@@ -43,6 +43,13 @@ _IS_EMPTY = (
     (ChatRow.title == "")
     & ChatRow.options.is_(None)
     & ~exists().where(AttachmentRow.chat_id == ChatRow.id)
+)
+# Each question runs these several times, and building a statement costs more than running it.
+_CHAT = select(ChatRow).where(ChatRow.id == bindparam("key"), is_kept(ChatRow.id))
+_ATTACHED = (
+    select(AttachmentRow.document_id)
+    .where(AttachmentRow.chat_id == bindparam("key"))
+    .order_by(AttachmentRow.position)
 )
 
 # A choice gives the ids of the turns to read, so that a long chat need not be read whole.
@@ -268,8 +275,8 @@ class ChatStore:
             return [chat.id for chat in chats if _attached(session, chat) == document_ids]
 
     def _find(self, session: Session, chat_id: str) -> ChatRow:
-        chat = session.get(ChatRow, chat_id) if chat_id.isascii() else None
-        if not chat or chat.owner_id != self._owner_id or is_recorded(session, chat_id):
+        chat = session.scalar(_CHAT, {"key": chat_id}) if chat_id.isascii() else None
+        if not chat or chat.owner_id != self._owner_id:
             raise NotFoundError("There is no such chat. It may have been deleted.")
         return chat
 
@@ -280,8 +287,7 @@ class ChatStore:
 
 
 def _attached(session: Session, chat: ChatRow) -> list[str]:
-    query = select(AttachmentRow.document_id).filter_by(chat_id=chat.id)
-    return list(session.scalars(query.order_by(AttachmentRow.position)))
+    return list(session.connection().scalars(_ATTACHED, {"key": chat.id}))
 
 
 def _title(text: str) -> str:

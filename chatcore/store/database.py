@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 from sqlalchemy import Engine, Executable, Select
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.orm import Session
 
 from chatcore.errors import StoreError, reporting_os_errors
@@ -100,7 +101,7 @@ class Database(ABC):
         try:
             with reporting_os_errors(self.folder):
                 yield
-        except (DBAPIError, sqlite3.Error) as error:
+        except (DBAPIError, PoolTimeoutError, sqlite3.Error) as error:
             raise self._explain(error) from error
 
     @contextlib.contextmanager

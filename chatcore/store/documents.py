@@ -39,7 +39,7 @@ _LARGE = 1 << 20  # The usual reserve covers a document of fewer bytes.
 _IS_LOOSE = ~DocumentRow.came_in_collection | ~exists().where(
     MemberRow.document_id == DocumentRow.id
 )
-# The query is built once, since each change of a tab's lists runs it three times.
+# These are built once, since building a statement costs more than running it.
 _LISTING = (
     select(DocumentRow.id, DocumentRow.name, DocumentRow.warning, DocumentRow.num_bytes)
     .add_columns(DocumentRow.is_shared, DocumentRow.owner_id == bindparam("asker"), AccountRow.name)
@@ -48,6 +48,7 @@ _LISTING = (
     .where(is_kept(DocumentRow.id))
     .order_by(DocumentRow.added_at.desc())
 )
+_ONE = _LISTING.where(DocumentRow.id == bindparam("key"), readable_by(bindparam("asker")))
 _CONTENT = (
     select(DocumentRow.name, DocumentRow.warning, DocumentTextRow.text, DocumentTextRow.places)
     .add_columns(DocumentTextRow.structure, DocumentTextRow.moves)
@@ -165,6 +166,9 @@ class DocumentStore:
         """Documents that the owner may not read are left out. The rest keep their order."""
         if not (wanted := list(document_ids)):
             return {}
+        if len(set(wanted)) == 1:  # Most chats have one, and each question asks for it five times.
+            rows = self._database.rows(_ONE, key=wanted[0], asker=self._owner_id)
+            return {row.id: ListedDocument(*row) for row in rows}
         listed = self._list(is_among(DocumentRow.id, wanted) & readable_by(self._owner_id))
         found = {each.id: each for each in listed}
         return {each: found[each] for each in wanted if each in found}

@@ -1,6 +1,6 @@
 """Deletes in two phases: commit a record of what someone deleted, then erase what it names.
 
-Nothing else removes a stored file, so a lost or an older database cannot cost one. A record stays
+Nothing else removes a user's file, so a lost or an older database cannot cost one. A record stays
 until no trace of its subject is left, and whoever opens the store next takes up the work.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import Timeout
-from sqlalchemy import ColumnElement, delete, exists, func, inspect, select
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, inspect, select
 from sqlalchemy.orm import Session
 
 from chatcore.errors import DiskFullError, NotFoundError, StoreError
@@ -42,6 +42,9 @@ from chatcore.store.upgrade import copies_of
 # "kv" names a chat or a chain of responses that lives on, but whose KV holds something withdrawn.
 Kind = Literal["chat", "collection", "document", "job", "owner", "response", "kv"]
 STORED: tuple[Kind, ...] = ("chat", "collection", "document", "job", "owner", "response")
+_IS_RECORDED = select(
+    exists().where(ErasureRow.subject_id == bindparam("key"), ErasureRow.kind != "kv")
+)
 _ROWS: dict[str, type[Base]] = {
     "chat": ChatRow,
     "collection": CollectionRow,
@@ -66,8 +69,7 @@ def record(session: Session, kind: Kind, ids: Iterable[str]) -> None:
 
 def is_recorded(session: Session, subject_id: str) -> bool:
     """Whether it has been deleted, though its row may not be erased yet."""
-    is_it = (ErasureRow.subject_id == subject_id) & (ErasureRow.kind != "kv")
-    return bool(session.scalar(select(exists().where(is_it))))
+    return bool(session.connection().scalar(_IS_RECORDED, {"key": subject_id}))
 
 
 def require_owner(session: Session, owner_id: str) -> None:

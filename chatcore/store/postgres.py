@@ -30,6 +30,7 @@ from chatcore.store.changes import EVERYONE
 from chatcore.store.database import Database, Result
 from chatcore.store.sqlite import SqliteDatabase
 from chatcore.store.upgrade import LOCK_SECONDS, engine_for, known_revision, migrate
+from chatcore.text import well_formed
 
 _CONNECT_SECONDS = 5
 _MAX_CONNECTIONS = 20  # A server allows 100 by default.
@@ -48,7 +49,7 @@ class PostgresDatabase(Database):
             engine = create_engine(
                 url.set(drivername="postgresql+psycopg"),
                 connect_args={"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"},
-                json_serializer=lambda value: _ESCAPED_NUL.sub(r"\1", json.dumps(value)),
+                json_serializer=_as_json,
                 pool_size=_MAX_CONNECTIONS,
                 max_overflow=0,
                 pool_pre_ping=True,  # After the server's restart, the first request must work.
@@ -129,6 +130,11 @@ class PostgresDatabase(Database):
         kind = DiskFullError if getattr(cause, "sqlstate", "") == _DISK_FULL else StoreError
         first_line = str(cause).strip().partition("\n")[0].rstrip(".")
         return kind(f"Cannot use the database {self._name}: {first_line}.")
+
+
+def _as_json(value: object) -> str:
+    """PostgreSQL would store NUL and half a surrogate pair, but then refuse to look inside."""
+    return _ESCAPED_NUL.sub(r"\1", well_formed(json.dumps(value, ensure_ascii=False)))
 
 
 def _parse(address: str) -> URL:

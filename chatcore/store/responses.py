@@ -53,7 +53,7 @@ class ResponseStore:
             return _stored(self._own(session, response_id))
 
     def chain(self, response_id: str) -> list[StoredResponse]:
-        """Return it after all that led to it. They are then kept for as long as it is."""
+        """Return the chain that ends with this response, oldest first, and renew each one's expiry."""
         with self._database.writing() as session:
             rows = [self._own(session, response_id)]
             while previous_id := rows[-1].previous_id:

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import (
     JSON,
     BigInteger,
+    BindParameter,
     ColumnElement,
     Double,
     ForeignKey,
@@ -146,7 +147,7 @@ IS_PUBLIC = DocumentRow.is_shared | exists().where(
 )
 
 
-def readable_by(owner_id: str) -> ColumnElement[bool]:
+def readable_by(owner_id: str | BindParameter[str]) -> ColumnElement[bool]:
     return (DocumentRow.owner_id == owner_id) | IS_PUBLIC
 
 

@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, func, select, update
+from sqlalchemy import ColumnElement, bindparam, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from chatcore.errors import NotFoundError
@@ -25,6 +25,24 @@ from chatcore.store.tables import (
 
 NO_SUCH_ANSWER = "This chat has no such answer."
 _Question = aliased(MessageRow)
+# These are built once, since each question runs them several times.
+_TREE = (
+    select(MessageRow.id, _Question.parent_id, MessageRow.num_dropped_turns)
+    .join(_Question, _Question.id == MessageRow.parent_id)
+    .where(MessageRow.chat_id == bindparam("key"), MessageRow.role == "assistant")
+    .order_by(MessageRow.id)
+)
+_TURNS = (
+    select(_Question, MessageRow, AnswerTokensRow.tokens)
+    .select_from(MessageRow)
+    .join(_Question, _Question.id == MessageRow.parent_id)
+    .outerjoin(
+        AnswerTokensRow,
+        (AnswerTokensRow.message_id == MessageRow.id)
+        & (AnswerTokensRow.tokenizer == bindparam("tokenizer")),
+    )
+    .order_by(MessageRow.id)
+)
 
 
 @dataclass(frozen=True)
@@ -51,16 +69,10 @@ class TurnTree:
     """The tree holds only ids. An edited or repeated question is a new turn with the same parent."""
 
     def __init__(self, session: Session, chat: ChatRow) -> None:
-        query = (
-            select(MessageRow.id, _Question.parent_id, MessageRow.num_dropped_turns)
-            .join(_Question, _Question.id == MessageRow.parent_id)
-            .where(MessageRow.chat_id == chat.id, MessageRow.role == "assistant")
-            .order_by(MessageRow.id)
-        )
         self.parents: dict[int, int | None] = {}  # The oldest turn comes first.
         self.children: dict[int | None, list[int]] = {}
         self._num_dropped: dict[int, int] = {}
-        for answer_id, parent_id, num_dropped in session.execute(query):
+        for answer_id, parent_id, num_dropped in session.execute(_TREE, {"key": chat.id}):
             self.parents[answer_id], self._num_dropped[answer_id] = parent_id, num_dropped or 0
             self.children.setdefault(parent_id, []).append(answer_id)
         # The next question continues this branch.
@@ -93,18 +105,10 @@ class TurnTree:
 
 def read_turns(session: Session, answer_ids: list[int], tokenizer: str) -> list[Turn]:
     """The oldest turn comes first."""
-    is_usable = (AnswerTokensRow.message_id == MessageRow.id) & (
-        AnswerTokensRow.tokenizer == tokenizer
-    )
-    query = (
-        select(_Question, MessageRow, AnswerTokensRow.tokens)
-        .select_from(MessageRow)
-        .join(_Question, _Question.id == MessageRow.parent_id)
-        .outerjoin(AnswerTokensRow, is_usable)
-        .where(is_among(MessageRow.id, answer_ids))
-        .order_by(MessageRow.id)
-    )
-    return [_turn(*found) for found in session.execute(query)] if answer_ids else []
+    if not answer_ids:
+        return []
+    query = _TURNS.where(is_among(MessageRow.id, answer_ids))
+    return [_turn(*found) for found in session.execute(query, {"tokenizer": tokenizer})]
 
 
 def first_holding(session: Session, answer_ids: list[int], words: str) -> int | None:

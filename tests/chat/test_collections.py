@@ -53,7 +53,9 @@ def test_an_archives_bad_file_is_named_and_stops_no_other(leases):
 def test_a_chat_follows_its_collection_and_keeps_its_ticks(leases):
     chats, collection_id = leases
     chat_id = chats.start_about_collection(collection_id)
-    chats.detach(chat_id, chats.collections.members(collection_id)[0].document_id)
+    chats.change_documents(
+        chat_id, removed=[chats.collections.members(collection_id)[0].document_id]
+    )
     about_one = chats.start_about(chats.collections.members(collection_id)[1].document_id)
     put(chats, collection_id, "sub/b.txt", "The rent is 950.")
     assert texts(chats, chat_id) == texts(chats, about_one) == ["The rent is 950."]

@@ -28,7 +28,7 @@ def test_detaching_does_not_stop_another_chats_reading(open_chats):
         for chat_id in (CHAT, OTHER):
             chats.attach(chat_id, document_id)
         permits.release(1000)
-        chats.detach(CHAT, document_id)
+        chats.change_documents(CHAT, removed=[document_id])
     prefill = chats.view(OTHER).prefill
     wait_until(lambda: not prefill.is_busy)
     assert prefill.state.num_prefilled_sections == prefill.state.num_sections

@@ -7,8 +7,8 @@ import pytest
 from chatcore.accounts.accounts import Accounts
 from chatcore.accounts.limits import Limits
 from chatcore.chat import export
+from chatcore.chat.cache_listing import list_cache
 from chatcore.chat.options import ChatOptions
-from chatcore.chat.overview import list_cache
 from chatcore.engine.protocol import ListTags, TakeCensus
 from chatcore.errors import EngineError, LimitError, NotFoundError
 from chatcore.library import cache
@@ -109,7 +109,7 @@ def test_anothers_ids_are_refused_like_ids_that_do_not_exist(open_chats):
         *(bo.view, bo.pause, bo.bring_back, bo.stop, bo.delete),
         lambda key: bo.ask(key, "Why?"),
         lambda key: bo.rename(key, "Mine"),
-        lambda key: bo.detach(key, document_id),
+        lambda key: bo.change_documents(key, removed=[document_id]),
         lambda key: bo.find_turn(key, "a"),
         lambda key: bo.attach(key, add(bo)),
         lambda key: bo.set_options(key, ChatOptions()),
@@ -282,7 +282,9 @@ def test_a_document_taken_out_as_a_question_is_asked_is_not_in_its_prompt(open_c
     chat_id, _ = open_chat(chats, document_id := add(chats))
     corpus = chats.library.corpus([document_id])
     monkeypatch.setattr(
-        chats.library, "corpus", lambda _: (chats.detach(chat_id, document_id), corpus)[1]
+        chats.library,
+        "corpus",
+        lambda _: (chats.change_documents(chat_id, removed=[document_id]), corpus)[1],
     )
     assert answered(chats, chat_id, "Code word?").evidence is None
 

@@ -76,3 +76,12 @@ def test_nobodys_route_depends_on_anothers_text():
         router.remove(router.place(Request([replica] * 999, 0, "ada"), [replica]))
     assert [router.choose(Request([each] * 999, 9, "ada"), BOTH).replica for each in BOTH] == BOTH
     assert len({router.choose(Request([each] * 999, 9, "bo"), BOTH).replica for each in BOTH}) == 1
+
+
+def test_a_long_prompt_that_has_been_read_drives_nobody_from_their_document():
+    router, home = router_of(2), rank("document:1", BOTH)[0]
+    router.learn(home, question(1, 0), LENGTH)
+    placement = router.place(Request([7] * 8000, 64, "bo"), [home])
+    assert router.choose(question(1, 0), BOTH).replica != home
+    placement.advance(8000)
+    assert router.choose(question(1, 0), BOTH).replica == home

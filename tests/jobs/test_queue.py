@@ -3,8 +3,9 @@
 import pytest
 
 from chatcore.engine.protocol import ListTags
-from chatcore.errors import NotFoundError
+from chatcore.errors import NotFoundError, StoreError
 from chatcore.jobs.form import Form, batch_of
+from chatcore.store.jobs import JobStore
 from rooms import guest
 from runs import Run, text
 from waiting import stepping, wait_until
@@ -68,3 +69,19 @@ def test_a_job_is_its_owners_and_is_deleted_whole(open_chats, data_dir):
     queue.delete(bo.owner_id, job.id)
     assert ada.llm.engine.call(ListTags()) == set()
     assert not any(b"SECRET" in path.read_bytes() for path in data_dir.rglob("*") if path.is_file())
+
+
+def test_a_job_outlasts_a_restart_of_the_database(open_chats, monkeypatch):
+    chats, failures = open_chats(), [StoreError("It is starting.")] * 2
+    list_all = JobStore.all
+
+    def list_once_it_is_back(rows):
+        if failures:
+            raise failures.pop()
+        return list_all(rows)
+
+    monkeypatch.setattr(JobStore, "all", list_once_it_is_back)
+    monkeypatch.setattr("chatcore.jobs.queue._RETRY_SECONDS", 0.01)
+    job = begin(chats, queue := chats.app.start_jobs())
+    wait_until(lambda: queue.get(chats.owner_id, job.id).state == "done")
+    assert not failures and ids(job) == list(range(150))

@@ -226,7 +226,7 @@ def test_a_document_gained_midway_leaves_the_first_cached(open_chats):
     reading = attach(chats, book())
     assert reading.state.num_sections == 9 and next(iter(reading.parts.values())) is both
     for document_id in list(chats.view(CHAT).documents)[1:]:
-        chats.detach(CHAT, document_id)
+        chats.change_documents(CHAT, removed=[document_id])
     assert answered(chats, "Heron?").receipt.reused_tokens >= first
 
 
@@ -291,7 +291,7 @@ def test_deleting_a_document_leaves_the_notes_on_another(open_chats):
     before, (first, second) = noted(), chats.view(CHAT).documents
     chats.library.delete(first)
     assert noted() == [each for each in before if each[0] == "birds.pdf"] != before
-    chats.detach(CHAT, second)
+    chats.change_documents(CHAT, removed=[second])
     assert noted()
     chats.library.delete(second)
     assert chats.view(CHAT).turns[0].answer.evidence["notes"] == []

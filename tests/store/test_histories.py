@@ -70,7 +70,9 @@ class History:
 
     def detach(self, user):
         if (chat := self.pick(self.chats, user)) and chat.documents:
-            user.detach(chat.id, chat.documents.pop(self.rng.randrange(len(chat.documents))).id)
+            user.change_documents(
+                chat.id, removed=[chat.documents.pop(self.rng.randrange(len(chat.documents))).id]
+            )
 
     def ask(self, user, chat=None, question="What is the heron called"):
         if chat := chat or self.pick(self.chats, user):

@@ -66,12 +66,15 @@ def test_a_crash_of_the_server_loses_nothing_and_needs_no_restart(postgres, tmp_
             store.chats().ids()
         assert "secret" not in str(caught.value)
         postgres.start()
-        evidence = {"mode": "whole", "sections": [], "false_quotes": ["\0", "\\u0000"]}
+        evidence = {"mode": "whole", "sections": [], "false_quotes": ["\0", "\\u0000", "\ud83d"]}
         save_answers(
             store.database, {answer_id: SavedAnswer("Yes\0", "stop", evidence=evidence)}, ""
         )
         (turn,) = store.chats().load(CHAT, "").turns
-        assert (turn.question, turn.answer.evidence["false_quotes"]) == ("Kept?", ["", "\\u0000"])
+        assert (turn.question, turn.answer.evidence["false_quotes"]) == (
+            "Kept?",
+            ["", "\\u0000", "\ufffd"],
+        )
         with pytest.raises(NotFoundError):
             store.chats().require("\0")
 

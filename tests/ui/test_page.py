@@ -516,7 +516,9 @@ def test_a_withdrawn_document_leaves_the_pane_and_the_turns(open_tab, open_chats
     bo = guest(chats, "Bo")
     bo.library.share(document_id := add(bo), True)
     answered(chats, chat_id := open_chat(chats, document_id)[0], "What is the code word?")
-    chats.detach(chat_id, document_id)  # So that nothing else about the chat will change
+    chats.change_documents(
+        chat_id, removed=[document_id]
+    )  # So that nothing else about the chat will change
     with serving(chats) as url:
         tab = open_tab(f"{url}/#{chat_id}")
         tab.locator(".source").first.click()

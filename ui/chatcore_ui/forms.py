@@ -1,6 +1,8 @@
-"""A posted form, with its files."""
+"""A posted form with its files, and each user's turns at parsing those."""
 
+import asyncio
 import tempfile
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -8,6 +10,9 @@ from fastapi import Depends, Request
 from starlette.datastructures import FormData
 
 from chatcore.errors import reporting_os_errors
+
+# Each user has two places, so that one person's slow files do not hold up the rest.
+parsing: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
 
 
 async def _read_form(request: Request) -> AsyncIterator[FormData]:

@@ -1,4 +1,4 @@
-"""Keeps what was measured, so that noise cannot change it and empty the cache, or was slow to find."""
+"""Keeps choices and measurements for later starts, since noise would change them and empty the cache."""
 
 from __future__ import annotations
 

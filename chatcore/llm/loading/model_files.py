@@ -51,7 +51,7 @@ class ModelFiles:
 
     @cached_property
     def digest(self) -> str:
-        """Of the weights, the config and the tokenizer."""
+        """The hash of the weights, the config and the tokenizer."""
         self.fetch_weights()
         assert self._hash
         digest = self._hash.result()

@@ -11,10 +11,9 @@ from pydantic import BaseModel
 
 from chatcore.documents.document import parse_document
 from chatcore.errors import NotFoundError, RequestError
-from chatcore.library.collections import MAX_NAME_CHARACTERS
 from chatcore.library.library import Library
 from chatcore.store.documents import NO_SUCH_DOCUMENT, ListedDocument
-from chatcore.text import well_formed
+from chatcore.text import file_name, well_formed
 from chatcore_ui.api.errors import blaming
 
 FILE_PREFIX = "file-"
@@ -55,7 +54,7 @@ class FilePart(BaseModel):
 
 def add_file(library: Library, name: str, data: bytes) -> str:
     library.quotas.require_storage(library.owner_id, len(data))  # It comes before the slow part.
-    return library.add(parse_document(well_formed(name)[-MAX_NAME_CHARACTERS:], data))
+    return library.add(parse_document(file_name(name), data))
 
 
 def find_file(library: Library, file_id: str) -> ListedDocument:

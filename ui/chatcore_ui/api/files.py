@@ -1,7 +1,5 @@
 """`/v1/files`, which is the page's library."""
 
-import asyncio
-from collections import defaultdict
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -13,13 +11,12 @@ from chatcore.store.documents import ListedDocument
 from chatcore_ui.api.errors import FieldError, blaming
 from chatcore_ui.api.file_parts import FILE_PREFIX, add_file, find_file
 from chatcore_ui.api.shapes import Json
-from chatcore_ui.forms import Posted
+from chatcore_ui.forms import Posted, parsing
 from chatcore_ui.gate import OwnChats
 from chatcore_ui.web.response_headers import download_headers
 
 router = APIRouter(prefix="/v1/files")
 _PURPOSE = "user_data"
-_parsing: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
 
 
 @router.post("")
@@ -36,7 +33,7 @@ async def upload(chats: OwnChats, posted: Posted) -> Json:
             document_id = add_file(chats.library, file.filename or "file", file.file.read())
         return describe(chats, document_id)
 
-    async with _parsing[chats.owner_id]:
+    async with parsing[chats.owner_id]:
         return await run_in_threadpool(add)
 
 

@@ -104,7 +104,6 @@ class ResponseRequest(TurnFields):
     metadata: dict[str, str] | None = Field(None, max_length=16)
     include: Annotated[list[str], FAIL_FAST] | None = None
     top_logprobs: Literal[0] | None = None
-    max_tool_calls: int | None = None  # It limits built-in tools, and there are none.
 
     def start(self, chats: Chats) -> Started:
         if (self.n or 1) > 1:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from chatcore.llm.assistant_turn import TurnOptions
 from chatcore.llm.llm import LLM
+from chatcore.llm.template import THINKING_SWITCHES
 from chatcore.llm.tools import Tool
 from chatcore_ui.api.errors import FieldError, blaming
 from chatcore_ui.api.options import Common, Schema, unsupported
@@ -21,7 +22,6 @@ _THINKING_TOKENS = {
     "low": 256,
     "medium": 1024,
 }  # The others have no limit.
-_THINKING_SWITCHES = ("enable_thinking", "thinking")
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
@@ -101,7 +101,7 @@ class TurnFields(Common):
     def _thinking_tokens(self, llm: LLM) -> int:
         effort, field = self.reasoning_effort or "none", self.effort_field
         for name, value in (self.chat_template_kwargs or {}).items():
-            if name in _THINKING_SWITCHES and isinstance(value, bool):
+            if name in THINKING_SWITCHES and isinstance(value, bool):
                 effort = (self.reasoning_effort or "high") if value else "none"
                 field = f"chat_template_kwargs.{name}"
             elif llm.tokenizer.template_reads(name):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeVar
 import numpy as np
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel, Field
 
 from chatcore.chat.chats import Chats
 from chatcore.errors import RequestError
@@ -40,9 +40,7 @@ class _Text(BaseModel):
 
 class _RerankRequest(BaseModel):
     query: str = Field(min_length=1, max_length=MAX_CHARACTERS)
-    documents: Annotated[list[str | _Text], _LIST] = Field(
-        validation_alias=AliasChoices("documents", "texts")
-    )
+    documents: Annotated[list[str | _Text], _LIST]
     top_n: int | None = Field(None, ge=0)
     return_documents: bool = True
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
-from chatcore.chat.overview import list_cache
+from chatcore.chat.cache_listing import list_cache
 from chatcore.engine.protocol import Census, TakeCensus
 from chatcore.jobs.queue import JobQueue
 from chatcore_ui.gate import OwnChats

@@ -38,7 +38,8 @@ _LONGEST_SECONDS = 5
 _SHARE_FOR_RENDERING = 0.1  # Rendering long Markdown takes longer than sending it.
 # Another process, such as a command, cannot tell us of its changes. This also keeps proxies awake.
 _LOOK_SECONDS = 30
-_waiting: Counter[bool | None] = Counter()  # It counts tabs by whether an answer is live, if busy.
+# Waiting tabs are counted by state: True while answering, False while prefilling, None at rest.
+_waiting: Counter[bool | None] = Counter()
 
 Parts = dict[str, Any]  # What the page's script shows, by its place in the page
 _Skip = Annotated[int, Field(ge=0, le=10**9)]

@@ -18,15 +18,15 @@ from fastapi import APIRouter, Depends, Header, Request
 from chatcore.chat.chats import Chats
 from chatcore.documents.document import Document, parse_document
 from chatcore.errors import RequestError, reporting_os_errors
-from chatcore.library.collections import MAX_NAME_CHARACTERS
+from chatcore.text import file_name
+from chatcore_ui.forms import parsing
 from chatcore_ui.gate import OwnChats
 
 router = APIRouter(prefix="/page")
 _STALL_SECONDS = 60
 _BYTES_IN_MEMORY = 1 << 20
-# Each user has a few places, so that neither a stalled connection nor a slow file holds up the rest.
+# Each user has a few places, so that a stalled connection does not hold up the rest.
 _receiving: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(16))
-_parsing: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
 _threads = ThreadPoolExecutor(thread_name_prefix="upload")
 
 
@@ -56,7 +56,7 @@ async def _begin(
     chats: OwnChats, name: str, x_password: Annotated[str, Header()] = "", upload_id: str = ""
 ) -> AsyncIterator[_Upload]:
     key = chats.owner_id, upload_id
-    _uploads[key] = upload = _Upload(name[-MAX_NAME_CHARACTERS:], unquote(x_password))
+    _uploads[key] = upload = _Upload(file_name(name), unquote(x_password))
     try:
         yield upload
     finally:
@@ -133,7 +133,7 @@ async def _take(
             tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as file,
         ):
             await _receive(request, upload.name, file)
-            async with _parsing[chats.owner_id]:
+            async with parsing[chats.owner_id]:
                 return await asyncio.get_running_loop().run_in_executor(_threads, in_turn, file)
 
 
