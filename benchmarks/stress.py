@@ -24,7 +24,7 @@ from stress_admin import Admin
 from stress_browser import Browser
 from stress_leaks import Inspector
 from stress_server import Server
-from stress_tally import Fault, Proof, Tally
+from stress_tally import Fault, Tally
 from stress_user import User, attempt, code_words
 
 ROUND_MINUTES = 2.5
@@ -43,7 +43,8 @@ class Run:
         self._chance = chance = random.Random(seed)
         words = code_words(num_users, chance)
         self._admin = Browser(server.url, words, tally)
-        self._keeper = Admin(server, self._admin, chance.random(), tally)
+        self._inspector = Inspector(server, self._admin, tally)
+        self._keeper = Admin(server, self._admin, self._inspector, chance.random(), tally)
         self._users = []
         for number, word in enumerate(words):
             browser = Browser(server.url, [each for each in words if each != word], tally)
@@ -53,10 +54,9 @@ class Run:
         invitation = await self._server.link()
         account = {"name": "Admin", "password": secrets.token_hex()}
         await self._admin.call("POST", await self._server.link("set-up"), data=account)
-        inspector = Inspector(self._server, self._admin, self._tally)
         await asyncio.gather(*(user.join(invitation) for user in self._users))
 
-        await self._load(inspector, minutes)
+        await self._load(minutes)
         for number in range(num_kills):
             if self._server.options.replicas and number % FRONT_KILLED_EVERY:
                 await self._kill_a_replica()
@@ -68,30 +68,25 @@ class Run:
             print(f"kill {number + 1} of {num_kills}: {moment}", flush=True)
             self._server.start()
         await self._server.link()
-        await inspector.rest()
+        await self._inspector.rest()
         await self._check_ledgers()
         for user in self._users:
             await self._admin.call("POST", "/room/remove", data={"name": user.name})
         await attempt(self._keeper.empty_the_folder, self._tally)
-        await inspector.require_empty()
+        await self._inspector.require_empty()
 
-    async def _load(self, inspector: Inspector, minutes: float) -> None:
+    async def _load(self, minutes: float) -> None:
         num_rounds, footprints = max(2, round(minutes / ROUND_MINUTES)), []
         for number in range(num_rounds):
             deadline = time.monotonic() + 60 * minutes / num_rounds
             acting = (user.act_until(deadline) for user in self._users)
             await asyncio.gather(self._keeper.act_until(deadline), *acting)
-            footprints.append(await inspector.rest())
+            footprints.append(await self._inspector.rest())
             await self._check_ledgers()
             print(f"round {number + 1} of {num_rounds}, at rest: {footprints[-1]}", flush=True)
         warm = footprints[math.ceil(WARM_UP_SHARE * num_rounds) - 1]
-        inspector.require_flat(warm, footprints[-1])
-        metrics = await inspector.metrics()
-        self._tally.count(Proof.PREEMPTION, int(metrics["preemptions_total"]))
-        for kind in ("read", "reused", "written"):
-            self._tally.count(
-                f"tokens {kind} before the kills", int(metrics[f"{kind}_tokens_total"])
-            )
+        self._inspector.require_flat(warm, footprints[-1])
+        await self._inspector.count_work()
 
     async def _kill_a_replica(self) -> None:
         """The users must notice nothing, and it must come back."""

@@ -12,6 +12,7 @@ import tempfile
 import time
 
 from stress_browser import Browser, WrongReplyError
+from stress_leaks import Inspector
 from stress_server import COMMAND, Server
 from stress_tally import Fault, Tally
 from stress_user import attempt
@@ -20,9 +21,12 @@ _THINKING_SECONDS = 30
 
 
 class Admin:
-    def __init__(self, server: Server, browser: Browser, seed: float, tally: Tally) -> None:
+    def __init__(
+        self, server: Server, browser: Browser, inspector: Inspector, seed: float, tally: Tally
+    ) -> None:
         self._server = server
         self._browser = browser
+        self._inspector = inspector
         self._chance = random.Random(seed)
         self._tally = tally
         self._serials = itertools.count(1)
@@ -67,6 +71,7 @@ class Admin:
         """It goes there and back, so that most answers come from the model that can copy a word."""
         call, options = self._browser.call, self._server.options
         for name in (options.other_model, options.model):
+            await self._inspector.count_work()
             await call("POST", "/models", data={"name": name})
             while (await call("GET", "/models?poll=1", (200, 204))).status_code == 200:
                 await asyncio.sleep(1)
@@ -77,7 +82,9 @@ class Admin:
 
 
 async def _run(*words: str) -> None:
-    process = await asyncio.create_subprocess_exec(COMMAND, *words, stderr=subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(
+        COMMAND, *words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
     try:
         _, told = await process.communicate()
     finally:

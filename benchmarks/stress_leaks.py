@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from typing import NamedTuple
 
 import stress_files
 from stress_browser import Browser
 from stress_server import IDLE_SECONDS, Server
-from stress_tally import Fault, Tally
+from stress_tally import Fault, Proof, Tally
 from stress_user import PATIENCE_SECONDS
 
 # Idle KV leaves the pool, and the web server's spare threads end after ten seconds.
 _QUIET_SECONDS = max(IDLE_SECONDS, 10) + 2
 # Pools of threads and of connections fill only as they are needed.
-_SPARE_THREADS, _SPARE_DESCRIPTORS = 4, 2
+_SPARE_THREADS, _SPARE_DESCRIPTORS = 8, 2
+_LIBRARIES_FOLDER = re.compile(
+    r"torchinductor_\w+|gradio"
+)  # They make these, and leave them empty.
 # Room for what the heap and the pool keep of their peaks. A leak of 30 kB an event exceeds it.
 _SPARE_MEMORY = 0.03
 
@@ -31,17 +35,20 @@ class Inspector:
         self._server = server
         self._admin = admin
         self._tally = tally
-        # Its libraries make empty folders at the start. Stray files join these once reported.
-        self._known_files = {
-            name
-            for name in stress_files.listing(server.temporary)
-            if (server.temporary / name).is_dir()
-        }
+        self._known_files: set[str] = set()  # A stray file is reported once.
 
     async def metrics(self) -> dict[str, float]:
         lines = (await self._admin.call("GET", "/metrics")).text.splitlines()
         pairs = (line.removeprefix("chatcore_").split() for line in lines if line[0] != "#")
         return {name: float(value) for name, value in pairs}
+
+    async def count_work(self) -> None:
+        """The counters begin again with each engine, so this is called at the end of each."""
+        metrics = await self.metrics()
+        self._tally.count(Proof.PREEMPTION, int(metrics["preemptions_total"]))
+        for kind in ("read", "reused", "written"):
+            total = int(metrics[f"{kind}_tokens_total"])
+            self._tally.count(f"tokens {kind} that were counted", total)
 
     async def rest(self) -> Footprint:
         """Waits for all answers, jobs and readings, and then checks blocks and files."""
@@ -51,6 +58,7 @@ class Inspector:
         # Ray keeps its own files there, and has processes of its own.
         has_ray = self._server.options.replicas
         temporary = set() if has_ray else stress_files.listing(self._server.temporary)
+        temporary = {name for name in temporary if not _LIBRARIES_FOLDER.fullmatch(name)}
         for name in {*stress_files.stray_files(self._server.data), *temporary} - self._known_files:
             self._tally.fault(Fault.FILE, name)
             self._known_files.add(name)

@@ -83,7 +83,10 @@ class Ledger:
         """Returns its state. A job that is under way must have the right rows so far."""
         response = await self.browser.call("GET", f"{path}/progress", (200, 404))
         job, state = self.jobs[path], response.json().get("state", "unknown")
-        if state == "unknown" or (job.is_started and state not in ("running", "done")):
+        if state == "failed" and "another model" in response.text:
+            await self.browser.call("POST", path, (303,), data={"action": "resume"})
+            self.tally.count("jobs that a change of model stopped")
+        elif state == "unknown" or (job.is_started and state not in ("running", "done")):
             self.tally.fault(Fault.LOST, f"{path} was {self.jobs.pop(path)}: {response.text}")
         elif job.is_started:
             rows = (await self.browser.call("GET", f"{path}/results?form=json")).json()

@@ -71,6 +71,10 @@ class EngineError(ChatcoreError):
     """The engine failed or has stopped."""
 
 
+class ModelChangedError(LimitError, EngineError):
+    """A request that began with the last model has come too late, and can simply be repeated."""
+
+
 class StoreError(ChatcoreError):
     """The data folder cannot be read or written."""
 

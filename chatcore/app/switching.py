@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from chatcore.app.app import App
+from chatcore.engine.cache.pages import trim_heap
 from chatcore.errors import ChatcoreError, ModelError, RequestError
 from chatcore.llm import catalog
 from chatcore.llm.inventory import ListedModel, list_models, weights_for
@@ -126,6 +127,7 @@ def _collect_garbage() -> None:
     gc.collect()
     if was_frozen:
         gc.freeze()
+    trim_heap()
 
 
 def _format_of(llm: LLM) -> Weights | None:

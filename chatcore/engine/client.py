@@ -20,7 +20,7 @@ from chatcore.engine.protocol import (
     Shutdown,
     Submit,
 )
-from chatcore.errors import EngineError
+from chatcore.errors import ModelChangedError
 
 Listener = Callable[[Event], None]
 
@@ -39,7 +39,7 @@ class EngineClient:
             return cast(Reply, engine.handle(command))
         if isinstance(command, Cancel | Discard | IsReady | IsRunning | Shutdown):
             return cast(Reply, None)
-        raise EngineError("The model has been changed. Try again.")
+        raise ModelChangedError("The model has been changed. Try again.", retry_seconds=1)
 
     def submit(self, request: Request, listener: Listener) -> None:
         self._listeners[request.id] = listener

@@ -12,6 +12,7 @@ from chatcore.chat.export import as_json
 from chatcore.engine.runner import Runner
 from chatcore.errors import LimitError, RequestError
 from chatcore.settings import Settings
+from chatcore_ui.api.errors import status_of
 from rooms import SHORT, add, answered, chats_of
 from waiting import wait_until
 
@@ -111,3 +112,11 @@ def test_the_old_model_is_freed_and_the_pick_is_kept(switcher, other_model, data
     decoder = weakref.ref(chats.llm.engine._engine.runner)
     switched(switcher, first_model)
     assert not decoder()  # A view of it is still held, as by an open tab.
+
+
+def test_a_request_that_reaches_the_last_model_is_told_to_try_again(load, tiny_model):
+    (llm := load(tiny_model[0])).close()
+    llm.engine.release()
+    with pytest.raises(LimitError, match="Try again") as caught:
+        llm.count_cached([5], ())
+    assert status_of(caught.value) == 429
