@@ -14,6 +14,7 @@ _KINDS: dict[type, tuple[int, str, str | None]] = {
     errors.EngineError: (500, "server_error", None),
     errors.StoreError: (500, "server_error", None),
     errors.LimitError: (429, "rate_limit_error", "rate_limit_exceeded"),
+    errors.ModelChangedError: (429, "rate_limit_error", "rate_limit_exceeded"),
     errors.NotFoundError: (404, "invalid_request_error", None),
     errors.PasswordError: (400, "invalid_request_error", "password_needed"),
     errors.SignInError: (401, "invalid_request_error", "invalid_api_key"),
