@@ -17,9 +17,8 @@ from stress_user import PATIENCE_SECONDS
 _QUIET_SECONDS = max(IDLE_SECONDS, 10) + 2
 # Pools of threads and of connections fill only as they are needed.
 _SPARE_THREADS, _SPARE_DESCRIPTORS = 8, 2
-_LIBRARIES_FOLDER = re.compile(
-    r"torchinductor_\w+|gradio"
-)  # They make these, and leave them empty.
+# Libraries make these folders, and leave them empty.
+_LIBRARIES_FOLDER = re.compile(r"torchinductor_\w+|gradio(/\w+)?")
 # Room for what the heap and the pool keep of their peaks. A leak of 30 kB an event exceeds it.
 _SPARE_MEMORY = 0.03
 
