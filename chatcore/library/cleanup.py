@@ -63,12 +63,15 @@ class Cleaner:
         self.forget_deleted(reason)
 
     def forget_withdrawn(self, reason: str, *tags: str) -> None:
-        """Forget the KV of these tags, and of the chats that a document has been taken out of."""
+        """Forget the KV of these tags, and of the chats and chains that have had something taken out."""
         if not ((erasures := self._store.eraser.pending("kv")) or tags):
             return
         with self._changing:
-            chats = (chat_tag(each.subject_id) for each in erasures if each.id not in self._told)
-            is_everywhere = self._llm.engine.call(Forget([*tags, *chats], reason))
+            if ids := {each.subject_id for each in erasures if each.id not in self._told}:
+                # A chain's tags also name its documents, so they have to be looked up.
+                listed = _tags_naming(ids, self._llm.engine.call(ListTags()))
+                tags = (*tags, *map(chat_tag, ids), *listed)
+            is_everywhere = self._llm.engine.call(Forget(list(tags), reason))
             self._told = set() if is_everywhere else {each.id for each in erasures}
         with contextlib.suppress(StoreError):  # A record that stays only has its work done again.
             self._store.eraser.mark_done(erasures if is_everywhere else [])
@@ -80,9 +83,13 @@ def forget_deleted_on_disk(store: Store, cache_folder: Path) -> None:
 
 
 def stale_tags(tags: Collection[str], store: Store) -> list[str]:
-    """Pick the tags that name anything deleted, or a chat that a document has been taken out of."""
+    """Pick the tags that name anything deleted, or a chat or chain that has had something taken out."""
     withdrawn = {each.subject_id for each in store.eraser.pending("kv")}
-    return [*_deleted_tags(tags, store), *(it for it in tags if withdrawn.intersection(ids_in(it)))]
+    return [*_deleted_tags(tags, store), *_tags_naming(withdrawn, tags)]
+
+
+def _tags_naming(ids: set[str], tags: Collection[str]) -> list[str]:
+    return [tag for tag in tags if not ids.isdisjoint(ids_in(tag))]
 
 
 def _deleted_tags(tags: Collection[str], store: Store) -> list[str]:
