@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -12,13 +11,12 @@ from typing import NamedTuple
 import huggingface_hub as hub
 from huggingface_hub.errors import CacheNotFound
 
-from chatcore.errors import ModelError, reporting_os_errors
+from chatcore.errors import ModelError
 from chatcore.llm.catalog import CANDIDATES, SHARE_OF_LIMITS_REACHED, Candidate
 from chatcore.llm.loading import hardware
-from chatcore.model import download, files
-from chatcore.model.assets import asset_path
+from chatcore.model import files
 from chatcore.model.config import read_config
-from chatcore.model.gguf.names import by_tag, choose_files, parse_hub_name
+from chatcore.model.gguf.names import by_tag
 from chatcore.settings import Settings, Weights
 from chatcore_kernels.formats import FORMATS
 
@@ -55,8 +53,8 @@ def list_models(
         return ListedModel(candidate.model, *marks, num_bytes, candidate.licence, weights, rate)
 
     models = {each.model: listed(each, each.download_bytes) for each in CANDIDATES}
-    for repository, revision in _cached_revisions():
-        snapshot, sizes = revision.snapshot_path, _sizes(revision)
+    for repository, revision in cached_revisions():
+        snapshot, sizes = revision.snapshot_path, file_sizes(revision)
         with contextlib.suppress(ModelError):  # It is damaged, or is no model that runs here.
             if repository not in models and files.is_downloaded(repository):
                 models[repository] = listed(_candidate(repository, snapshot), sum(sizes.values()))
@@ -77,39 +75,7 @@ def weights_for(settings: Settings, model: str, folder: Path) -> Weights | None:
     return candidate.weights_for(_capacity(settings), settings.users)
 
 
-def remove_model(name: str) -> int:
-    """Delete a download, whole or not, and what was made from it. Return the bytes freed.
-
-    A user's own folder or file stays.
-    """
-    on_hub, size = parse_hub_name(name), 0
-    doomed = [asset_path(name, kind) for kind in (*FORMATS, "metadata")]
-    if not Path(name).expanduser().exists() and on_hub.is_valid:
-        size = download.discard_unfinished(on_hub.repository)
-        whole = download.cache_folder(on_hub.repository)
-        doomed += _files_of_tag(name) if on_hub.is_gguf else [whole]
-    if not (doomed := [path for path in doomed if path.exists()]) and not size:
-        raise ModelError(f"Chatcore keeps nothing of {name}. `chatcore models` lists what is here.")
-    inside = (each for path in doomed for each in (path, *path.rglob("*")))
-    size += sum(each.stat().st_size for each in inside if each.is_file() and not each.is_symlink())
-    for path in doomed:
-        with reporting_os_errors(path):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    return size
-
-
-def _files_of_tag(name: str) -> list[Path]:
-    """Return the snapshots' links to one quantisation, their blobs, and what was read from them."""
-    on_hub, links = parse_hub_name(name), []
-    for repository, revision in _cached_revisions():
-        if repository == on_hub.repository:
-            shards = choose_files(on_hub, _sizes(revision)) or []
-            links += [revision.snapshot_path / each for each in shards]
-    made = [asset_path(str(each), "metadata") for each in links]
-    return list(dict.fromkeys([*links, *(each.resolve() for each in links), *made]))
-
-
-def _cached_revisions() -> Iterator[tuple[str, hub.CachedRevisionInfo]]:
+def cached_revisions() -> Iterator[tuple[str, hub.CachedRevisionInfo]]:
     with contextlib.suppress(CacheNotFound):
         found = hub.scan_cache_dir(hub.constants.HF_HUB_CACHE)
         for repository in sorted(found.repos, key=lambda each: each.repo_id):
@@ -117,7 +83,7 @@ def _cached_revisions() -> Iterator[tuple[str, hub.CachedRevisionInfo]]:
                 yield from ((repository.repo_id, each) for each in repository.revisions)
 
 
-def _sizes(revision: hub.CachedRevisionInfo) -> dict[str, int]:
+def file_sizes(revision: hub.CachedRevisionInfo) -> dict[str, int]:
     root = revision.snapshot_path
     return {it.file_path.relative_to(root).as_posix(): it.size_on_disk for it in revision.files}
 

@@ -24,9 +24,9 @@ from chatcore.store.erasure import delete_rows, is_recorded
 from chatcore.store.files import size_of
 from chatcore.store.opening import open_database
 from chatcore.store.sqlite import SqliteDatabase
+from chatcore.store.sqlite_file import damaged
 from chatcore.store.strays import find_strays
 from chatcore.store.tables import AccountRow, ChatRow, DocumentRow, ErasureRow, JobRow
-from chatcore.store.upgrade import damaged
 
 FORMAT = 1
 MANIFEST_NAME = "backup.json"

@@ -29,7 +29,8 @@ from chatcore.errors import DiskFullError, StoreError
 from chatcore.store.changes import EVERYONE
 from chatcore.store.database import Database, Result
 from chatcore.store.sqlite import SqliteDatabase
-from chatcore.store.upgrade import LOCK_SECONDS, engine_for, known_revision, migrate
+from chatcore.store.sqlite_file import LOCK_SECONDS, engine_for
+from chatcore.store.upgrade import known_revision, migrate
 from chatcore.text import well_formed
 
 _CONNECT_SECONDS = 5

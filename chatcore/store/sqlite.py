@@ -15,14 +15,8 @@ from sqlalchemy.orm import Session
 
 from chatcore.errors import DiskFullError, StoreError
 from chatcore.store.database import Database, Result
-from chatcore.store.upgrade import (
-    LOCK_SECONDS,
-    copy_database,
-    engine_for,
-    explain_error,
-    require_known_format,
-    upgrade,
-)
+from chatcore.store.sqlite_file import LOCK_SECONDS, copy_database, engine_for, explain_error
+from chatcore.store.upgrade import require_known_format, upgrade
 
 _SHRINK_SECONDS = 0.2
 

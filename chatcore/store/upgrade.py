@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import sqlite3
 import time
-from contextlib import closing
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, inspect
+from sqlalchemy import Connection, NullPool, inspect
 from sqlalchemy.exc import DBAPIError
 
-from chatcore.errors import StoreError, disk_full
+from chatcore.errors import StoreError
 from chatcore.store.files import size_of
+from chatcore.store.sqlite_file import copy_database, engine_for, explain_error
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-LOCK_SECONDS = 30
-# A user's quota shows as a failed write, and a full disk also as a failure to size the log's index.
-_DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 
 
 class NewerFormatError(StoreError):
@@ -61,35 +57,9 @@ def require_known_format(path: Path) -> None:
         raise explain_error(path, error) from error
 
 
-def copy_database(source: Path, target: Path) -> None:
-    """The copy shows one moment, whatever is written meanwhile."""
-    target.touch(mode=0o600)
-    with (
-        closing(sqlite3.connect(source, timeout=LOCK_SECONDS)) as old,
-        closing(sqlite3.connect(target)) as new,
-    ):
-        old.backup(new)
-
-
 def copies_of(path: Path) -> list[Path]:
     """The copies that were kept before migrations."""
     return sorted(path.parent.glob(f"{path.name}.*.backup"))
-
-
-def damaged(path: Path, cause: str) -> StoreError:
-    return StoreError(
-        f"{path} is damaged: {cause}. Restore a backup into a new folder; or stop Chatcore, move "
-        f"{path.name} and its -wal file away, and run `chatcore recover` to keep the documents."
-    )
-
-
-def explain_error(path: Path, error: Exception) -> StoreError:
-    cause = getattr(error, "orig", error)
-    if (code := getattr(cause, "sqlite_errorname", "")) in _DISK_FULL:
-        return disk_full(path.parent)
-    if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        return damaged(path, str(cause))
-    return StoreError(f"Cannot use {path} and its folder: {cause}.")
 
 
 def known_revision(connection: Connection, path: Path | str) -> str | None:
@@ -131,9 +101,3 @@ def _config() -> Config:
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     return config
-
-
-def engine_for(path: Path, **pooling: object) -> Engine:
-    # The driver's own transactions would begin only at the first write.
-    options = {"isolation_level": None, "timeout": LOCK_SECONDS}
-    return create_engine(URL.create("sqlite", database=str(path)), connect_args=options, **pooling)

@@ -55,6 +55,6 @@ def fetch(name: Name) -> None:
 @models.command(cls=Command)
 def remove(name: Name) -> None:
     """Delete a model from the Hugging Face cache, with its quantised weights. Chats stay."""
-    from chatcore.llm.inventory import remove_model
+    from chatcore.llm.removal import remove_model
 
     print(f"Removed {format_size(remove_model(name))} of {name}")
