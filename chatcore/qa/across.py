@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 import re
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from chatcore.llm.generation import Generation
 from chatcore.llm.llm import GenerationOptions
-from chatcore.qa.claims import is_negative
+from chatcore.qa.claims import is_negative, is_polar
 from chatcore.qa.excerpts import choose_excerpts, quote
 from chatcore.qa.joining import JOINS, NOT_STATED, headline
 from chatcore.qa.markup import table_head, table_row
 from chatcore.qa.prompts import closed_object, prompt_after_examples
 from chatcore.qa.steps import Steps, whole_sentences
 from chatcore.qa.support import check_answer
+from chatcore.qa.yes_or_no import settle_for_file
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import make_query
 
@@ -47,62 +50,78 @@ _COMPARISON = re.compile(r"\b(?:(highest|largest|longest)|lowest|smallest|shorte
 
 
 class _Row(NamedTuple):
-    name: str
     cell: str
     source: Passage | None
     is_supported: bool
 
 
 def answer_across(steps: Steps) -> None:
-    plan, answer = steps.plan, steps.answer
-    assert plan.query and plan.evidence
-    answer.stage = "Working out what to ask each file…"
-    examples = {text: json.dumps({"ask": a, "join": b}) for text, (a, b) in _SPLITS.items()}
-    prompt = prompt_after_examples(steps.llm.prompter, _SPLIT_REQUEST, examples, plan.query.text)
-    split = steps.choose(prompt, _SPLIT_SCHEMA) or {"ask": plan.query.text, "join": "list"}
-    question, join, files = split["ask"], split["join"], plan.evidence.given
-    # A small model passes a comparison on as it is, though no single file can answer it.
-    if (compared := _COMPARISON.search(question)) and (subject := compared[2].strip(" ?.")):
-        question, join = f"What is the {subject}?", "highest" if compared[1] else "lowest"
-    query, encoders, index = make_query(question), steps.llm.encoders, steps.corpus.index
+    assert steps.plan.evidence
+    question, join = _split(steps)
+    files, index, encoders = steps.plan.evidence.given, steps.corpus.index, steps.llm.encoders
+    query, prompter = make_query(question), steps.llm.prompter
     vector = encoders.embed([question])[0] if encoders else None
-    excerpts: list[list[Passage]] = []
+    rows: dict[Passage, _Row] = {}
+    asked: deque[tuple[Passage, list[Passage]]] = deque()
 
-    def ask(file: Passage) -> Generation:
-        within, prompter = index.within([file]), steps.llm.prompter
-        found = choose_excerpts(prompter, steps.corpus, within, query, encoders, vector)
-        excerpts.append(found := found or within.opening(_NUM_EXCERPTS))
-        text = "\n".join(quote(steps.corpus, sorted(found), is_named=False))
-        # The question stands before the text, so that all files share its KV.
-        asked = f"Question: {question}\nText: {text}"
-        tokens, spans, _ = prompt_after_examples(prompter, _CELL_REQUEST, _CELL_EXAMPLES, asked)
-        return steps.start(tokens, GenerationOptions(_CELL_TOKENS, stop=("\n",)), spans)
-
-    rows = []
-    answer.stage = f"Asking each file: 0 of {len(files):,} done…"
-    said_by_each = map(whole_sentences, steps.in_order(map(ask, files)))
-    for number, (file, said) in enumerate(zip(files, said_by_each, strict=False)):
+    def report() -> None:
         steps.require_running()
+        steps.answer.stage = f"Asking each file: {len(rows):,} of {len(files):,} done…"
+
+    def ask_unsettled() -> Iterator[Generation]:
+        for file in files:
+            report()
+            within = index.within([file])
+            found = choose_excerpts(prompter, steps.corpus, within, query, encoders, vector)
+            excerpts = found or within.opening(_NUM_EXCERPTS)
+            if encoders and (settled := settle_for_file(within, question, excerpts, encoders)):
+                rows[file] = _Row(*settled, is_supported=True)
+            else:
+                asked.append((file, excerpts))
+                yield _ask(steps, question, excerpts)
+
+    for said in map(whole_sentences, steps.in_order(ask_unsettled())):
+        report()
+        file, excerpts = asked.popleft()
         if join in ("yes", "no") and said and not re.match(r"(?:yes|no|not stated)\b", said, re.I):
             said = f"{'no' if is_negative(said) else 'yes'}, {said}"
-        support = check_answer(index.within([file]), query, excerpts[number], said, encoders)
+        support = check_answer(index.within([file]), query, excerpts, said, encoders)
         is_silent = not said or support.is_declined
         cell = NOT_STATED if is_silent else said.rstrip(".")
         source = next(iter(support.sources), None)
-        rows.append(
-            _Row(plan.names[file.document_id], cell, source, is_silent or support.is_supported)
-        )
-        answer.stage = f"Asking each file: {len(rows):,} of {len(files):,} done…"
-    _write(steps, question, join, rows)
+        rows[file] = _Row(cell, source, is_silent or support.is_supported)
+    _write(steps, question, join, [(steps.plan.names[it.document_id], rows[it]) for it in files])
 
 
-def _write(steps: Steps, question: str, join: str, rows: list[_Row]) -> None:
-    text = f"{headline(join, [row[:2] for row in rows])}\n\n{table_head(['File', question])}"
+def _split(steps: Steps) -> tuple[str, str]:
+    """Return the question for a single file, and how the answers are joined."""
+    assert steps.plan.query
+    steps.answer.stage, whole = "Working out what to ask each file…", steps.plan.query.text
+    examples = {text: json.dumps({"ask": a, "join": b}) for text, (a, b) in _SPLITS.items()}
+    prompt = prompt_after_examples(steps.llm.prompter, _SPLIT_REQUEST, examples, whole)
+    split = steps.choose(prompt, _SPLIT_SCHEMA) or {"ask": whole, "join": "list"}
+    # A small model passes a comparison on as it is, though no single file can answer it.
+    if (compared := _COMPARISON.search(split["ask"])) and (subject := compared[2].strip(" ?.")):
+        return f"What is the {subject}?", "highest" if compared[1] else "lowest"
+    if split["join"] == "list" and is_polar(split["ask"]) and not is_negative(whole):
+        return split["ask"], "yes"
+    return split["ask"], split["join"]
+
+
+def _ask(steps: Steps, question: str, excerpts: list[Passage]) -> Generation:
+    text = "\n".join(quote(steps.corpus, sorted(excerpts), is_named=False))
+    # The question stands before the text, so that all files share its KV.
+    asked = f"Question: {question}\nText: {text}"
+    prompt = prompt_after_examples(steps.llm.prompter, _CELL_REQUEST, _CELL_EXAMPLES, asked)
+    return steps.start(prompt.tokens, GenerationOptions(_CELL_TOKENS, stop=("\n",)), prompt.spans)
+
+
+def _write(steps: Steps, question: str, join: str, named: list[tuple[str, _Row]]) -> None:
+    rows, cells = [row for _, row in named], [(name, row.cell) for name, row in named]
+    text = f"{headline(join, cells)}\n\n{table_head(['File', question])}"
     sources, citations = list[Passage](), []
-    for row in rows:
-        text += "\n" + table_row(
-            [row.name, row.cell + ("" if row.is_supported else " (unconfirmed)")]
-        )
+    for name, row in named:
+        text += "\n" + table_row([name, row.cell + ("" if row.is_supported else " (unconfirmed)")])
         if row.source and row.cell != NOT_STATED:
             citations.append((len(text) - len(" |"), len(sources)))
             sources.append(row.source)

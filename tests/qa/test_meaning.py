@@ -15,7 +15,9 @@ from chatcore.model import encoder_files
 from chatcore.model.encoders import EncoderModel
 from chatcore.qa.joining import headline
 from chatcore.qa.plan import plan_answer
+from chatcore.qa.steps import Steps
 from chatcore.qa.support import check_answer
+from chatcore.qa.yes_or_no import settle_for_file
 from chatcore.store.files import vectors_file
 from rooms import add
 from waiting import wait_until
@@ -236,6 +238,32 @@ def test_each_file_of_a_folder_gets_a_row(real_chats):
         r"| a\|b.txt",
         "| c.txt",
     ]
+
+
+def test_each_files_yes_or_no_is_settled_by_its_own_sentence(real_chats, monkeypatch):
+    rules = {
+        "Cats and dogs are welcome.": "yes",
+        "Barbecues are allowed on the terrace.": None,
+        "No animals may be kept in the flat.": "no",
+        "The tenant may keep one small pet.": "yes",
+        "Pets are not permitted.": "no",
+    }
+    library, split = real_chats.library, {"ask": "Are pets allowed?", "join": "list"}
+    texts = (f"The rent is 900 euros a month. {rule} The lease ends in June." for rule in rules)
+    ids = [library.add(Document(f"{number}.txt", text)) for number, text in enumerate(texts)]
+    monkeypatch.setattr(Steps, "choose", lambda *_: split)
+    answer = library.ask(ids, "Which of these allow pets?", GenerationOptions(50))
+    assert answer.wait(120) and " of 5 files**: 0.txt, " in answer.text
+    cited = {it.passage.document_id: it.text for it in library.cite(answer.evidence.sources)}
+    for key, row, (rule, word) in zip(
+        ids, answer.text.split("\n")[-5:], rules.items(), strict=True
+    ):
+        assert not word or (row.endswith(f"| {word} |") and cited[key] == rule)
+    assert len(answer.preparations) == 1  # The chat model is asked only about the silent file.
+    index = library.corpus(ids[:1]).index
+    assert not settle_for_file(
+        index, "Is the rent 800 euros?", index.passages, library.llm.encoders
+    )
 
 
 @pytest.mark.slow
