@@ -76,7 +76,8 @@ def test_two_people_share_a_handout_and_nothing_else(new_device, data_dir):
         handout_chat = bo.url
         bo.goto(ada.url)
         expect(bo.get_by_role("alert")).to_contain_text("no such chat")
-        assert bo.locator(".question").count() == 0
+        assert "How many beds" not in "".join(bo.locator(".question").all_inner_texts())
+        expect(bo.locator(".question")).to_have_count(0)
         press(ada, "New chat")
         for tab, name in ((ada, "Puffin"), (bo, "Gannet")):
             expect(tab.locator(".welcome")).to_be_visible()
