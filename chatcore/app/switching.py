@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from chatcore.app.app import App
-from chatcore.engine.pages import trim_heap
+from chatcore.engine.heap import trim_heap
 from chatcore.errors import ChatcoreError, ModelError, RequestError
 from chatcore.llm import catalog
 from chatcore.llm.inventory import ListedModel, list_models, weights_for

@@ -12,7 +12,7 @@ from chatcore.engine.cache.disk import DISK_ERRORS, FORMAT_VERSION, DiskCache
 from chatcore.engine.cache.tiers import SwapOptions
 from chatcore.engine.client import EngineClient
 from chatcore.engine.engine import Engine
-from chatcore.engine.pages import trim_heap
+from chatcore.engine.heap import trim_heap
 from chatcore.engine.runner import Runner, traits_of
 from chatcore.engine.sampling.grammar import Grammars
 from chatcore.errors import ModelError

@@ -50,6 +50,7 @@ _COMPARISON = re.compile(r"\b(?:(highest|largest|longest)|lowest|smallest|shorte
 
 
 class _Row(NamedTuple):
+    name: str
     cell: str
     source: Passage | None
     is_supported: bool
@@ -59,7 +60,7 @@ def answer_across(steps: Steps) -> None:
     assert steps.plan.evidence
     question, join = _split(steps)
     files, index, encoders = steps.plan.evidence.given, steps.corpus.index, steps.llm.encoders
-    query, prompter = make_query(question), steps.llm.prompter
+    query, prompter, names = make_query(question), steps.llm.prompter, steps.plan.names
     vector = encoders.embed([question])[0] if encoders else None
     rows: dict[Passage, _Row] = {}
     asked: deque[tuple[Passage, list[Passage]]] = deque()
@@ -75,7 +76,7 @@ def answer_across(steps: Steps) -> None:
             found = choose_excerpts(prompter, steps.corpus, within, query, encoders, vector)
             excerpts = found or within.opening(_NUM_EXCERPTS)
             if encoders and (settled := settle_for_file(within, question, excerpts, encoders)):
-                rows[file] = _Row(*settled, is_supported=True)
+                rows[file] = _Row(names[file.document_id], *settled, is_supported=True)
             else:
                 asked.append((file, excerpts))
                 yield _ask(steps, question, excerpts)
@@ -89,8 +90,8 @@ def answer_across(steps: Steps) -> None:
         is_silent = not said or support.is_declined
         cell = NOT_STATED if is_silent else said.rstrip(".")
         source = next(iter(support.sources), None)
-        rows[file] = _Row(cell, source, is_silent or support.is_supported)
-    _write(steps, question, join, [(steps.plan.names[it.document_id], rows[it]) for it in files])
+        rows[file] = _Row(names[file.document_id], cell, source, is_silent or support.is_supported)
+    _write(steps, question, join, [rows[file] for file in files])
 
 
 def _split(steps: Steps) -> tuple[str, str]:
@@ -116,12 +117,13 @@ def _ask(steps: Steps, question: str, excerpts: list[Passage]) -> Generation:
     return steps.start(prompt.tokens, GenerationOptions(_CELL_TOKENS, stop=("\n",)), prompt.spans)
 
 
-def _write(steps: Steps, question: str, join: str, named: list[tuple[str, _Row]]) -> None:
-    rows, cells = [row for _, row in named], [(name, row.cell) for name, row in named]
-    text = f"{headline(join, cells)}\n\n{table_head(['File', question])}"
+def _write(steps: Steps, question: str, join: str, rows: list[_Row]) -> None:
+    text = f"{headline(join, [row[:2] for row in rows])}\n\n{table_head(['File', question])}"
     sources, citations = list[Passage](), []
-    for name, row in named:
-        text += "\n" + table_row([name, row.cell + ("" if row.is_supported else " (unconfirmed)")])
+    for row in rows:
+        text += "\n" + table_row(
+            [row.name, row.cell + ("" if row.is_supported else " (unconfirmed)")]
+        )
         if row.source and row.cell != NOT_STATED:
             citations.append((len(text) - len(" |"), len(sources)))
             sources.append(row.source)

@@ -15,7 +15,7 @@ from formats import format_of
 
 pytest.importorskip("triton")
 
-from chatcore.engine import pages
+from chatcore.engine.cache import pages
 from chatcore_kernels.batch import BLOCK_TOKENS, Segment, flatten
 from chatcore_kernels.contract import ModelShape, block_elements
 from chatcore_kernels.gpu import attention, gate, norm, self_test

@@ -358,7 +358,7 @@ def test_a_question_waits_for_its_upload_and_is_refused_with_it(open_tab, tmp_pa
         gate.set()
     expect(tab.get_by_role("alert")).to_contain_text("broken.pdf cannot be read")
     expect(tab.get_by_placeholder("Ask a question")).to_have_value("Summarise it")
-    expect(tab.locator(".question")).to_have_count(0)
+    assert tab.locator(".question").count() == 0
 
 
 def test_a_files_refusal_outlasts_the_upload_that_waited_behind_it(open_tab, tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from chatcore.engine import pages
+from chatcore.engine.cache import pages
 from chatcore_kernels.batch import BLOCK_TOKENS
 from chatcore_kernels.contract import Backend, ModelShape, block_bytes
 

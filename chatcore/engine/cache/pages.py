@@ -30,12 +30,6 @@ def hand_back(memory: torch.Tensor) -> None:
         _advise(memory, mmap.MADV_DONTNEED)
 
 
-def trim_heap() -> None:
-    """glibc otherwise keeps hundreds of megabytes of the copies that loading a model frees."""
-    if hasattr(_libc, "malloc_trim") and _libc:
-        _libc.malloc_trim(0)
-
-
 def _advise(memory: torch.Tensor, advice: int) -> None:
     """For its whole pages. Unlike mmap's own method, this releases the GIL."""
     start = -(-memory.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
