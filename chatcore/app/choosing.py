@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,8 @@ from chatcore.llm import catalog
 from chatcore.llm.catalog import CANDIDATES, Choice
 from chatcore.settings import WORDS_ALONE, Settings
 from chatcore.sizes import format_size
+
+_QUANTISED_BYTES_A_MINUTE = 650e6  # This was measured on two Zen 3 cores.
 
 
 class Notices(NamedTuple):
@@ -58,7 +61,8 @@ def fetch_encoders(settings: Settings, notices: Notices) -> None:
     if Path(str(settings.model)).expanduser().exists():
         notices.warn(f"{WORDS_ALONE} `chatcore models fetch encoders` gets them.")
         return
-    notices.tell("Downloading the encoders, which search and check by meaning: 1.1 GB, once.")
+    amount = _download_of(encoder_files.DOWNLOAD_BYTES)
+    notices.tell(f"Downloading the encoders, which search and check by meaning, once: {amount}.")
     try:
         encoder_files.fetch()
     except ModelError as error:
@@ -82,18 +86,26 @@ def _choose(settings: Settings, notices: Notices) -> Choice:
 
     choice = _best(settings)
     people = "one user" if settings.users == 1 else f"{settings.users} users"
-    size = format_size(catalog.download_bytes(choice.model))
-    download = (
-        f"Its {size} are here already"
-        if files.is_downloaded(choice.model)
-        else f"It is a download of {size}, once"
-    )
     notices.tell(
-        f"Chose {choice.model} in {choice.weights} for this machine and {people}: the best "
-        f"that runs at reading speed here. {download}. "
-        "The choice is kept for later starts; --model takes another."
+        f"Chose {choice.model} in {choice.weights} for this machine and {people}: the best that "
+        "runs at reading speed here. The choice is kept for later starts; --model takes another."
     )
+    if not files.is_downloaded(choice.model):
+        notices.tell(_first_start(choice))
     return choice
+
+
+def _first_start(choice: Choice) -> str:
+    size = catalog.download_bytes(choice.model)
+    told = f"It is downloaded once: {_download_of(size)}."
+    if choice.weights == "int4":
+        minutes = math.ceil(size / _QUANTISED_BYTES_A_MINUTE)
+        told += f" Quantising it then takes about {minutes} min on two recent cores."
+    return f"{told} After Ctrl-C, the next start goes on from there."
+
+
+def _download_of(size: int) -> str:
+    return f"{format_size(size)}, or about {math.ceil(8 * size / 100e6 / 60)} min at 100 Mbit/s"
 
 
 def _download(model: str) -> None:

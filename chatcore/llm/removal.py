@@ -8,7 +8,7 @@ from pathlib import Path
 from chatcore.errors import ModelError, reporting_os_errors
 from chatcore.llm.inventory import cached_revisions, file_sizes
 from chatcore.model import download
-from chatcore.model.assets import asset_path
+from chatcore.model.assets import asset_path, unfinished
 from chatcore.model.gguf.names import choose_files, parse_hub_name
 from chatcore_kernels.formats import FORMATS
 
@@ -20,6 +20,7 @@ def remove_model(name: str) -> int:
     """
     on_hub, size = parse_hub_name(name), 0
     doomed = [asset_path(name, kind) for kind in (*FORMATS, "metadata")]
+    doomed += map(unfinished, doomed[:])
     if not Path(name).expanduser().exists() and on_hub.is_valid:
         size = download.discard_unfinished(on_hub.repository)
         whole = download.cache_folder(on_hub.repository)

@@ -25,6 +25,10 @@ def asset_path(model: str, kind: str) -> Path:
     return _folder() / f"{name}-{origin.hexdigest()[:8]}.{kind}"
 
 
+def unfinished(asset: Path) -> Path:
+    return asset.with_name(f"{asset.name}.part")
+
+
 def cannot_keep(what: str, error: OSError) -> ModelError:
     return ModelError(
         f"{what} cannot be kept in {_folder()}: {error.strerror}. "

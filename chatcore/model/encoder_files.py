@@ -15,6 +15,7 @@ MODELS: dict[Encoder, str] = {
     "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
     "entailer": "cross-encoder/nli-deberta-v3-small",
 }
+DOWNLOAD_BYTES = 1_100_000_000
 WEIGHTS = "model.safetensors"
 
 

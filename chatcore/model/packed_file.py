@@ -11,7 +11,7 @@ import mmap
 import struct
 import zlib
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,31 +25,40 @@ _END = struct.Struct("<QI")
 
 
 class PackedWriter:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._entries: dict[str, list[object]] = {}
-        self._checksum = 0
+    """After each matrix the file is complete as far as it goes, so a later writer can go on."""
+
+    def __init__(self, path: Path, stamp: str) -> None:
+        self._path, self._stamp = path, stamp
+        try:
+            begun = PackedFile(path, stamp)
+            self._entries, self._checksum, self._end = begun.entries, begun.checksum, begun.end
+        except (FileNotFoundError, ValueError):
+            path.write_bytes(b"")
+            self._entries, self._checksum, self._end = {}, 0, 0
+
+    def has(self, spec: MatrixSpec) -> bool:
+        return spec.name in self._entries
 
     def add(self, spec: MatrixSpec, matrix: QuantisedMatrix) -> None:
-        start = self._file.tell()
         sizes = matrix.num_inputs, matrix.num_outputs, matrix.is_gated
-        self._entries[spec.name] = [matrix.format.name, start, *matrix.panels.shape, *sizes]
+        self._entries[spec.name] = [matrix.format.name, self._end, *matrix.panels.shape, *sizes]
         padding = torch.zeros(
             -(matrix.input_scales.nbytes + matrix.panels.nbytes) % _PAGE_BYTES, dtype=torch.uint8
         )
         data = torch.cat([matrix.input_scales.view(torch.uint8), matrix.panels.flatten(), padding])
-        self._checksum += _checksum(data, start)
-        self._file.write(data.numpy().data)
-
-    def finish(self, stamp: str) -> None:
-        listed = {"stamp": stamp, "checksum": self._checksum % 2**64, "matrices": self._entries}
+        self._checksum = (self._checksum + _checksum(data, self._end)) % 2**64
+        listed = {"stamp": self._stamp, "checksum": self._checksum, "matrices": self._entries}
         index = json.dumps(listed).encode()
-        self._file.write(index + _END.pack(len(index), zlib.crc32(index)))
+        with self._path.open("r+b") as file:
+            file.seek(self._end)
+            file.write(data.numpy().data)
+            file.write(index + _END.pack(len(index), zlib.crc32(index)))
+        self._end += len(data)
 
 
 class PackedFile:
     def __init__(self, path: Path, stamp: str) -> None:
-        """Raises ValueError if the file is damaged, partial, or was made with another `stamp`."""
+        """Raises ValueError if the file is damaged, cut short, or was made with another `stamp`."""
         with path.open("rb") as file:
             # The pages are never written. torch warns of memory that could not be.
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
@@ -66,10 +75,11 @@ class PackedFile:
         self.checksum: int = index["checksum"]
         if _checksum(self._bytes, 0) % 2**64 != self.checksum:
             raise ValueError("it is damaged")
-        self._entries = index["matrices"]
+        self.entries: dict[str, list[Any]] = index["matrices"]
+        self.end = end  # The index begins here.
 
     def matrix(self, spec: MatrixSpec) -> QuantisedMatrix:
-        name, start, num_panels, panel_bytes, *sizes = self._entries[spec.name]
+        name, start, num_panels, panel_bytes, *sizes = self.entries[spec.name]
         middle = start + 4 * padded(spec.width)
         panels = self._bytes[middle : middle + num_panels * panel_bytes].view(num_panels, -1)
         scales = self._bytes[start:middle].view(torch.float32)

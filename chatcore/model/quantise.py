@@ -26,7 +26,8 @@ from chatcore_kernels.reference import (
 from chatcore_kernels.rounding import quantise
 from chatcore_kernels.state import StateLayout
 
-OnMatrix = Callable[[MatrixSpec, QuantisedMatrix], object]
+# It gets a function that rounds the matrix, and need not call it for one that it has already.
+OnMatrix = Callable[[MatrixSpec, Callable[[], QuantisedMatrix]], object]
 
 
 def quantise_model(
@@ -77,8 +78,8 @@ class _Deferred:
 
     def _quantise(self, into: NumberFormat, device: torch.device, samples: Tensor | None) -> Tensor:
         weight = self.spec.read(self.checkpoint).to(device)
-        matrix = quantise(weight, into, self.is_gated, samples)
-        self.on_matrix(self.spec, matrix.to(torch.device("cpu")))
+        cpu = torch.device("cpu")
+        self.on_matrix(self.spec, lambda: quantise(weight, into, self.is_gated, samples).to(cpu))
         return weight
 
 

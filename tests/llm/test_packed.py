@@ -1,7 +1,9 @@
 """Quantised weights are made once, and made again whenever their file cannot be trusted."""
 
 import errno
+import itertools
 import json
+import os
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,9 @@ from safetensors.torch import load_file, save_file
 from chatcore.errors import ModelError
 from chatcore.llm.loading import packed
 from chatcore.llm.loading.model_files import ModelFiles
+from chatcore.llm.removal import remove_model
+from chatcore.model import quantise as quantising
+from chatcore.model.assets import unfinished
 from chatcore.model.packed_file import PackedFile, PackedWriter
 from chatcore.settings import Settings
 from chatcore_kernels.formats import INT4
@@ -119,26 +124,51 @@ def test_a_file_of_other_weights_or_another_release_is_replaced(
     }
 
 
-@pytest.mark.parametrize(
-    ("fault", "raised", "message"),
-    [
-        (OSError(errno.ENOSPC, "No space left"), ModelError, "No space left.*HF_ASSETS_CACHE"),
-        (KeyboardInterrupt("Ctrl-C"), KeyboardInterrupt, "Ctrl-C"),
-    ],
-)
-def test_quantising_that_is_cut_short_leaves_no_file(
-    answer, path, monkeypatch, fault, raised, message
-):
-    def fail(*_):
-        raise fault
+def cut_short(answer, monkeypatch, fault, num_matrices):
+    add, numbers = PackedWriter.add, itertools.count()
+
+    def add_or_fail(*arguments):
+        if next(numbers) == num_matrices:
+            raise fault
+        add(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(PackedWriter, "finish", fail)
-        with pytest.raises(raised, match=message):
-            answer()
-    assert not path.exists()
-    assert not list(path.parent.glob("*.part"))
+        patch.setattr(PackedWriter, "add", add_or_fail)
+        answer()
+
+
+def test_a_full_disk_gets_its_room_back(answer, path, monkeypatch):
+    with pytest.raises(ModelError, match=r"No space left.*HF_ASSETS_CACHE"):
+        cut_short(answer, monkeypatch, OSError(errno.ENOSPC, "No space left"), 3)
+    assert not path.exists() and not unfinished(path).exists()
     assert len(answer().tokens) == 20
+
+
+@pytest.mark.parametrize(("lost_bytes", "num_kept"), [(0, 3), (1, 0)])
+def test_quantising_goes_on_after_an_interruption_unless_that_cut_a_write(
+    answer, path, monkeypatch, lost_bytes, num_kept
+):
+    rounded, quantise = [], quantising.quantise
+    monkeypatch.setattr(quantising, "quantise", lambda *a: rounded.append(a) or quantise(*a))
+    answer()
+    whole, num_matrices = path.read_bytes(), len(rounded)
+    path.unlink()
+    with pytest.raises(KeyboardInterrupt):
+        cut_short(answer, monkeypatch, KeyboardInterrupt(), 3)
+    assert not path.exists()
+    os.truncate(unfinished(path), unfinished(path).stat().st_size - lost_bytes)
+    rounded.clear()
+    answer()
+    assert len(rounded) == num_matrices - num_kept
+    assert path.read_bytes() == whole and not unfinished(path).exists()
+
+
+def test_removing_a_model_takes_its_unfinished_file(answer, folder, path, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        cut_short(answer, monkeypatch, KeyboardInterrupt(), 3)
+    size = unfinished(path).stat().st_size
+    assert remove_model(str(folder)) == size
+    assert not unfinished(path).exists()
 
 
 def test_two_starts_at_once_quantise_once(load, folder, makings):

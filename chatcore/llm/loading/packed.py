@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -13,12 +15,12 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import BarColumn, Progress, TaskProgressColumn
 
 from chatcore.llm.loading.model_files import ModelFiles
 from chatcore.llm.template import Message
 from chatcore.llm.tokenizer import Tokenizer
-from chatcore.model.assets import asset_path, cannot_keep
+from chatcore.model.assets import asset_path, cannot_keep, unfinished
 from chatcore.model.config import ModelConfig
 from chatcore.model.packed_file import PackedFile, PackedWriter
 from chatcore.model.quantise import quantise_model
@@ -31,6 +33,7 @@ from chatcore_kernels.quantised import QuantisedMatrix
 _VERSION = 1
 # Without the error feedback of int4, a few tokens are enough to find the inputs' sizes.
 _INT8_TOKENS = 100
+_TIMED_SHARE = 0.02  # The time that is left is told once this much has been timed.
 _log = logging.getLogger(__name__)
 
 
@@ -68,34 +71,58 @@ def _make(
     tokenizer: Tokenizer,
     backend: Backend,
 ) -> None:
-    weights, part = backend.weights, path.with_name(f"{path.name}.part")
+    weights, part = backend.weights, unfinished(path)
     length = min(config.window, sys.maxsize if weights == INT4 else _INT8_TOKENS)
     texts = [tokens[:length] for tokens in _calibration_texts(tokenizer)]
     total = (
         config.num_weights + config.ties_embeddings * config.shape.vocab_size * config.hidden_size
     )
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    console.print(f"Quantising to {weights.name}, once. It is kept as {path}")
+    writer = PackedWriter(part, stamp)
     try:
-        with part.open("wb") as file, Progress(console=console, transient=True) as bar:
-            writer, task = PackedWriter(file), bar.add_task("Quantising", total=total)
+        with _reporting(model, weights, path, total) as advance:
 
-            def keep(spec: MatrixSpec, matrix: QuantisedMatrix) -> None:
-                writer.add(spec, matrix)
-                tenths = bar.tasks[0].percentage // 10
-                bar.advance(task, spec.num_weights)
-                model.on_progress(
-                    f"Quantising to {weights.name}, once", bar.tasks[0].percentage / 100
-                )
-                if not console.is_terminal and bar.tasks[0].percentage // 10 > tenths:
-                    console.print(f"Quantising: {bar.tasks[0].percentage:.0f}%")
+            def keep(spec: MatrixSpec, rounded: Callable[[], QuantisedMatrix]) -> None:
+                if not (is_kept := writer.has(spec)):
+                    writer.add(spec, rounded())
+                advance(spec.num_weights, is_kept)
 
-            checkpoint = model.open_checkpoint()
-            quantise_model(config, checkpoint, weights, texts, backend.device, keep)
-            writer.finish(stamp)
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+            quantise_model(config, model.open_checkpoint(), weights, texts, backend.device, keep)
+    except OSError:
+        part.unlink(missing_ok=True)  # It may be what has filled the disk.
+        raise
+    part.replace(path)
+
+
+@contextmanager
+def _reporting(
+    model: ModelFiles, weights: NumberFormat, path: Path, total: int
+) -> Iterator[Callable[[int, bool], None]]:
+    """Yield a function that counts weights as done, either now or by an earlier start."""
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    console.print(
+        f"Quantising to {weights.name}, once. It is kept as {path}\n"
+        "After Ctrl-C, the next start keeps what is done."
+    )
+    done, timed, since = 0, 0, time.monotonic()
+
+    def advance(count: int, is_kept: bool) -> None:
+        nonlocal done, timed, since
+        tenths, done = 10 * done // total, done + count
+        # Kept matrices, and the embeddings that come first, say nothing of the others' pace.
+        timed, since = (0, time.monotonic()) if is_kept or done == count else (timed + count, since)
+        left = ""
+        if timed > _TIMED_SHARE * total and done < total:
+            minutes = (time.monotonic() - since) * (total - done) / timed / 60
+            left = f", about {math.ceil(minutes)} min left"
+        bar.update(task, completed=done, description=f"Quantising{left}")
+        model.on_progress(f"Quantising to {weights.name}, once{left}", done / total)
+        if not console.is_terminal and 10 * done // total > tenths:
+            console.print(f"Quantising: {done / total:.0%}{left}")
+
+    columns = "{task.description}", BarColumn(), TaskProgressColumn()
+    with Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task("Quantising", total=total)
+        yield advance
 
 
 def _calibration_texts(tokenizer: Tokenizer) -> Iterator[list[int]]:
