@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import docx
+import openpyxl
 import pypdfium2
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
@@ -77,6 +78,20 @@ def write_parts(path: Path, num_parts: int) -> None:
             archive.writestr(f"word/media/{index}", "")
 
 
+def write_bundle(path: Path, num_files: int) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        for index in range(num_files):
+            archive.writestr(f"{index}.txt", f"{SENTENCE} This is letter {index}.")
+
+
+def write_sheet(path: Path, num_cells: int) -> None:
+    """All but the corners are empty, as where someone has left a stray cell."""
+    sheet = (book := openpyxl.Workbook()).worksheets[0]
+    for row, column in ((1, 1), (-(-num_cells // 1000), 1000)):
+        sheet.cell(row, column, SENTENCE)
+    book.save(path)
+
+
 def write_cell(path: Path, num_characters: int) -> None:
     path.write_text(f"id,text\n1,Short\n2,{'x' * num_characters}\n")
 
@@ -100,6 +115,8 @@ CASES = {
     "pixels": Case(limits.MAX_IMAGE_PIXELS, write_picture, "text file", "150,000,000"),
     "unpacked": Case(limits.MAX_UNPACKED_BYTES, write_unpacking_to, "text file", "1 GB"),
     "parts": Case(limits.MAX_ARCHIVE_ENTRIES, write_parts, "text file", "100,000"),
+    "bundled": Case(limits.MAX_BUNDLED_FILES, write_bundle, "text file", "1,000 files"),
+    "sheet": Case(limits.MAX_SHEET_CELLS, write_sheet, "text file", "100,000,000"),
     "characters": Case(
         limits.MAX_TEXT_CHARACTERS, write_text, "ask file -q Beds? --max-tokens 4", "30,000,000"
     ),

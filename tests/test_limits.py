@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 
 import httpx
 import openpyxl
@@ -14,7 +15,8 @@ from chatcore.accounts.limits import Limits
 from chatcore.accounts.passwords import hash_password
 from chatcore.chat.completions import complete_prompts
 from chatcore.chat.options import ChatOptions
-from chatcore.documents.document import parse_document
+from chatcore.documents.document import Document, parse_document
+from chatcore.documents.folders import read_folder
 from chatcore.documents.places import find_mentions
 from chatcore.engine.protocol import Finished
 from chatcore.errors import ChatcoreError, LimitError, ModelError
@@ -111,11 +113,15 @@ def test_the_fields_and_the_size_of_a_request(open_chats, tmp_path):
         body = {"schema": {"type": "null", "description": description}}
         return {"response_format": {"type": "json_schema", "json_schema": body}, "max_tokens": 9}
 
+    def tools(count):
+        return [{"type": "function", "function": {"name": f"f{n}"}} for n in range(count)]
+
     def body(**fields):
         return json.dumps({"messages": [message], "max_tokens": 1} | fields)
 
     cases = [
         (lambda n: body(messages=[message] * n), 5000, 1, "messages.*5000"),
+        (lambda n: body(tools=tools(n), tool_choice="none"), 512, 1, "tools.*512"),
         (lambda n: body(n=n), 128, 1, "n.*128"),
         (lambda n: body(logprobs=True, top_logprobs=n), 20, 1, "top_logprobs.*20"),
         (lambda n: body(stop=["zz"] * n), 64, 1, "64 strings"),
@@ -140,6 +146,30 @@ def test_the_fields_and_the_size_of_a_request(open_chats, tmp_path):
 
         for make, limit, step, cause in cases:
             assert_limit(lambda n, make=make: post(make(n)), limit, cause, step)
+
+
+def test_the_files_of_a_folder(tmp_path):
+    def read(count):
+        for number in range(count):
+            (tmp_path / f"{number}.txt").touch()
+        assert len(read_folder(tmp_path, lambda path: Document("", path.name))[0]) == count
+
+    assert_limit(read, 10_000, "10,001 files.*10,000")
+
+
+def test_the_files_and_the_name_of_a_collection(open_chats, monkeypatch):
+    monkeypatch.setattr("chatcore.store.collections.MAX_DOCUMENTS", 20)
+    chats = open_chats()
+
+    def fill(count):
+        key = chats.collections.create("Letters")
+        for number in range(count):
+            chats.collections.add(
+                key, f"{number}.txt", partial(Document, "", f"Letter {count} {number}")
+            )
+
+    assert_limit(fill, 20, "20 files")
+    assert_limit(lambda n: chats.collections.create("x" * n), 200, "200")
 
 
 def test_names_passwords_keys_and_sign_ins(store, monkeypatch):

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import Protocol
+from weakref import WeakSet
 
 from chatcore.accounts.limits import Limits
 from chatcore.engine.client import EngineClient
-from chatcore.engine.protocol import CountUnfinished
+from chatcore.engine.protocol import CountUnfinished, Finished
 from chatcore.errors import LimitError
 from chatcore.llm.llm import LLM
 from chatcore.sizes import format_size
 from chatcore.store.store import Store
+
+
+class _Turn(Protocol):
+    @property
+    def ending(self) -> Finished | None: ...
 
 
 class Quotas:
@@ -22,6 +30,8 @@ class Quotas:
         self._store = store
         self._engine: EngineClient | None = engine  # Only this one takes new requests.
         self.is_draining = False
+        self._turns: WeakSet[_Turn] = WeakSet()
+        self._turns_lock = threading.Lock()
 
     def require_storage(self, owner_id: str, num_bytes: int) -> None:
         if not self.limits:
@@ -33,6 +43,15 @@ class Quotas:
                 "Delete a document or a chat first.",
                 retry_seconds=3600,
             )
+
+    def add_turns(self, turns: Iterable[_Turn]) -> None:
+        """A turn of the API may take several requests, and between two the engine knows nothing of it."""
+        with self._turns_lock:
+            self._turns.update(turns)
+
+    def has_running_turns(self) -> bool:
+        with self._turns_lock:
+            return not all(each.ending for each in self._turns)
 
     def admit_to(self, engine: EngineClient | None) -> None:
         """From now on refuse requests to any other engine. Those already allowed have started."""

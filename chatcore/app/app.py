@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -29,7 +28,6 @@ from chatcore.store.tables import LOCAL_OWNER
 
 _WATCH_SECONDS = 5
 DRAIN_SECONDS = 60
-_BETWEEN_STEPS_SECONDS = 1  # An answer of several requests has none for a moment.
 
 
 class App:
@@ -104,12 +102,10 @@ class App:
     def drain(self) -> None:
         """Refuse new questions, and let the running answers finish."""
         self.quotas.is_draining = True
+        self.quotas.admit_to(None)
         self._stop_paused_answers()
-        started, last_busy = time.monotonic(), -math.inf
-        while (now := time.monotonic()) < started + DRAIN_SECONDS:
-            last_busy = now if self._is_answering() else last_busy
-            if now > last_busy + _BETWEEN_STEPS_SECONDS:
-                return
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while self._is_answering() and time.monotonic() < deadline:
             time.sleep(0.05)
 
     def close(self) -> None:
@@ -134,7 +130,7 @@ class App:
         """Jobs and other background work do not count."""
         engine, owners = self.llm.engine, self.quotas.locks.copy()
         has_requests = any(engine.call(CountUnfinished(user_tag(each))) for each in owners)
-        return has_requests or bool(self.autosaver.unsaved)
+        return has_requests or self.quotas.has_running_turns() or bool(self.autosaver.unsaved)
 
     def _watch_store(self) -> None:
         """Follow `chatcore users remove`, which cannot reach this process, and retry erasing."""

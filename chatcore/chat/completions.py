@@ -150,6 +150,7 @@ def _start_all(library: Library, starters: Sequence[Callable[[], _Output]]) -> l
             for output in outputs:
                 output.cancel()
             raise
+        library.quotas.add_turns(outputs)
     return outputs
 
 

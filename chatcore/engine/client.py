@@ -20,7 +20,7 @@ from chatcore.engine.protocol import (
     Shutdown,
     Submit,
 )
-from chatcore.errors import ModelChangedError
+from chatcore.errors import EngineError, ModelChangedError
 
 Listener = Callable[[Event], None]
 
@@ -29,14 +29,18 @@ class EngineClient:
     """Any thread may use it. Listeners run on the engine's thread, so they must be quick."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+        self._engine: Engine | None = engine
         self._listeners: dict[int, Listener] = {}
         engine.emit = self._deliver
         self.info = self.call(Describe())
 
     def call(self, command: Command[Reply]) -> Reply:
-        if engine := getattr(self, "_engine", None):
-            return cast(Reply, engine.handle(command))
+        try:
+            if engine := self._engine:
+                return cast(Reply, engine.handle(command))
+        except EngineError:
+            if self._engine:  # Otherwise it was retired during the call.
+                raise
         if isinstance(command, Cancel | Discard | IsReady | IsRunning | Shutdown):
             return cast(Reply, None)
         raise ModelChangedError("The model has been changed. Try again.", retry_seconds=1)
@@ -55,9 +59,11 @@ class EngineClient:
     def close(self) -> None:
         self.call(Shutdown())
 
-    def release(self) -> None:
-        """Let go of a closed engine's weights and KV, however long others keep this client."""
-        del self._engine
+    def retire(self) -> None:
+        """Close the engine for a change of model, and let go of its weights and KV."""
+        engine, self._engine = self._engine, None
+        assert engine
+        engine.handle(Shutdown())
 
     def _deliver(self, request_id: int, event: Event) -> None:
         find = self._listeners.pop if isinstance(event, Finished) else self._listeners.__getitem__

@@ -35,8 +35,7 @@ class Cleaner:
     def move_to(self, llm: LLM, documents: DocumentCache) -> None:
         """Close the last model. Deletions wait, or it could write their KV to disk afterwards."""
         with self._changing:
-            self._llm.close()
-            self._llm.engine.release()
+            self._llm.engine.retire()
             self._llm, self._documents = llm, documents
         self.forget_deleted("")  # The new engine has listed the disk tier as it was at its start.
 

@@ -8,9 +8,12 @@ import pytest
 import families
 from chatcore.app.choosing import Notices, with_model
 from chatcore.app.switching import Switcher
+from chatcore.chat.completions import Conversation, SentMessage, complete_chat
 from chatcore.chat.export import as_json
+from chatcore.engine.protocol import IsRunning, TakeCensus
 from chatcore.engine.runner import Runner
 from chatcore.errors import LimitError, RequestError
+from chatcore.llm.assistant_turn import TurnOptions
 from chatcore.settings import Settings
 from chatcore_ui.api.errors import status_of
 from rooms import SHORT, add, answered, chats_of
@@ -114,9 +117,44 @@ def test_the_old_model_is_freed_and_the_pick_is_kept(switcher, other_model, data
     assert not decoder()  # A view of it is still held, as by an open tab.
 
 
-def test_a_request_that_reaches_the_last_model_is_told_to_try_again(load, tiny_model):
-    (llm := load(tiny_model[0])).close()
-    llm.engine.release()
-    with pytest.raises(LimitError, match="Try again") as caught:
-        llm.count_cached([5], ())
-    assert status_of(caught.value) == 429
+def test_a_call_during_or_after_the_last_models_end_is_told_to_try_again(
+    load, tiny_model, monkeypatch
+):
+    client, closing, statuses = load(tiny_model[0]).engine, threading.Event(), []
+    handle = client._engine.handle
+
+    def slowly(command):
+        if isinstance(command, TakeCensus):
+            closing.set()
+            wait_until(lambda: not handle(IsRunning()))
+        return handle(command)
+
+    def call():
+        with pytest.raises(LimitError, match="Try again") as caught:
+            client.call(TakeCensus())
+        statuses.append(status_of(caught.value))
+
+    monkeypatch.setattr(client._engine, "handle", slowly)
+    (caller := threading.Thread(target=call)).start()
+    closing.wait()
+    client.retire()
+    caller.join()
+    call()
+    assert statuses == [429, 429]
+
+
+def test_a_change_waits_for_a_programs_answer_between_its_requests(
+    switcher, other_model, monkeypatch
+):
+    checking, may_end = threading.Event(), threading.Event()
+    monkeypatch.setattr("chatcore.qa.run._check", lambda _: checking.set() or may_end.wait())
+    chats = chats_of(switcher._app)
+    asked = Conversation([SentMessage("user", "When?", document_ids=(add(chats),))])
+    (turn,) = complete_chat(chats.library, asked, TurnOptions(SHORT))
+    checking.wait()
+    switcher.start(other_model)
+    wait_until(lambda: not switcher.running or "Waiting" in switcher.running.stage)
+    assert switcher.current != other_model
+    may_end.set()
+    wait_until(lambda: not switcher.running)
+    assert (turn.ending.reason, switcher.current) == ("length", other_model)

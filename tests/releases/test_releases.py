@@ -1,10 +1,12 @@
 """What any release has stored opens, whole, in this one."""
 
 import json
+import runpy
 import shutil
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 
 from chatcore.accounts.accounts import Accounts
@@ -14,7 +16,9 @@ from chatcore.jobs.form import batch_of
 from chatcore.store.restore import restore
 from chatcore.store.store import Store
 from rooms import answered, chats_of
+from serving import serving
 
+HERE = Path(__file__).parent
 RELEASES = ["0.1.0"]
 # An archive in each format of backup, with the release whose data it holds. Never make one again.
 BACKUPS = [("0.1.0", "backup-format-1.zip")]
@@ -35,13 +39,23 @@ def holds(now, then):
 def test_its_data_folder_opens_whole_and_goes_on(
     release, backup, data_dir, load, tiny_model, monkeypatch
 ):
-    folder = Path(__file__).parent / release
+    check(HERE / release, backup and HERE / backup, data_dir, load(tiny_model[0]), monkeypatch)
+
+
+@pytest.mark.slow
+def test_what_the_next_release_will_leave_here_opens_too(tmp_path, load, tiny_model, monkeypatch):
+    runpy.run_path(str(HERE / "make.py"))["main"](folder := tmp_path / "next")
+    for number, backup in enumerate([None, folder / "backup.zip"]):
+        check(folder, backup, tmp_path / f"opened {number}", load(tiny_model[0]), monkeypatch)
+
+
+def check(folder, backup, data_dir, llm, monkeypatch):
     expected = json.loads((folder / "expected.json").read_text())
     if backup:
-        restore(folder.parent / backup, data_dir, lambda *_: None)
+        restore(backup, data_dir, lambda *_: None)
     else:
         shutil.copytree(folder / "data", data_dir)
-    with closing(Store(data_dir)) as store, closing(App(load(tiny_model[0]), store)) as room:
+    with closing(Store(data_dir)) as store, closing(App(llm, store)) as room:
         accounts = Accounts(store)
         assert accounts.check_password("admin", expected["password"], "::1").is_admin
         assert accounts.holder_of_key(expected["guests key"]).name == "guest"
@@ -61,6 +75,11 @@ def test_its_data_folder_opens_whole_and_goes_on(
                 answered(chats, chat_id, "And then?")
                 assert len(as_json(chats, chat_id)["turns"]) == len(export["turns"]) + 1
 
+        admin = chats_of(room, accounts.named("admin").id)
+        for key, kept in expected.get("collections", {}).items():
+            found = [admin.collections.get(key), *admin.collections.members(key)]
+            assert [list(each) for each in found] == kept
+
         jobs = store.jobs(accounts.named("admin").id).all()
         assert [job.id for job in jobs] == list(expected["jobs"])
         for job in jobs:
@@ -68,3 +87,9 @@ def test_its_data_folder_opens_whole_and_goes_on(
             found = {"name": job.name, "state": job.state, "rows": list(batch.rows_so_far())}
             assert holds(found, expected["jobs"][job.id]) and found["rows"]
             batch.journal.require_same(batch.stamp)  # So that it could go on, with its model
+
+        # The server comes last, since it takes up the jobs.
+        if responses := expected.get("responses"):
+            with serving(admin) as url:
+                for key, body in responses.items():
+                    assert holds(httpx.get(f"{url}/v1/responses/{key}", timeout=60).json(), body)
