@@ -67,7 +67,7 @@ def row_at(document: Document, offset: int) -> tuple[Table, int] | None:
 
 
 def in_context(document: Document, start: int, end: int) -> str:
-    """Return a span as it reads alone: after its heading, and each cell after its column's name."""
+    """Return a span as it reads alone: after its heading or caption, and each cell after its column's name."""
     text, heading = one_line(document.text[start:end]), section_at(document, start)
     if not heading and not _NUMBERED_PLACE.fullmatch(label := place_at(document, start).label):
         heading = label
@@ -75,11 +75,12 @@ def in_context(document: Document, start: int, end: int) -> str:
     if found and (start, end) == (found[0].row_starts[found[1]], found[0].row_ends[found[1]]):
         pairs = zip(found[0].headers, found[0].cells(found[1]), strict=False)
         text = "; ".join(f"{name}: {cell}" if name else cell for name, cell in pairs if cell)
+        heading = found[0].title or heading
     return text if heading in text else f"{heading[:_MAX_HEADING_CHARACTERS]}: {text}"
 
 
 def with_headers(document: Document, start: int, end: int) -> list[str]:
-    """Return a span's text, below its table's headers if it begins in a row."""
+    """Return a span's text, below its table's caption and headers if it begins in a row."""
     text, found = document.text[start:end], row_at(document, start)
     if not found or not any(found[0].headers):
         return [text]
@@ -89,7 +90,7 @@ def with_headers(document: Document, start: int, end: int) -> list[str]:
     # Without the empty cells, nobody has to count columns to pair a value with its name.
     pairs = [pair for pair in zip(table.headers, table.cells(row), strict=False) if pair[1]]
     names, cells = map(" | ".join, zip(*pairs, strict=True)) if pairs else ("", text)
-    return [names[:_MAX_HEADER_CHARACTERS], cells]
+    return [*filter(None, [table.title]), names[:_MAX_HEADER_CHARACTERS], cells]
 
 
 def find_mentions(text: str, words: str) -> tuple[list[tuple[int, int]], int]:

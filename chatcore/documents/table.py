@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,11 @@ from itertools import islice
 
 from chatcore.documents.figures import has_decimal_comma, parse_figure
 
+CAPTION = re.compile(
+    r"(?:table|tab\.|tabelle|tableau|tabla|tabella|tabela|tabel|exhibit|schedule|таблица|表) ?"
+    r"(?:[A-Z]?\d[\d.-]*|[IVX]+\b)(?! (?-i:[a-z]))",
+    re.IGNORECASE,
+)
 _SAMPLE_CELLS = 5000
 
 
@@ -25,6 +31,13 @@ class Table:
     row_ends: list[int] = field(default_factory=list)
     # These are the values that a sheet stores behind what it shows, keyed by "row column".
     exact: dict[str, float | str] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        """The first sentence of a numbered caption. Any other may be just the line above the table."""
+        if not (number := CAPTION.match(self.caption)):
+            return ""
+        return number[0] + re.split(r"(?<=\w\w)\. ", self.caption[number.end() :])[0]
 
     def cells(self, row: int) -> list[str]:
         shown = self.rows[row].split("\t")

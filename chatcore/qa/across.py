@@ -118,7 +118,9 @@ def _ask(steps: Steps, question: str, excerpts: list[Passage]) -> Generation:
 
 
 def _write(steps: Steps, question: str, join: str, rows: list[_Row]) -> None:
-    text = f"{headline(join, [row[:2] for row in rows])}\n\n{table_head(['File', question])}"
+    unconfirmed = {row.name for row in rows if not row.is_supported}
+    text = headline(join, [row[:2] for row in rows], unconfirmed)
+    text += f"\n\n{table_head(['File', question])}"
     sources, citations = list[Passage](), []
     for row in rows:
         text += "\n" + table_row(

@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from chatcore.retrieval.passages import split_passages
 
-_TEXT = r"(?:the|this) (?:\w+ )?(?:document|text|passage|story|article|report|table|excerpt|information)s?"
+_TEXT = (
+    r"(?:the|this) (?:\w+ )?(?:document|text|passage|story|article|report|table|excerpt|information"
+    r"|summary|paper|letter|file|source|context|content)s?"
+)
 _PROVIDED = r"(?: (?:provided|given|above|you provided))?"
 _FILLER = re.compile(
     rf",? ?\b(?:according to|based on|as (?:\w+ )?(?:in|per|by)|^in|^from) {_TEXT}{_PROVIDED}\b,?"
@@ -38,6 +41,7 @@ _DECLINES = re.compile(
     r"(?:say|tell|provide|give|contain|indicate|describe|discuss|explain|detail|address|reveal|name|list"
     r"|(?:include|offer|have) (?:\w+ ){0,2}(?:information|details?))"
     rf"|\b(?:not|n't)(?: \w+ly)? \w+ (?:in|by|within) {_TEXT}"
+    r"|(?:\bnot|n't) (?:provide|give|contain) (?:\w+ ){0,2}information (?:about|on|regarding)\b"
     r"|\bno (?:\w+ )?(?:mention|information|indication|details)\b"
     r"|\bI (?:do not|don't|cannot|can't|could not|couldn't) (?:know|find|tell|answer|see|have|say)"
     r"|\bcannot be determined|^\W*(?:unknown|n/a)\W*$"

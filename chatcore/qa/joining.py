@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -34,13 +34,16 @@ class _Value(NamedTuple):
     cell: str
 
 
-def headline(join: str, cells: Sequence[tuple[str, str]]) -> str:
-    """Each cell is a file's name and its answer."""
+def headline(join: str, cells: Sequence[tuple[str, str]], unconfirmed: Collection[str] = ()) -> str:
+    """Each cell is a file's name and its answer. `unconfirmed` names the files that failed the check."""
     files = counted(len(cells), "file")
     if join in ("yes", "no"):
         names = [name for name, cell in cells if re.match(rf"{join}\b", cell, re.IGNORECASE)]
-        listed = f": {', '.join(map(literal, names))}" if names else ""
-        return f"**{len(names):,} of {files}**{listed}."
+        sure = [literal(name) for name in names if name not in unconfirmed]
+        unsure = [literal(name) for name in names if name in unconfirmed]
+        listed = f": {', '.join(sure)}" if sure else ""
+        perhaps = f" Not counted, since unconfirmed: {', '.join(unsure)}." if unsure else ""
+        return f"**{len(sure):,} of {files}**{listed}.{perhaps}"
     stated = [(name, cell) for name, cell in cells if cell != NOT_STATED]
     values = [value for each in stated if (value := _value_in(*each))]
     is_dated = any("date" in each.units for each in values)

@@ -9,6 +9,7 @@ from statistics import mean
 import pytest
 
 from chatcore.documents.document import parse_document
+from chatcore.documents.places import in_context, with_headers
 from chatcore.qa.numbers import format_number
 from chatcore.qa.plan import PastTurn
 from chatcore.qa.tables.columns import Columns
@@ -274,3 +275,95 @@ def test_whatever_a_random_model_picks_is_computed_over_all_rows(open_chats):
         choice = {name: lots.choice(offered[name]["enum"]) for name in ("compute", "per", "show")}
         choice["where"] = lots.sample(offered["where"]["items"]["enum"], lots.randint(0, 3))
         assert " 120 rows" in query.compute(choice).text
+
+
+STAFF = """Table 2: Staff of the hostel. It was drawn up in May.
+
+| Name | Post | Salary |
+|---|---|---|
+| Ada | Warden | 300 |
+| Bo | Cook | 200 |
+| Cy | Cook | 220 |
+"""
+
+
+@pytest.fixture
+def report(prompter):
+    prose = "The audit of staff salaries took in 14 hostels, which were picked by lot. "
+    filler = "".join(f"Gulls nested on ledge {n} again. " for n in range(60))
+    return corpus_of(prompter, parse_document("a.md", f"{prose}{filler}\n\n{STAFF}".encode()))
+
+
+@pytest.mark.parametrize(
+    ("question", "is_computed"),
+    [
+        ("How many hostels did the audit of salaries take in?", False),
+        ("Which hostels were picked by lot for the audit of staff?", False),
+        ("What is the average salary?", True),
+        ("How many cooks are there?", True),
+    ],
+)
+def test_a_table_in_a_report_takes_only_the_questions_about_it(
+    prompter, report, question, is_computed
+):
+    assert bool(plan(prompter, report, question).calculation) == is_computed
+
+
+def test_all_rows_of_a_table_in_a_report_answer_only_a_question_that_names_it():
+    columns, choice = (
+        table_of(STAFF, "a.md"),
+        {"compute": "count", "where": [], "per": "", "show": ""},
+    )
+    named, other = (
+        TableQuery("d", lambda: columns, make_query(question), is_amid_prose=True).compute(choice)
+        for question in ("How many staff are listed?", "How many guests complained of the cook?")
+    )
+    assert "**3**" in named.text and other is None
+
+
+def test_a_row_is_searched_and_quoted_with_its_numbered_caption(report):
+    (document,) = report.documents.values()
+    row = document.tables[0].row_starts[0], document.tables[0].row_ends[0]
+    title = "Table 2: Staff of the hostel"
+    assert in_context(document, *row) == f"{title}: Name: Ada; Post: Warden; Salary: 300"
+    assert with_headers(document, *row) == [title, "Name | Post | Salary", "Ada | Warden | 300"]
+
+
+SALES = "Order,Item,Seller,Beds,Qty,Price\n1,Kettle,Ann,2,3,£5.50\n2,Lamp,Bo,1,1,£8.00\n3,Kettle,Bo,4,2,£5.00\n"
+
+
+@pytest.mark.parametrize(
+    ("question", "field", "wanted", "unwanted"),
+    [
+        ("How many beds has Bo rented out", "compute", "sum of Beds", "count"),
+        ("How many kettles were sold?", "compute", "sum of Qty", "count"),
+        ("How many kettle orders are there?", "compute", "count", None),
+        ("How many orders have over 2 beds?", "compute", "count", None),
+        ("How often did Bo sell a lamp?", "compute", "count", "list"),
+        ("Which seller is the most expensive?", "compute", "mean of Price", "count"),
+        ("Who sold more, Ann or Bo?", "show", "difference", ""),
+        ("Did Ann or Bo sell more?", "show", "difference", ""),
+        ("Which orders have 2 or more beds, or a lamp?", "show", "", "difference"),
+    ],
+)
+def test_the_thing_that_is_counted_or_compared_decides_the_measure(
+    prompter, question, field, wanted, unwanted
+):
+    rows = "".join(f"{n},Rug,Cy,1,1,£1\n" for n in range(4, 90))
+    corpus = corpus_of(prompter, parse_document("a.csv", (SALES + rows).encode()))
+    offered = plan(prompter, corpus, question).calculation.schema["properties"][field]["enum"]
+    assert wanted in offered and unwanted not in offered
+
+
+def test_a_result_that_cannot_be_the_one_meant_gives_way_to_words(orders):
+    assert run(orders, "What share was late?", "count", [], "", "share of all") is None
+    columns = table_of("Finding,# guests\nSlept well,2 / 44\nLeft early,5 / 44\n")
+    assert run(columns, "How many guests slept well?", "count", ["Finding = Slept well"]) is None
+    assert run(columns, "The commonest finding?", "count", [], "Finding", "highest") is None
+
+
+def test_money_keeps_its_sign_and_a_single_cell_is_no_sum():
+    columns = table_of(SALES)
+    assert "The sum of Price is **£18.50**" in run(columns, "Prices?", "sum of Price").text
+    lamp = run(columns, "Price of the lamp?", "mean of Price", ["Item = Lamp"])
+    assert lamp.text.startswith("Price is **£8**")

@@ -13,6 +13,7 @@ from chatcore.documents.document import Document, read_document
 from chatcore.llm.llm import GenerationOptions
 from chatcore.model import encoder_files
 from chatcore.model.encoders import EncoderModel
+from chatcore.qa.claims import claims_of
 from chatcore.qa.joining import headline
 from chatcore.qa.plan import plan_answer
 from chatcore.qa.steps import Steps
@@ -276,3 +277,22 @@ def test_the_default_model_answers_yes_or_no_rightly(tmp_path, monkeypatch):
     words = [each["answer"].split(",")[0] for each in results]
     assert words == ["Yes" if truth else "No" for truth in YES_OR_NO.values()]
     assert results[0]["supported"]
+
+
+def test_an_unconfirmed_yes_is_named_but_not_counted():
+    cells = [("a", "yes"), ("b", "Yes, in June"), ("c", "no")]
+    told = "**1 of 3 files**: a. Not counted, since unconfirmed: b."
+    assert headline("yes", cells, {"b", "c"}) == told
+
+
+@pytest.mark.parametrize(
+    ("answer", "declines"),
+    [
+        ("The summary does not say who cooks.", True),
+        ("The letter does not give a date.", True),
+        ("These notes do not provide any information about the cook.", True),
+        ("The hostel does not provide towels.", False),
+    ],
+)
+def test_a_text_is_silent_by_whatever_name_the_model_calls_it(answer, declines):
+    assert claims_of(answer, "Who cooks?")[0].declines == declines

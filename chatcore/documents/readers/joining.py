@@ -6,14 +6,9 @@ import re
 from typing import NamedTuple
 
 from chatcore.documents.readers.blocks import Block, clean
-from chatcore.documents.table import Table
+from chatcore.documents.table import CAPTION, Table
 from chatcore.text import one_line
 
-CAPTION = re.compile(
-    r"(?:table|tab\.|tabelle|tableau|tabla|tabella|tabela|tabel|exhibit|schedule|таблица|表) ?"
-    r"(?:[A-Z]?\d[\d.-]*|[IVX]+\b)(?! (?-i:[a-z]))",
-    re.IGNORECASE,
-)
 _MAX_LABEL_CHARACTERS = 80
 _MAX_CAPTION_CHARACTERS = 200
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
+from chatcore.documents.document import Document
 from chatcore.documents.places import row_at
 from chatcore.documents.table import Table
 from chatcore.qa.corpus import Corpus
@@ -14,6 +15,7 @@ from chatcore.qa.tables.calculation import Calculation
 from chatcore.qa.tables.figures import years_in
 from chatcore.qa.tables.formula import plan_formula
 from chatcore.qa.tables.query import TableQuery
+from chatcore.qa.tables.wording import EITHER, HOW_OFTEN, is_mostly_about
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
 from chatcore.retrieval.search import Index
@@ -21,12 +23,14 @@ from chatcore.retrieval.terms import terms_of
 
 _MAX_STATEMENT_ROWS = 80
 _LEAST_SCORE = 0.75
+_MOST_NOTE_CHARACTERS = 1000  # A title, an address and some notes around a table are no prose.
 _TOTALS = frozenset(terms_of("total subtotal grand sum"))
 _CUE = re.compile(
     r"\b(?:total|sum|combined|(?:al)?together|average|mean|median|differ\w*|change\w*|increase\w*"
     r"|decrease\w*|gr[oe]w\w*|decline\w*|r[io]se|f[ae]ll|drop\w*|ratio|proportion|per ?cent\w*|share"
     r"|fraction|how many|how much|number of|count|list|which|show|per|each|by|top|max\w*|min\w*"
-    r"|\w{2,}est|most|least|first|last)\b|%",
+    r"|\w{2,}est|most|least|first|last)\b|%"
+    rf"|{HOW_OFTEN}|{EITHER}",
     re.IGNORECASE,
 )
 _WANTS_WORDS = re.compile(
@@ -59,7 +63,17 @@ def plan_calculation(
         if is_statement or (is_labelled and _names_a_row(table, query)):
             rows = [each[1] for each in found if each and each[0] is table]
             return plan_formula(key, table, _as_meant(query, labels), rows, computes)
-    return TableQuery(key, partial(corpus.columns_of, key, table), query)
+    # In a report most questions are about the prose, and share words with a table's caption too.
+    is_amid_prose = _is_amid_prose(corpus.documents[key])
+    is_found_first = bool(found and found[0] and found[0][0] is table)
+    if is_amid_prose and not (is_found_first or is_mostly_about(query.text, table.headers)):
+        return None
+    return TableQuery(key, partial(corpus.columns_of, key, table), query, is_amid_prose)
+
+
+def _is_amid_prose(document: Document) -> bool:
+    in_tables = sum(each.row_ends[-1] - each.start for each in document.tables if each.rows)
+    return len(document.text) - in_tables > max(in_tables, _MOST_NOTE_CHARACTERS)
 
 
 def _names_a_row(table: Table, query: Query) -> bool:
@@ -91,6 +105,7 @@ def _best_table(index: Index, query: Query, found: list[Table | None]) -> tuple[
                 continue
             named = set(terms_of(" ".join([table.caption, *table.headers]))) | each.name_terms
             score = sum(query.weights.get(term, 0) for term in named if not term.isdigit()) / 2
+            score += is_mostly_about(query.text, table.headers)
             score += len(table.rows) <= _MAX_STATEMENT_ROWS and _names_a_row(table, query)
             score += sum(1 / math.sqrt(rank) for rank, it in enumerate(found, 1) if it is table)
             score += (end - start) / len(each.document.text) / len(index.documents)

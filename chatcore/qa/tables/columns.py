@@ -84,8 +84,8 @@ class Column:
         return found
 
     @cached_property
-    def has_mixed_currencies(self) -> bool:
-        return len(set(regex.findall(r"\p{Sc}", "".join(self.cells)))) > 1
+    def currencies(self) -> set[str]:
+        return set(regex.findall(r"\p{Sc}", "".join(self.cells)))
 
     @cached_property
     def is_day_first(self) -> bool | None:

@@ -56,10 +56,11 @@ class Measure(NamedTuple):
             return "no value"
         if self.operation in ("earliest", "latest"):
             return _format_date(value)
-        is_percent = self.operation in _REDUCTIONS and [it.is_percent for it in self.columns] == [
-            True
-        ]
-        return format_number(value) + "%" * is_percent
+        columns = self.columns if self.operation in _REDUCTIONS else ()
+        currencies = [each for column in columns for each in column.currencies]
+        if len(currencies) == 1 and (abs(value) >= 1 or value == round(value, 2)):
+            return f"{'-' * (value < 0)}{currencies[0]}{abs(value):,.2f}".removesuffix(".00")
+        return format_number(value) + "%" * ([it.is_percent for it in columns] == [True])
 
 
 class Grouping(NamedTuple):
@@ -69,6 +70,11 @@ class Grouping(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.period} of {self.column.name}" if self.period else self.column.name
+
+    @property
+    def repeats(self) -> bool:
+        """Where each row has a value of its own, there is nothing to group."""
+        return bool(self.period) or len(self.column.distinct) < len(self.column.cells)
 
     def split(self, rows: Rows) -> dict[str, Rows]:
         keys = self.column.keys[rows]
@@ -93,9 +99,8 @@ class Result(NamedTuple):
     text: str
     rows: list[int]  # These are the first of the rows that it rests on.
     is_sure: bool
-    is_beside_the_point: (
-        bool  # A comparison was asked for, but there were not two things to compare.
-    )
+    # A comparison or a share was asked for, but there were not two things to set side by side.
+    is_beside_the_point: bool
 
 
 def evaluate(columns: Columns, selection: Selection) -> Result:
@@ -119,7 +124,9 @@ def evaluate(columns: Columns, selection: Selection) -> Result:
         text = f"**{counted(len(rows), 'row')}**\n\n{_list(columns, rows)}"
     else:
         value = measure.of(rows)
-        text = f"The {_name(measure)} is **{measure.format(value)}**."
+        is_one_cell = len(rows) == len(measure.columns) == 1 and measure.operation in _REDUCTIONS
+        subject = literal(measure.columns[0].name) if is_one_cell else f"The {_name(measure)}"
+        text = f"{subject} is **{measure.format(value)}**."
         if measure.operation in _EXTREMES and math.isfinite(value):
             distances = np.abs(measure.values(rows) - value)
             count = max(min(top, np.isfinite(distances).sum()), (distances == 0).sum())
@@ -213,7 +220,7 @@ def _with_working(
         for each in dict.fromkeys(used)
         if each.kind == "date" and each.is_day_first is None
     ]
-    if measure.operation in _REDUCTIONS and any(it.has_mixed_currencies for it in measure.columns):
+    if measure.operation in _REDUCTIONS and any(len(it.currencies) > 1 for it in measure.columns):
         doubts.append("The amounts are in several currencies, and were not converted.")
     if show == "share of all" and len(_clauses(conditions)) > 1:
         doubts.append("The share is of all rows, not of those that meet one of the conditions.")
@@ -227,7 +234,8 @@ def _with_working(
         f"{text}\n\n{working}",
         shown[:_MAX_SOURCE_ROWS].tolist(),
         not doubts,
-        show in _COMPARING and not is_compared,
+        (show in _COMPARING and not is_compared)
+        or (show == "share of all" and not (conditions or grouping)),
     )
 
 

@@ -23,7 +23,12 @@ from chatcore.qa.tables.evaluation import (
     Selection,
     evaluate,
 )
-from chatcore.qa.tables.wording import allowed_choices, is_allowed
+from chatcore.qa.tables.wording import (
+    allowed_choices,
+    counting_columns,
+    is_allowed,
+    is_mostly_about,
+)
 from chatcore.retrieval.passages import Passage
 from chatcore.retrieval.query import Query
 from chatcore.retrieval.terms import terms_of
@@ -70,7 +75,14 @@ class TableQuery:
 
     settled = None
 
-    def __init__(self, document_id: str, columns: Callable[[], Columns], query: Query) -> None:
+    def __init__(
+        self,
+        document_id: str,
+        columns: Callable[[], Columns],
+        query: Query,
+        is_amid_prose: bool = False,
+    ) -> None:
+        self._is_amid_prose = is_amid_prose
         self._document_id = document_id
         self._columns = columns
         self._question, self._asked = query.own_text, query.text
@@ -109,20 +121,26 @@ class TableQuery:
         selection = Selection(measure, conditions, grouping, show, int(top.value) if top else 1)
         result, table = evaluate(self._columns(), selection), self._columns().table
         unused = [it for it in self._unused(conditions, grouping) if not top or it != top.text]
-        if len(table.rows) <= _MAX_READ_ROWS and (
-            unused or not result.rows or result.is_beside_the_point
-        ):
+        is_amiss = result.is_beside_the_point or self._misses_the_subject(selection)
+        if len(table.rows) <= _MAX_READ_ROWS and (unused or not result.rows or is_amiss):
             return None
         doubt = f" No filter was found for {literal(', '.join(unused))}." if unused else ""
         rows = tuple(
             Passage(self._document_id, table.row_starts[row], table.row_ends[row])
             for row in result.rows
         )
-        return Computed(
-            result.text + doubt,
-            rows,
-            result.is_sure and not unused and not result.is_beside_the_point,
-        )
+        return Computed(result.text + doubt, rows, result.is_sure and not unused and not is_amiss)
+
+    def _misses_the_subject(self, selection: Selection) -> bool:
+        """Any table's rows can be counted, listed or added up, also where they are not what is meant."""
+        measure, conditions, grouping, *_ = selection
+        if measure.operation in ("count", "list") and counting_columns(self._asked, self._offered):
+            return True
+        if measure.operation == "count" and grouping and not grouping.repeats:
+            return True
+        names = [(table := self._columns().table).caption, *table.headers]
+        is_meant = conditions or grouping or is_mostly_about(self._asked, names)
+        return self._is_amid_prose and not is_meant
 
     @cached_property
     def _offered(self) -> list[Column]:

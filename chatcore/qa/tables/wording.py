@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from chatcore.qa.tables.columns import Column
 from chatcore.qa.tables.conditions import Condition
 from chatcore.qa.tables.evaluation import SHOWS, Grouping, Measure
 from chatcore.retrieval.terms import STOP_WORDS, terms_of
@@ -20,6 +21,25 @@ _HIGHEST = (
 _PERCENT = r"\bper ?cent|\b(?:share|proportion|fraction) of\b"
 _CHANGE = r"\b(?:change|increase|decrease|gr[oe]w|r[io]se|f[ae]ll|drop|difference)"
 _MORE = r"\bhow (?:many|much) (?:more|less|fewer)\b"
+# These ask which of two is ahead, as in "Who sold more, Ann or Bo?" or "Did Ann or Bo sell more?"
+_COMPARATIVE = r"\b(?:more|less|fewer|higher|lower|cheaper|bigger|larger|smaller)\b"
+EITHER = (
+    rf"(?<!\bor ){_COMPARATIVE}(?! than\b).* or (?!{_COMPARATIVE})|\bor \w+ .*{_COMPARATIVE}\W*$"
+)
+HOW_OFTEN = r"\bhow (?:often|frequently|many times)\b"
+_COUNTING = rf"{HOW_OFTEN}|\b(?:how many|number of|count|most \w+s|often|common|frequent\w*)\b"
+_MONEY = (
+    r"\b(?:expensive|cheap\w*|costl\w+|profitable"
+    r"|(?:spen[dt]|earn\w*|pay|paid) (?:the )?(?:most|least|more|less))\b"
+)
+_COUNTED = re.compile(
+    r"\b(?:how many|number of) (?!different|distinct|unique)(?:\w+ ){0,2}?(\w+s|people|staff|children)\b"
+)
+_QUANTITY = re.compile(r"\b(?:quantity|qty|units|pieces)\b", re.IGNORECASE)
+_OPERATION = (
+    rf"{_LOWEST}|{_HIGHEST}|{_PERCENT}\w*"
+    r"|\b(?:many|much|number|count|total|sum|average|mean|median|list\w*|show\w*|table|rows?|altogether)\b"
+)
 _SUBJECT = re.compile(r"\b(?:which|what|top \w+) (\w+)", re.IGNORECASE)
 _PER = re.compile(r"\b(?:per|each|by|every) (\w+)", re.IGNORECASE)
 _GROUPS = r"\b(?:per|each|by|every|which|who|whose|where|when|what \w+ ha[sd]|break\w*|\w+ly|most|than|to)\b"
@@ -68,7 +88,7 @@ def allowed_choices(
         of("mean of") if has(r"\b(?:average|mean)\b") else of("median of") if has("median") else []
     )
     per, show = named(_PER, rest), []
-    if has(_CHANGE) or has(_MORE):
+    if has(_CHANGE) or has(_MORE) or has(EITHER):
         show = ["percent change" if has(_PERCENT) else "difference"]
     elif has(_PERCENT) and not any(
         it.is_percent for each in measures.values() for it in each.columns
@@ -76,7 +96,7 @@ def allowed_choices(
         show = ["share of all"]
     elif has(_LOWEST) != has(_HIGHEST) and not per:
         end, day = ("lowest", "earliest") if has(_LOWEST) else ("highest", "latest")
-        if subjects := [each for each in named(_SUBJECT, question) if _repeats(groupings[each])]:
+        if subjects := [each for each in named(_SUBJECT, question) if groupings[each].repeats]:
             per, show = subjects, [end]
         elif not compute and not has(r"\b(?:who|most \w+s|total|common|frequent\w*|often)\b"):
             compute, per, show = of(end, day), [""], [""]
@@ -87,7 +107,43 @@ def allowed_choices(
             show = [""]
         if not compute and has(r"\b(?:total|sum)\b(?! number)|^how much\b"):
             compute = of("sum of")
+    compute = compute or _sums_that_count(question, measures)
+    if not compute and has(HOW_OFTEN):
+        compute = of("count")
+    if not compute and has(_MONEY) and not has(_COUNTING):
+        compute = of("sum of", "mean of")
     return Choices(compute or list(measures), per or ["", *groupings], show or ["", *SHOWS])
+
+
+def counting_columns(question: str, columns: Sequence[Column]) -> list[Column]:
+    """Find the columns whose figures count what is asked for. Its rows are then not those things.
+
+    "How many beds?" names a column "Beds", but "How many orders?" not one of ids that is called "Order".
+    """
+    if not (found := _COUNTED.search(question.lower())):
+        return []
+    figures = [
+        each
+        for each in columns
+        if each.kind == "number" or all(cell[0].isdigit() for cell in each.distinct[:20])
+    ]
+    if named := [each for each in figures if re.search(rf"\b{found[1]}\b", each.name.lower())]:
+        return named
+    terms, texts = terms_of(found[1]), (each for each in columns if each.kind == "text")
+    is_value = any(term in each.by_term for each in texts for term in terms)
+    return [each for each in figures if is_value and _QUANTITY.search(each.name)]
+
+
+def _sums_that_count(question: str, measures: Mapping[str, Measure]) -> list[str]:
+    columns = list(dict.fromkeys(column for each in measures.values() for column in each.columns))
+    sums = [Measure("sum of", (each,)) for each in counting_columns(question, columns)]
+    return [each.label for each in sums if each.label in measures]
+
+
+def is_mostly_about(question: str, names: Sequence[str]) -> bool:
+    """Whether most of its words are in these names, apart from those that say what to compute."""
+    subject = set(terms_of(re.sub(_OPERATION, " ", question.lower())))
+    return 2 * len(subject.intersection(terms_of(" ".join(names)))) > len(subject)
 
 
 def is_allowed(condition: Condition, question: str) -> bool:
@@ -118,8 +174,3 @@ def _is_named(grouping: Grouping, terms: set[str]) -> bool:
     if grouping.period:
         return bool(terms.intersection(terms_of(grouping.period)))
     return bool(terms & grouping.column.terms) and grouping.column.kind != "number"
-
-
-def _repeats(grouping: Grouping) -> bool:
-    """Where each row has a value of its own, there is nothing to group."""
-    return bool(grouping.period) or len(grouping.column.distinct) < len(grouping.column.cells)

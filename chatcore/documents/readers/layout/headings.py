@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from itertools import groupby
 
-from chatcore.documents.readers.joining import CAPTION
 from chatcore.documents.readers.layout.page import Page, PageTable, TextLine
+from chatcore.documents.table import CAPTION
 from chatcore.text import letters_of
 
 _LARGER = 1.15

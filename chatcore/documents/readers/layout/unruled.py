@@ -12,7 +12,6 @@ from typing import NamedTuple
 from chatcore.documents.figures import is_figure, is_year
 from chatcore.documents.grids.cells import EMPTY, Cell, Row
 from chatcore.documents.grids.headers import count_levels
-from chatcore.documents.readers.joining import CAPTION
 from chatcore.documents.readers.layout.words import (
     FoundTable,
     Span,
@@ -24,6 +23,7 @@ from chatcore.documents.readers.layout.words import (
     visual_rows,
 )
 from chatcore.documents.readers.layout.wrapping import PrintedRow, join_wrapped
+from chatcore.documents.table import CAPTION
 
 _MAX_GAP = 2.5  # Rows that are more lines apart belong to different things.
 _MAX_LONE_LINES = 6
