@@ -30,6 +30,7 @@ _K1, _B = 0.6, 0.4
 _NEARBY = {-3: 0.35, -2: 0.45, -1: 0.55, 1: 0.4, 2: 0.3}
 _FORM_BONUS = 1.2  # This is about half of what a rare word scores.
 _NAME_BONUS = 1.5  # Each passage of a file gets this for a word of the file's name.
+_CAPTION_BONUS = 1.0  # A row gets this for a word of its table's numbered caption or its headers.
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _SAMPLE_CHARACTERS = 20_000
 _NUM_COMMON_WORDS = 40
@@ -68,6 +69,18 @@ class DocumentIndex:
     def common_words(self) -> frozenset[str]:
         words = _WORD.findall(self.document.text[:_SAMPLE_CHARACTERS].lower())
         return frozenset(word for word, _ in Counter(words).most_common(_NUM_COMMON_WORDS))
+
+    @cached_property
+    def captioned_rows(self) -> list[tuple[range, frozenset[str]]]:
+        """Pair the numbers of each table's rows with the terms that say what their figures are."""
+        return [
+            (
+                self.numbers_in(Passage(self.document_id, each.row_starts[0], each.row_ends[-1])),
+                frozenset(terms_of(" ".join([each.title, *each.headers]))),
+            )
+            for each in self.document.tables
+            if each.title and each.rows
+        ]
 
     def in_context(self, passage: Passage) -> str:
         return in_context(self.document, passage.start, passage.end)
@@ -135,6 +148,9 @@ class Index:
         for start, each in self._with_starts():
             if named := each.name_terms & weights.keys():
                 total[start : start + len(each.passages)] += _NAME_BONUS * len(named)
+            for rows, terms in each.captioned_rows:
+                weight = sum(weights[term] for term in terms & weights.keys())
+                total[start + rows.start : start + rows.stop] += _CAPTION_BONUS * weight
         return self._best(total * holds_term, limit, form)
 
     def nearest(self, vector: Vectors, limit: int) -> list[Passage]:

@@ -329,6 +329,19 @@ def test_a_row_is_searched_and_quoted_with_its_numbered_caption(report):
     assert with_headers(document, *row) == [title, "Name | Post | Salary", "Ada | Warden | 300"]
 
 
+def test_a_row_that_holds_a_word_is_found_by_its_captions_words_too(prompter):
+    prose = "The warden is up at six. " + "Gulls nest. " * 9 + "The warden is on the staff. "
+    text = (
+        prose
+        + "Gulls nest. " * 9
+        + "\n\n"
+        + STAFF.replace("| Ada", "| Di | Cook | 1 |\n" * 4 + "| Ada")
+    )
+    index = corpus_of(prompter, parse_document("a.md", text.encode())).index
+    (best,) = index.search(make_query("What salary has the warden of the hostel?").weights, 1)
+    assert "Ada" in index.text(best)
+
+
 SALES = "Order,Item,Seller,Beds,Qty,Price\n1,Kettle,Ann,2,3,£5.50\n2,Lamp,Bo,1,1,£8.00\n3,Kettle,Bo,4,2,£5.00\n"
 
 
@@ -357,6 +370,8 @@ def test_the_thing_that_is_counted_or_compared_decides_the_measure(
 
 def test_a_result_that_cannot_be_the_one_meant_gives_way_to_words(orders):
     assert run(orders, "What share was late?", "count", [], "", "share of all") is None
+    assert run(orders, "What share of them was late?", "sum of Quantity") is None
+    assert run(orders, "Which region is the most common?", "count") is None
     columns = table_of("Finding,# guests\nSlept well,2 / 44\nLeft early,5 / 44\n")
     assert run(columns, "How many guests slept well?", "count", ["Finding = Slept well"]) is None
     assert run(columns, "The commonest finding?", "count", [], "Finding", "highest") is None
@@ -366,4 +381,4 @@ def test_money_keeps_its_sign_and_a_single_cell_is_no_sum():
     columns = table_of(SALES)
     assert "The sum of Price is **£18.50**" in run(columns, "Prices?", "sum of Price").text
     lamp = run(columns, "Price of the lamp?", "mean of Price", ["Item = Lamp"])
-    assert lamp.text.startswith("Price is **£8**")
+    assert lamp.text.startswith("Price: **£8**")

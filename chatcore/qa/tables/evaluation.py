@@ -56,11 +56,19 @@ class Measure(NamedTuple):
             return "no value"
         if self.operation in ("earliest", "latest"):
             return _format_date(value)
-        columns = self.columns if self.operation in _REDUCTIONS else ()
-        currencies = [each for column in columns for each in column.currencies]
-        if len(currencies) == 1 and (abs(value) >= 1 or value == round(value, 2)):
-            return f"{'-' * (value < 0)}{currencies[0]}{abs(value):,.2f}".removesuffix(".00")
-        return format_number(value) + "%" * ([it.is_percent for it in columns] == [True])
+        is_percent = [each.is_percent for each in self._measured] == [True]
+        return self.format_amount(value) + "%" * is_percent
+
+    def format_amount(self, value: float) -> str:
+        currencies = [each for column in self._measured for each in column.currencies]
+        if len(currencies) != 1 or 0 < abs(value) < 0.1:  # Two decimals would hide a small price.
+            return format_number(value)
+        return f"{'-' * (value < 0)}{currencies[0]}{abs(value):,.2f}".removesuffix(".00")
+
+    @property
+    def _measured(self) -> tuple[Column, ...]:
+        """A count has no unit, whatever it counts."""
+        return self.columns if self.operation in _REDUCTIONS else ()
 
 
 class Grouping(NamedTuple):
@@ -125,8 +133,10 @@ def evaluate(columns: Columns, selection: Selection) -> Result:
     else:
         value = measure.of(rows)
         is_one_cell = len(rows) == len(measure.columns) == 1 and measure.operation in _REDUCTIONS
-        subject = literal(measure.columns[0].name) if is_one_cell else f"The {_name(measure)}"
-        text = f"{subject} is **{measure.format(value)}**."
+        subject = (
+            f"{literal(measure.columns[0].name)}:" if is_one_cell else f"The {_name(measure)} is"
+        )
+        text = f"{subject} **{measure.format(value)}**."
         if measure.operation in _EXTREMES and math.isfinite(value):
             distances = np.abs(measure.values(rows) - value)
             count = max(min(top, np.isfinite(distances).sum()), (distances == 0).sum())
@@ -191,7 +201,7 @@ def _compare(measure: Measure, groups: dict[str, Rows], show: str) -> str:
         return (
             f"**{format_number(100 * (new - old) / abs(old))}%** from {first} to {second}. {both}"
         )
-    return f"**{format_number(abs(new - old))}** more for {first if old > new else second}. {both}"
+    return f"**{measure.format_amount(abs(new - old))}** more for {first if old > new else second}. {both}"
 
 
 def _list(columns: Columns, rows: Rows) -> str:

@@ -26,6 +26,7 @@ from chatcore.qa.tables.evaluation import (
 from chatcore.qa.tables.wording import (
     allowed_choices,
     counting_columns,
+    has_wrong_form,
     is_allowed,
     is_mostly_about,
 )
@@ -121,7 +122,11 @@ class TableQuery:
         selection = Selection(measure, conditions, grouping, show, int(top.value) if top else 1)
         result, table = evaluate(self._columns(), selection), self._columns().table
         unused = [it for it in self._unused(conditions, grouping) if not top or it != top.text]
-        is_amiss = result.is_beside_the_point or self._misses_the_subject(selection)
+        is_amiss = (
+            result.is_beside_the_point
+            or has_wrong_form(self._question, selection)
+            or self._misses_the_subject(selection)
+        )
         if len(table.rows) <= _MAX_READ_ROWS and (unused or not result.rows or is_amiss):
             return None
         doubt = f" No filter was found for {literal(', '.join(unused))}." if unused else ""

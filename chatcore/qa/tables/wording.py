@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chatcore.qa.tables.columns import Column
 from chatcore.qa.tables.conditions import Condition
-from chatcore.qa.tables.evaluation import SHOWS, Grouping, Measure
+from chatcore.qa.tables.evaluation import SHOWS, Grouping, Measure, Selection
 from chatcore.retrieval.terms import STOP_WORDS, terms_of
 
 _LOWEST = (
@@ -144,6 +144,19 @@ def is_mostly_about(question: str, names: Sequence[str]) -> bool:
     """Whether most of its words are in these names, apart from those that say what to compute."""
     subject = set(terms_of(re.sub(_OPERATION, " ", question.lower())))
     return 2 * len(subject.intersection(terms_of(" ".join(names)))) > len(subject)
+
+
+def has_wrong_form(question: str, selection: Selection) -> bool:
+    """Whether it would give a plain figure, where a name or a share was asked for."""
+    measure, _, grouping, show, _ = selection
+    if grouping or show in ("difference", "percent change"):
+        return False
+    if re.match(r"\W*(?:which|who)\b", question, re.IGNORECASE):
+        return measure.operation in ("count", "sum of", "mean of", "median of")
+    names = " ".join(each.name for each in measure.columns)
+    is_share = show == "share of all" or any(each.is_percent for each in measure.columns)
+    asks_share = re.match(r"\W*what (?:share|proportion|fraction|percent\w*) of\b", question, re.I)
+    return bool(asks_share and not is_share and not re.search(f"%|{_PERCENT}", names, re.I))
 
 
 def is_allowed(condition: Condition, question: str) -> bool:
