@@ -32,7 +32,7 @@ def find_passages(
         return fused[:limit]
     best = fused[: max(limit, _NUM_RERANKED)]
     scores = dict(
-        zip(best, encoders.relevance(query.text, map(index.in_context, best)), strict=True)
+        zip(best, encoders.relevance(query.text, map(index.with_file_name, best)), strict=True)
     )
     reranked = sorted(best, key=lambda each: -scores[each])
     # In "And the deposit?" the earlier question outweighs the new subject, except by words.

@@ -34,6 +34,7 @@ _CAPTION_BONUS = 1.0  # A row gets this for a word of its table's numbered capti
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _SAMPLE_CHARACTERS = 20_000
 _NUM_COMMON_WORDS = 40
+_NAME_CHARACTERS = 60
 _MAX_SAMPLED_DOCUMENTS = 20
 
 
@@ -43,7 +44,8 @@ class DocumentIndex:
     def __init__(self, document_id: str, document: Document) -> None:
         self.document_id = document_id
         self.document = document
-        self.name_terms = frozenset(terms_of(document.name.rpartition(".")[0] or document.name))
+        self.name_words = re.sub("[_/-]+", " ", document.name.rpartition(".")[0] or document.name)
+        self.name_terms = frozenset(terms_of(self.name_words))
         self.vectors: PassageVectors | None = None
         self.is_embedded = threading.Event()  # It is clear only while vectors are being made.
         self.is_embedded.set()
@@ -120,6 +122,11 @@ class Index:
 
     def in_context(self, passage: Passage) -> str:
         return self.documents[passage.document_id].in_context(passage)
+
+    def with_file_name(self, passage: Passage) -> str:
+        """Among several files, a passage such as a date says nothing of whose it is."""
+        name = self.documents[passage.document_id].name_words[-_NAME_CHARACTERS:]
+        return f"{name}: " * (len(self.documents) > 1) + self.in_context(passage)
 
     def around(self, passage: Passage, before: int, after: int) -> Passage:
         """Widen a span by so many passages on each side."""

@@ -226,6 +226,19 @@ def test_a_sentence_and_a_word_cross_pages_whole(footer):
     assert text.count("Left pages") == text.count("Right pages") == 1
 
 
+def test_a_page_number_close_under_the_text_is_left_out_but_a_figure_there_is_not():
+    def text_with(numbers):
+        lines = [
+            [f"The {word} nests here.", str(n)]
+            for word, n in zip(["gull", "tern", "auk"], numbers, strict=True)
+        ]
+        sheets = (Sheet().lines(50, 200, prose(0, 3)).lines(50, 750, each) for each in lines)
+        return joined(pdf_of(*sheets)).text
+
+    assert "165" not in text_with([1650, 1651, 1652])
+    assert text_with([1650, 1655, 1651]).count("165") == 3
+
+
 def test_what_differs_from_page_to_page_is_no_running_line():
     lines = [
         (f"Invoice {7001 + n}", f"Step {n + 1}", f"Total due {40 + 3 * n}.00") for n in range(4)

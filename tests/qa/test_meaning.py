@@ -55,6 +55,18 @@ def checked(llm, corpus, question, answer):
     return check_answer(corpus.index, plan.query, plan.evidence.excerpts, answer, llm.encoders)
 
 
+def test_among_several_files_a_passage_is_ranked_as_part_of_its_own(real_chats):
+    texts = {
+        "plumber.txt": "Pipes Ltd\n3 May 2024\n\nWe will come on 9 June.",
+        "bank.txt": "The Bank\n4 May 2024\n\nYour card is due on 2 July.",
+        "vet.txt": "The Surgery\n5 May 2024\n\nThe visit is on 7 August.",
+    }
+    corpus = real_chats.library.corpus([add(real_chats, *each) for each in texts.items()])
+    corpus.wait_for_vectors()
+    best, *_ = planned(real_chats.llm, corpus, "When is the plumber's visit due?").evidence.excerpts
+    assert corpus.documents[best.document_id].name == "plumber.txt"
+
+
 def test_the_embedder_gives_what_transformers_own_tokenizer_and_table_give(real_llm):
     texts, folder = ["Grüße, 12 herons ☃ 渡轮!", "a"], encoder_files.folder_of("embedder")
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)

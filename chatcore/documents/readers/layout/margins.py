@@ -69,10 +69,12 @@ def _outer_lines(page: Page, is_top: bool) -> list[TextLine]:
     count = 0
     for position, (index, following) in enumerate(pairwise(order), 1):
         near, far = spans[index]
-        if far > _MARGIN * page.height or not isinstance(page.items[index], TextLine):
+        if far > _MARGIN * page.height or not isinstance(line := page.items[index], TextLine):
             break
-        count = position if spans[following][0] - far > 0.6 * (far - near) else count
-    return [line for index in order[:count] if isinstance(line := page.items[index], TextLine)]
+        # A publisher may stamp a page's number close under its text.
+        if spans[following][0] - far > 0.6 * (far - near) or line.text.isdigit():
+            count = position
+    return [each for index in order[:count] if isinstance(each := page.items[index], TextLine)]
 
 
 def _keys(text: str, index: int) -> Iterator[str]:
