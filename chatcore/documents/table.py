@@ -37,7 +37,7 @@ class Table:
         """The first sentence of a numbered caption. Any other may be just the line above the table."""
         if not (number := CAPTION.match(self.caption)):
             return ""
-        return number[0] + re.split(r"(?<=\w\w)\. ", self.caption[number.end() :])[0]
+        return number[0] + re.split(r"(?<=\w\w)\. (?=[A-Z])", self.caption[number.end() :])[0]
 
     def cells(self, row: int) -> list[str]:
         shown = self.rows[row].split("\t")

@@ -49,11 +49,18 @@ class PackedWriter:
         self._checksum = (self._checksum + _checksum(data, self._end)) % 2**64
         listed = {"stamp": self._stamp, "checksum": self._checksum, "matrices": self._entries}
         index = json.dumps(listed).encode()
+        parts = data.numpy().data, index + _END.pack(len(index), zlib.crc32(index))
+        try:
+            self._write(parts)
+        except (KeyboardInterrupt, SystemExit):
+            self._write(parts)  # The last index is overwritten by now, and all would be lost.
+            raise
+        self._end += len(data)
+
+    def _write(self, parts: tuple[memoryview, bytes]) -> None:
         with self._path.open("r+b") as file:
             file.seek(self._end)
-            file.write(data.numpy().data)
-            file.write(index + _END.pack(len(index), zlib.crc32(index)))
-        self._end += len(data)
+            file.writelines(parts)
 
 
 class PackedFile:

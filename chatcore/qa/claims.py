@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from chatcore.retrieval.passages import split_passages
 
-_TEXT = (
-    r"(?:the|this) (?:\w+ )?(?:document|text|passage|story|article|report|table|excerpt|information"
-    r"|summary|paper|letter|file|source|context|content)s?"
-)
+_TEXT = r"(?:the|this) (?:\w+ )?(?:document|text|passage|story|article|report|table|excerpt|information)s?"
+# These are the text only as a sentence's subject, and not in "the paper size".
+_OTHER_TEXT = r"^(?:the|this) (?:provided |given )?(?:summary|paper|letter|context|source)s?"
 _PROVIDED = r"(?: (?:provided|given|above|you provided))?"
 _FILLER = re.compile(
     rf",? ?\b(?:according to|based on|as (?:\w+ )?(?:in|per|by)|^in|^from) {_TEXT}{_PROVIDED}\b,?"
@@ -37,11 +36,10 @@ _ASKS_FOR_MORE = re.compile(
 _SUBJECT = re.compile(r"(i|you|we|he|she|it|they|there) (.*)", re.IGNORECASE | re.DOTALL)
 _DECLINES = re.compile(
     r"\b(?:not|n't|never|nor)(?: \w+ly)? (?:specif(?:y|ied)|mention(?:ed)?|stated?)\b"
-    rf"|\b(?:{_TEXT}{_PROVIDED}|^it) (?:\w+ )?(?:not|doesn't|don't)(?: \w+ly)? "
+    rf"|\b(?:{_TEXT}{_PROVIDED}|{_OTHER_TEXT}|^it) (?:\w+ )?(?:not|doesn't|don't)(?: \w+ly)? "
     r"(?:say|tell|provide|give|contain|indicate|describe|discuss|explain|detail|address|reveal|name|list"
     r"|(?:include|offer|have) (?:\w+ ){0,2}(?:information|details?))"
     rf"|\b(?:not|n't)(?: \w+ly)? \w+ (?:in|by|within) {_TEXT}"
-    r"|(?:\bnot|n't) (?:provide|give|contain) (?:\w+ ){0,2}information (?:about|on|regarding)\b"
     r"|\bno (?:\w+ )?(?:mention|information|indication|details)\b"
     r"|\bI (?:do not|don't|cannot|can't|could not|couldn't) (?:know|find|tell|answer|see|have|say)"
     r"|\bcannot be determined|^\W*(?:unknown|n/a)\W*$"

@@ -41,8 +41,8 @@ def headline(join: str, cells: Sequence[tuple[str, str]], unconfirmed: Collectio
         names = [name for name, cell in cells if re.match(rf"{join}\b", cell, re.IGNORECASE)]
         sure = [literal(name) for name in names if name not in unconfirmed]
         unsure = [literal(name) for name in names if name in unconfirmed]
-        listed = f": {', '.join(sure)}" if sure else ""
-        perhaps = f" Not counted, since unconfirmed: {', '.join(unsure)}." if unsure else ""
+        listed = " confirmed" * bool(unsure) + (f": {', '.join(sure)}" if sure else "")
+        perhaps = f" Unconfirmed: {', '.join(unsure)}." if unsure else ""
         return f"**{len(sure):,} of {files}**{listed}.{perhaps}"
     stated = [(name, cell) for name, cell in cells if cell != NOT_STATED]
     values = [value for each in stated if (value := _value_in(*each))]

@@ -163,6 +163,22 @@ def test_quantising_goes_on_after_an_interruption_unless_that_cut_a_write(
     assert path.read_bytes() == whole and not unfinished(path).exists()
 
 
+def test_ctrl_c_inside_a_write_keeps_the_matrices_before_it(answer, path, monkeypatch):
+    write, numbers = PackedWriter._write, itertools.count()
+
+    def write_or_stop(writer, parts):
+        write(writer, parts[:1] if (is_cut := next(numbers) == 2) else parts)
+        if is_cut:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(PackedWriter, "_write", write_or_stop)
+    with pytest.raises(KeyboardInterrupt):
+        answer()
+    data = unfinished(path).read_bytes()
+    stamp = json.loads(data[data.rindex(b'{"stamp"') : -12])["stamp"]
+    assert len(PackedFile(unfinished(path), stamp).entries) == 3
+
+
 def test_removing_a_model_takes_its_unfinished_file(answer, folder, path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         cut_short(answer, monkeypatch, KeyboardInterrupt(), 3)

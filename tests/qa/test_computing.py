@@ -354,6 +354,14 @@ SALES = "Order,Item,Seller,Beds,Qty,Price\n1,Kettle,Ann,2,3,£5.50\n2,Lamp,Bo,1,
         ("How many orders have over 2 beds?", "compute", "count", None),
         ("How often did Bo sell a lamp?", "compute", "count", "list"),
         ("Which seller is the most expensive?", "compute", "mean of Price", "count"),
+        ("How many have beds over 2?", "compute", "count", None),
+        ("How many beds sellers are there?", "compute", "count", None),
+        ("Who has the highest number of beds?", "compute", "highest Beds", None),
+        ("Which items are cheaper than 6?", "compute", "list", None),
+        ("How often did Ann take a bed?", "compute", "sum of Beds", "list"),
+        ("How many by Ann or Bo have 2 beds or more?", "show", "", "difference"),
+        ("Which are in Lower East or North?", "show", "", "difference"),
+        ("Did we sell more at Easter or in May?", "show", "difference", ""),
         ("Who sold more, Ann or Bo?", "show", "difference", ""),
         ("Did Ann or Bo sell more?", "show", "difference", ""),
         ("Which orders have 2 or more beds, or a lamp?", "show", "", "difference"),
@@ -380,5 +388,6 @@ def test_a_result_that_cannot_be_the_one_meant_gives_way_to_words(orders):
 def test_money_keeps_its_sign_and_a_single_cell_is_no_sum():
     columns = table_of(SALES)
     assert "The sum of Price is **£18.50**" in run(columns, "Prices?", "sum of Price").text
+    assert "**R$3**" in run(table_of("Fee,Port\nR$ 1,a\nR$ 2,b\n"), "Fees?", "sum of Fee").text
     lamp = run(columns, "Price of the lamp?", "mean of Price", ["Item = Lamp"])
     assert lamp.text.startswith("Price: **£8**")

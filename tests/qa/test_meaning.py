@@ -293,7 +293,7 @@ def test_the_default_model_answers_yes_or_no_rightly(tmp_path, monkeypatch):
 
 def test_an_unconfirmed_yes_is_named_but_not_counted():
     cells = [("a", "yes"), ("b", "Yes, in June"), ("c", "no")]
-    told = "**1 of 3 files**: a. Not counted, since unconfirmed: b."
+    told = "**1 of 3 files** confirmed: a. Unconfirmed: b."
     assert headline("yes", cells, {"b", "c"}) == told
 
 
@@ -302,7 +302,8 @@ def test_an_unconfirmed_yes_is_named_but_not_counted():
     [
         ("The summary does not say who cooks.", True),
         ("The letter does not give a date.", True),
-        ("These notes do not provide any information about the cook.", True),
+        ("The bank does not provide information on its customers.", False),
+        ("Smoking is not permitted in the letter room.", False),
         ("The hostel does not provide towels.", False),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import math
 import sys
@@ -87,8 +88,9 @@ def _make(
                 advance(spec.num_weights, is_kept)
 
             quantise_model(config, model.open_checkpoint(), weights, texts, backend.device, keep)
-    except OSError:
-        part.unlink(missing_ok=True)  # It may be what has filled the disk.
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            part.unlink()
         raise
     part.replace(path)
 

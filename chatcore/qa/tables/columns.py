@@ -85,7 +85,7 @@ class Column:
 
     @cached_property
     def currencies(self) -> set[str]:
-        return set(regex.findall(r"\p{Sc}", "".join(self.cells)))
+        return set(regex.findall(r"\p{Lu}{0,2}\p{Sc}", " ".join(self.cells)))
 
     @cached_property
     def is_day_first(self) -> bool | None:

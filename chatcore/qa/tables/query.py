@@ -130,6 +130,7 @@ class TableQuery:
         if len(table.rows) <= _MAX_READ_ROWS and (unused or not result.rows or is_amiss):
             return None
         doubt = f" No filter was found for {literal(', '.join(unused))}." if unused else ""
+        doubt += " This may not be what the question asks for." * is_amiss
         rows = tuple(
             Passage(self._document_id, table.row_starts[row], table.row_ends[row])
             for row in result.rows

@@ -21,20 +21,22 @@ _HIGHEST = (
 _PERCENT = r"\bper ?cent|\b(?:share|proportion|fraction) of\b"
 _CHANGE = r"\b(?:change|increase|decrease|gr[oe]w|r[io]se|f[ae]ll|drop|difference)"
 _MORE = r"\bhow (?:many|much) (?:more|less|fewer)\b"
-# These ask which of two is ahead, as in "Who sold more, Ann or Bo?" or "Did Ann or Bo sell more?"
-_COMPARATIVE = r"\b(?:more|less|fewer|higher|lower|cheaper|bigger|larger|smaller)\b"
+_COMPARATIVE = r"(?<!\bor )\b(?:more|less|fewer|higher|lower|cheaper|bigger|larger|smaller)\b"
+# It asks which of two is ahead, as in "Who sold more, Ann or Bo?" or "Did Ann or Bo sell more?"
 EITHER = (
-    rf"(?<!\bor ){_COMPARATIVE}(?! than\b).* or (?!{_COMPARATIVE})|\bor \w+ .*{_COMPARATIVE}\W*$"
+    r"^\W*(?:who|which|did|do|does|is|was)\b[^.?!]{0,80}?"
+    rf"(?:{_COMPARATIVE}(?:(?: \w+)?[,:]| (?:at|in|on|for)\b)[^.?!]{{0,80}} or "
+    rf"|\bor [^.?!]{{0,80}}{_COMPARATIVE}\W*$)"
 )
 HOW_OFTEN = r"\bhow (?:often|frequently|many times)\b"
-_COUNTING = rf"{HOW_OFTEN}|\b(?:how many|number of|count|most \w+s|often|common|frequent\w*)\b"
+_COUNTING = r"\b(?:how many|number of|count|most \w+s|often|common|frequent\w*)\b"
 _MONEY = (
     r"\b(?:expensive|cheap\w*|costl\w+|profitable"
     r"|(?:spen[dt]|earn\w*|pay|paid) (?:the )?(?:most|least|more|less))\b"
 )
-_COUNTED = re.compile(
-    r"\b(?:how many|number of) (?!different|distinct|unique)(?:\w+ ){0,2}?(\w+s|people|staff|children)\b"
-)
+_PLURAL = r"(?:(?!(?:was|is|has|does)\b)\w+s|people|staff|children)\b"
+# In "how many sales reps", it is not sales that are counted.
+_COUNTED = re.compile(rf"\b(?:how many|number of) ({_PLURAL})(?! {_PLURAL})")
 _QUANTITY = re.compile(r"\b(?:quantity|qty|units|pieces)\b", re.IGNORECASE)
 _OPERATION = (
     rf"{_LOWEST}|{_HIGHEST}|{_PERCENT}\w*"
@@ -107,11 +109,10 @@ def allowed_choices(
             show = [""]
         if not compute and has(r"\b(?:total|sum)\b(?! number)|^how much\b"):
             compute = of("sum of")
-    compute = compute or _sums_that_count(question, measures)
-    if not compute and has(HOW_OFTEN):
-        compute = of("count")
+    if not (compute or has(_LOWEST) or has(_HIGHEST)):
+        compute = _ways_to_count(question, [each.column for each in groupings.values()])
     if not compute and has(_MONEY) and not has(_COUNTING):
-        compute = of("sum of", "mean of")
+        compute = [label for label in measures if label not in of("count", "count of different")]
     return Choices(compute or list(measures), per or ["", *groupings], show or ["", *SHOWS])
 
 
@@ -122,22 +123,29 @@ def counting_columns(question: str, columns: Sequence[Column]) -> list[Column]:
     """
     if not (found := _COUNTED.search(question.lower())):
         return []
-    figures = [
-        each
-        for each in columns
-        if each.kind == "number" or all(cell[0].isdigit() for cell in each.distinct[:20])
-    ]
-    if named := [each for each in figures if re.search(rf"\b{found[1]}\b", each.name.lower())]:
+    figures, noun = list(filter(_may_count, columns)), found[1]
+    if named := [each for each in figures if re.search(rf"\b{noun}\b", each.name.lower())]:
         return named
-    terms, texts = terms_of(found[1]), (each for each in columns if each.kind == "text")
-    is_value = any(term in each.by_term for each in texts for term in terms)
+    texts = (each for each in columns if each.kind == "text")
+    values = (it for each in texts for term in terms_of(noun) for it in each.by_term.get(term, ()))
+    is_value = any(re.search(rf"\b{noun}?\b", each.lower()) for each in values)
     return [each for each in figures if is_value and _QUANTITY.search(each.name)]
 
 
-def _sums_that_count(question: str, measures: Mapping[str, Measure]) -> list[str]:
-    columns = list(dict.fromkeys(column for each in measures.values() for column in each.columns))
-    sums = [Measure("sum of", (each,)) for each in counting_columns(question, columns)]
-    return [each.label for each in sums if each.label in measures]
+def _may_count(column: Column) -> bool:
+    """Its cells are whole numbers, perhaps as in "5 / 44", and no money or dates."""
+    is_whole = all(re.fullmatch(r"[\d,/ ]+", cell) for cell in column.distinct[:20])
+    return is_whole and column.kind != "date"
+
+
+def _ways_to_count(question: str, columns: Sequence[Column]) -> list[str]:
+    """Return the measures for a question that asks how many or how often, where the table shows them."""
+    columns, counts = list(dict.fromkeys(columns)), []
+    summed = counting_columns(question, columns)
+    if not summed and re.search(HOW_OFTEN, question, re.IGNORECASE):
+        terms, counts = set(terms_of(question)), ["count"]
+        summed = [each for each in columns if each.terms & terms and _may_count(each)]
+    return counts + [Measure("sum of", (each,)).label for each in summed if each.kind == "number"]
 
 
 def is_mostly_about(question: str, names: Sequence[str]) -> bool:
