@@ -66,7 +66,9 @@ class Inspector:
             self._tally.fault(Fault.THREAD, str(child))
         # SQLite keeps the database's descriptors for reuse. Its log's show a leaked connection.
         kept = sum(each.path.endswith("chatcore.db") for each in process.open_files())
-        megabytes = sum(it.memory_info().rss for it in (process, *self._server.replicas())) // 10**6
+        # Pages of mapped files are left out, since the system drops them as it likes.
+        sizes = (each.memory_info() for each in (process, *self._server.replicas()))
+        megabytes = sum(each.rss - each.shared for each in sizes) // 10**6
         return Footprint(megabytes, process.num_threads(), process.num_fds() - kept)
 
     def require_flat(self, warm: Footprint, last: Footprint) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
-from chatcore.errors import DocumentError, RequestError
+from chatcore.errors import DocumentError, LimitError, RequestError
 from chatcore.jobs.calls import Calls
 from chatcore.jobs.sources import Item
 
@@ -55,5 +55,7 @@ def _result(task: Task, calls: Calls, item: Item) -> Result:
         if not (text := item.text().strip()):
             raise RequestError("Its text is empty.")
         return task.run(calls, text)
+    except LimitError:  # It will pass, as a change of model does, so the row stays to be done.
+        raise
     except (RequestError, DocumentError) as error:
         return dict.fromkeys(task.columns) | {ERROR: str(error)}

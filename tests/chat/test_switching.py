@@ -12,7 +12,11 @@ from chatcore.chat.completions import Conversation, SentMessage, complete_chat
 from chatcore.chat.export import as_json
 from chatcore.engine.protocol import IsRunning, TakeCensus
 from chatcore.engine.runner import Runner
-from chatcore.errors import LimitError, RequestError
+from chatcore.errors import LimitError, ModelChangedError, RequestError
+from chatcore.jobs.calls import Calls
+from chatcore.jobs.classify import Classify
+from chatcore.jobs.sources import lines_source
+from chatcore.jobs.task import results_of
 from chatcore.llm.assistant_turn import TurnOptions
 from chatcore.settings import Settings
 from chatcore_ui.api.errors import status_of
@@ -158,3 +162,15 @@ def test_a_change_waits_for_a_programs_answer_between_its_requests(
     may_end.set()
     wait_until(lambda: not switcher.running)
     assert (turn.ending.reason, switcher.current) == ("length", other_model)
+
+
+def test_no_row_of_a_batch_is_failed_for_meeting_the_last_model(open_chats, tmp_path):
+    (path := tmp_path / "rows.txt").write_text("A gull\nA ship\n")
+    calls, task = Calls(open_chats().library), Classify(["bird", "boat"], [], "")
+
+    def items():
+        calls.llm.engine.retire()
+        yield from lines_source(path).items()
+
+    with pytest.raises(ModelChangedError):
+        list(results_of(task, calls, items()))
