@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import unicodedata
 from collections import Counter
 from datetime import date, datetime
 from functools import cached_property
@@ -64,11 +65,15 @@ class Column:
 
     @cached_property
     def keys(self) -> NDArray[np.object_]:
-        """Each cell in its most frequent spelling, so that `north` and `North` are one value."""
+        """Each cell in its most frequent spelling, so that `north.` and `North` are one value."""
         spellings: dict[str, str] = {}
-        for cell, _ in Counter(self.cells).most_common():
-            spellings.setdefault(cell.casefold(), cell)
-        return np.array([spellings[cell.casefold()] for cell in self.cells], object)
+        usual = {
+            cell: spellings.setdefault(
+                unicodedata.normalize("NFKC", cell).casefold().rstrip("."), cell
+            )
+            for cell, _ in Counter(self.cells).most_common()
+        }
+        return np.array([usual[cell] for cell in self.cells], object)
 
     @cached_property
     def distinct(self) -> list[str]:
@@ -146,6 +151,7 @@ class Columns:
     def is_record(self) -> NDArray[np.bool_]:
         """Empty rows and totals are no records. "Total Wine" is one, unless it sums the rows above."""
         is_record = np.array([bool(row.strip()) for row in self.table.rows])
+        is_record[:1] &= not self._begins_with_units()
         start = 0
         for row, line in enumerate(self.table.rows):
             label = next((cell for cell in line.split("\t", 3)[:3] if _TOTAL.search(cell)), "")
@@ -157,6 +163,13 @@ class Columns:
             ):
                 is_record[row], start = False, row + 1
         return is_record
+
+    def _begins_with_units(self) -> bool:
+        """Such a row has "kg" or "(EUR)" wherever the others have figures, and nothing else."""
+        typed = [each.cells[0] for each in self.all if each.kind != "text"]
+        texts = [each.cells[0] for each in self.of_kind("text")]
+        has_no_text = all(re.fullmatch(r"-?|[(\[].*[)\]]", each) for each in texts)
+        return any(typed) and has_no_text and not re.search(r"\d", "".join(typed))
 
     def _sums_rows(self, row: int, first: int, is_record: NDArray[np.bool_]) -> bool:
         numbers = [it.values for it in self.of_kind("number") if np.isfinite(it.values[row])]
