@@ -396,5 +396,5 @@ def test_money_keeps_its_sign_and_a_single_cell_is_no_sum():
 def test_a_row_of_units_is_no_record_and_a_stray_point_makes_no_new_value():
     columns = table_of("Port,Crew,Fee\n,-,$\nCork,7,1\nCork.,7,2\n\uff23ork,7,3\nCork,7,4\n")
     assert "**4**" in run(columns, "How many?", "count").text
-    assert "**10**" in run(columns, "Fees of Cork?", "sum of Fee", ["Port = Cork"]).text
+    assert "**$10**" in run(columns, "Fees of Cork?", "sum of Fee", ["Port = Cork"]).text
     assert "**2**" in run(table_of("Port,Fee\nOban,n/a\nCork,1\n"), "How many?", "count").text
