@@ -28,7 +28,7 @@ from chatcore.library.library import Library
 from chatcore.store.files import job_lock
 from chatcore.store.jobs import Job
 from chatcore.store.store import Store
-from chatcore.text import one_line, split_list, well_formed
+from chatcore.text import counted, one_line, split_list, well_formed
 
 _RETRY_SECONDS = 2
 _ROWS_BETWEEN_CHECKS = 500  # The user's storage is checked this often.
@@ -206,4 +206,4 @@ class JobQueue:
                 rows.change(job, state="failed", summary=str(error))
         else:
             failed = f", of which {batch.num_failed:,} failed" if batch.num_failed else ""
-            rows.change(job, state="done", summary=f"{batch.num_rows:,} rows{failed}")
+            rows.change(job, state="done", summary=counted(batch.num_rows, "row") + failed)

@@ -12,6 +12,7 @@ from chatcore.jobs.output import Output
 from chatcore.jobs.sources import Source
 from chatcore.jobs.task import Task
 from chatcore.library.library import Library
+from chatcore.text import counted
 from chatcore_ui.cli.console import console, warn
 
 _LINE_SECONDS = 10  # Away from a terminal, progress is printed this often.
@@ -37,9 +38,8 @@ def run_batch(library: Library, batch: Batch, output: Output) -> None:
         teller.join()
         if batch.num_done and output.journal.path.exists():
             console.print(f"Stopped at {batch.progress}. The same command goes on from there.")
-    console.print(
-        f"Wrote {batch.num_rows:,} rows to {output.path} in {time.perf_counter() - started:.1f} s"
-    )
+    seconds = time.perf_counter() - started
+    console.print(f"Wrote {counted(batch.num_rows, 'row')} to {output.path} in {seconds:.1f} s")
     if batch.num_failed == batch.num_rows:
         raise JobError("Every row failed. Each says why under `error`.")
     if batch.num_failed:
