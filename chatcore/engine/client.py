@@ -29,17 +29,17 @@ class EngineClient:
     """Any thread may use it. Listeners run on the engine's thread, so they must be quick."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine: Engine | None = engine
+        self._engine = engine
         self._listeners: dict[int, Listener] = {}
         engine.emit = self._deliver
         self.info = self.call(Describe())
 
     def call(self, command: Command[Reply]) -> Reply:
         try:
-            if engine := self._engine:
+            if engine := getattr(self, "_engine", None):
                 return cast(Reply, engine.handle(command))
         except EngineError:
-            if self._engine:  # Otherwise it was retired during the call.
+            if hasattr(self, "_engine"):  # Otherwise it was retired during the call.
                 raise
         if isinstance(command, Cancel | Discard | IsReady | IsRunning | Shutdown):
             return cast(Reply, None)
@@ -61,8 +61,8 @@ class EngineClient:
 
     def retire(self) -> None:
         """Close the engine for a change of model, and let go of its weights and KV."""
-        engine, self._engine = self._engine, None
-        assert engine
+        engine = self._engine
+        del self._engine
         engine.handle(Shutdown())
 
     def _deliver(self, request_id: int, event: Event) -> None:
