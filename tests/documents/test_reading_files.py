@@ -1,5 +1,7 @@
 import io
+import json
 import random
+import subprocess
 import sys
 
 import openpyxl
@@ -234,3 +236,11 @@ def test_the_right_one_of_two_equal_passages_is_highlighted(tmp_path):
         ImageChops.difference(plain, each).getbbox()[1] / plain.height for each in (first, second)
     ]
     assert tops == [pytest.approx(0.03, abs=0.02), pytest.approx(0.51, abs=0.02)]
+
+
+def test_a_parser_removes_its_temporary_folder_even_if_its_server_is_gone(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    request = {"job": "read", "name": "a.txt", "password": "", "progress": str(scratch / "steps")}
+    given = json.dumps(request).encode() + b"\nA heron."
+    output = subprocess.run(worker._COMMAND, input=given, capture_output=True, check=True).stdout
+    assert json.loads(output)["text"] == "A heron." and not scratch.exists()

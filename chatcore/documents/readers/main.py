@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,8 @@ def main() -> None:
             cause, attachment = well_formed(describe_failure(error)), b""
             result = {"error": cause, "needs_password": isinstance(error, PasswordError)}
         output.writelines([json.dumps(result).encode(), b"\n", attachment])
+    # Whoever started this process may have been killed, and would then leave the folder behind.
+    shutil.rmtree(Path(request["progress"]).parent, ignore_errors=True)
 
 
 if __name__ == "__main__":
