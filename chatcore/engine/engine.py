@@ -20,6 +20,7 @@ from chatcore.engine.cache.disk import DISK_ERRORS, DiskCache
 from chatcore.engine.cache.tiers import SwapOptions, Tiers
 from chatcore.engine.cache.workers import Workers
 from chatcore.engine.census import take_census
+from chatcore.engine.heap import trim_heap
 from chatcore.engine.protocol import (
     BringBack,
     Cancel,
@@ -113,6 +114,7 @@ class Engine:
         self._forgotten: dict[str, str] = {}  # It maps tags to reasons, oldest first.
         self._census: Census | None = None
         self._counted_at = -math.inf
+        self._has_run_since_trim = False
         self._accepting = threading.Lock()
         self._discover()
         self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
@@ -273,10 +275,14 @@ class Engine:
             return _RETRY_SECONDS
         for block in self.tiers.free_blocks[-_QUESTION_BLOCKS:]:
             self.runner.pool.prepare(block)
-        return self.tiers.seconds_until_due()
+        # With nothing due, even the last KV has gone idle, so no question is likely to meet the pause.
+        if (patience := self.tiers.seconds_until_due()) is None and self._has_run_since_trim:
+            self._has_run_since_trim = False
+            trim_heap()
+        return patience
 
     def _run(self, plan: StepPlan) -> None:
-        started = time.perf_counter()
+        started, self._has_run_since_trim = time.perf_counter(), True
         try:
             new_tokens = self.runner.run(plan)
         except Exception as error:

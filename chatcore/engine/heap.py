@@ -7,6 +7,6 @@ import sys
 
 
 def trim_heap() -> None:
-    """glibc otherwise keeps hundreds of megabytes of the copies that loading a model frees."""
+    """glibc otherwise keeps hundreds of megabytes that loading a model, or a busy hour, has freed."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)

@@ -401,3 +401,19 @@ def test_the_index_of_an_older_format_is_removed(start):
     (old := engine._engine.disk.folder / "index-1.db").write_text("[1, 2, 3]")
     engine._engine.disk.tidy()
     assert not old.exists()
+
+
+@pytest.mark.parametrize(("idle_seconds", "expected"), [(0.05, 1), (600, 0)])
+def test_the_heap_is_trimmed_once_when_all_kv_has_gone_idle(
+    start, check, monkeypatch, idle_seconds, expected
+):
+    trims = []
+    engine = start(idle_seconds=idle_seconds)
+    monkeypatch.setattr(
+        "chatcore.engine.engine.trim_heap", lambda: trims.append(threading.current_thread())
+    )
+    check(engine)
+    wait_until(lambda: trims.count(engine._engine._thread) >= expected)
+    for _ in range(3):
+        engine._engine._ask(lambda: None)  # Each command wakes the engine.
+    assert trims.count(engine._engine._thread) == expected
