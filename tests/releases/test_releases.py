@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -39,23 +40,31 @@ def holds(now, then):
 def test_its_data_folder_opens_whole_and_goes_on(
     release, backup, data_dir, load, tiny_model, monkeypatch
 ):
-    check(HERE / release, backup and HERE / backup, data_dir, load(tiny_model[0]), monkeypatch)
+    check(
+        HERE / release,
+        backup and HERE / backup,
+        data_dir,
+        partial(load, tiny_model[0]),
+        monkeypatch,
+    )
 
 
 @pytest.mark.slow
 def test_what_the_next_release_will_leave_here_opens_too(tmp_path, load, tiny_model, monkeypatch):
     runpy.run_path(str(HERE / "make.py"))["main"](folder := tmp_path / "next")
     for number, backup in enumerate([None, folder / "backup.zip"]):
-        check(folder, backup, tmp_path / f"opened {number}", load(tiny_model[0]), monkeypatch)
+        check(
+            folder, backup, tmp_path / f"opened {number}", partial(load, tiny_model[0]), monkeypatch
+        )
 
 
-def check(folder, backup, data_dir, llm, monkeypatch):
+def check(folder, backup, data_dir, load_llm, monkeypatch):
     expected = json.loads((folder / "expected.json").read_text())
     if backup:
         restore(backup, data_dir, lambda *_: None)
     else:
         shutil.copytree(folder / "data", data_dir)
-    with closing(Store(data_dir)) as store, closing(App(llm, store)) as room:
+    with closing(Store(data_dir)) as store, closing(App(load_llm(), store)) as room:
         accounts = Accounts(store)
         assert accounts.check_password("admin", expected["password"], "::1").is_admin
         assert accounts.holder_of_key(expected["guests key"]).name == "guest"
