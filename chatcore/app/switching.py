@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import logging
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -19,6 +20,9 @@ from chatcore.llm.loading.model_files import ModelFiles
 from chatcore.settings import Settings, Weights
 
 _POLL_SECONDS = 0.1
+_COLLECTION_PAUSE_SECONDS = (2, 8, 60)
+# While one thread collects, gc.collect() does nothing in another.
+_collecting = threading.Lock()
 _log = logging.getLogger(__name__)
 
 
@@ -91,6 +95,12 @@ class Switcher:
             _log.warning("The model is now %s.", model)
         _collect_garbage()
         self.running = None
+        # A request or the embedder may have held the last model just then, and it is frozen again.
+        for seconds in _COLLECTION_PAUSE_SECONDS:
+            time.sleep(seconds)
+            if self._app.is_closed:
+                break
+            _collect_garbage()
 
     def _switch(self, model: str) -> None:
         def report(stage: str, share: float | None = None) -> None:
@@ -122,11 +132,12 @@ class Switcher:
 
 def _collect_garbage() -> None:
     """Free the old engine. It is a reference cycle, which gc.freeze() may have hidden."""
-    was_frozen = gc.get_freeze_count()
-    gc.unfreeze()
-    gc.collect()
-    if was_frozen:
-        gc.freeze()
+    with _collecting:
+        was_frozen = gc.get_freeze_count()
+        gc.unfreeze()
+        gc.collect()
+        if was_frozen:
+            gc.freeze()
     trim_heap()
 
 

@@ -1,5 +1,6 @@
 """A change of model in a running app."""
 
+import gc
 import threading
 import weakref
 
@@ -118,7 +119,22 @@ def test_the_old_model_is_freed_and_the_pick_is_kept(switcher, other_model, data
     answered(chats, chats.start_about(add(chats)), "When?")
     decoder = weakref.ref(chats.llm.engine._engine.runner)
     switched(switcher, first_model)
-    assert not decoder()  # A view of it is still held, as by an open tab.
+    wait_until(lambda: not decoder())  # A view of it is still held, as by an open tab.
+
+
+def test_a_model_that_was_held_during_the_change_is_freed_later(switcher, other_model, monkeypatch):
+    monkeypatch.setattr("chatcore.app.switching._COLLECTION_PAUSE_SECONDS", ())
+    held = [switched(switcher, other_model).llm.engine._engine]
+    runner, earlier = weakref.ref(held[0].runner), set(threading.enumerate())
+    monkeypatch.setattr("chatcore.app.switching._COLLECTION_PAUSE_SECONDS", (1,))
+    gc.freeze()  # A server does so once it has started.
+    try:
+        switched(switcher, other_model)
+        held.clear()
+        wait_until(lambda: all(it.name != "switch" for it in {*threading.enumerate()} - earlier))
+        assert not runner()
+    finally:
+        gc.unfreeze()
 
 
 def test_a_call_during_or_after_the_last_models_end_is_told_to_try_again(
