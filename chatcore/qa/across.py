@@ -13,7 +13,7 @@ from chatcore.llm.generation import Generation
 from chatcore.llm.llm import GenerationOptions
 from chatcore.qa.claims import is_negative, is_polar
 from chatcore.qa.excerpts import choose_excerpts, quote
-from chatcore.qa.joining import JOINS, NOT_STATED, headline
+from chatcore.qa.joining import JOINS, NOT_STATED, FileAnswer, headline
 from chatcore.qa.markup import table_head, table_row
 from chatcore.qa.prompts import closed_object, prompt_after_examples
 from chatcore.qa.steps import Steps, whole_sentences
@@ -118,8 +118,7 @@ def _ask(steps: Steps, question: str, excerpts: list[Passage]) -> Generation:
 
 
 def _write(steps: Steps, question: str, join: str, rows: list[_Row]) -> None:
-    unconfirmed = {row.name for row in rows if not row.is_supported}
-    text = headline(join, [row[:2] for row in rows], unconfirmed)
+    text = headline(join, [FileAnswer(row.name, row.cell, row.is_supported) for row in rows])
     text += f"\n\n{table_head(['File', question])}"
     sources, citations = list[Passage](), []
     for row in rows:

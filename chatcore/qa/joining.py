@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -27,6 +27,12 @@ _UNITS = {
 }
 
 
+class FileAnswer(NamedTuple):
+    name: str
+    cell: str
+    is_supported: bool
+
+
 class _Value(NamedTuple):
     amount: float
     units: frozenset[str]
@@ -34,17 +40,16 @@ class _Value(NamedTuple):
     cell: str
 
 
-def headline(join: str, cells: Sequence[tuple[str, str]], unconfirmed: Collection[str] = ()) -> str:
-    """Each cell is a file's name and its answer. `unconfirmed` names the files that failed the check."""
-    files = counted(len(cells), "file")
+def headline(join: str, answers: Sequence[FileAnswer]) -> str:
+    files = counted(len(answers), "file")
     if join in ("yes", "no"):
-        names = [name for name, cell in cells if re.match(rf"{join}\b", cell, re.IGNORECASE)]
-        sure = [literal(name) for name in names if name not in unconfirmed]
-        unsure = [literal(name) for name in names if name in unconfirmed]
+        meant = [each for each in answers if re.match(rf"{join}\b", each.cell, re.IGNORECASE)]
+        sure = [literal(each.name) for each in meant if each.is_supported]
+        unsure = [literal(each.name) for each in meant if not each.is_supported]
         listed = " confirmed" * bool(unsure) + (f": {', '.join(sure)}" if sure else "")
         perhaps = f" Unconfirmed: {', '.join(unsure)}." if unsure else ""
         return f"**{len(sure):,} of {files}**{listed}.{perhaps}"
-    stated = [(name, cell) for name, cell in cells if cell != NOT_STATED]
+    stated = [(name, cell) for name, cell, _ in answers if cell != NOT_STATED]
     values = [value for each in stated if (value := _value_in(*each))]
     is_dated = any("date" in each.units for each in values)
     told = f"Stated in {len(stated):,} of {files}."
@@ -54,7 +59,7 @@ def headline(join: str, cells: Sequence[tuple[str, str]], unconfirmed: Collectio
     fullest = max((each.units for each in values), key=len)
     if any(not each.units <= fullest for each in values):
         return f"{told} Their units differ, so they are not compared."
-    is_all = len(values) == len(cells)
+    is_all = len(values) == len(answers)
     basis = f"of all {files}" if is_all else f"of the {len(values):,} of {files} that give a value"
     if join in ("sum", "mean"):
         total = sum(each.amount for each in values) / (len(values) if join == "mean" else 1)

@@ -14,7 +14,7 @@ from chatcore.llm.llm import GenerationOptions
 from chatcore.model import encoder_files
 from chatcore.model.encoders import EncoderModel
 from chatcore.qa.claims import claims_of
-from chatcore.qa.joining import headline
+from chatcore.qa.joining import FileAnswer, headline
 from chatcore.qa.plan import plan_answer
 from chatcore.qa.steps import Steps
 from chatcore.qa.support import check_answer
@@ -239,7 +239,8 @@ def test_a_stream_gets_a_step_between_any_two_turns_of_the_encoders(open_chats, 
     ],
 )
 def test_the_files_answers_are_joined_by_our_own_code(join, cells, expected):
-    assert headline(join, [(str(n), cell) for n, cell in enumerate(cells)]).startswith(expected)
+    answers = [FileAnswer(str(n), cell, True) for n, cell in enumerate(cells)]
+    assert headline(join, answers).startswith(expected)
 
 
 def test_each_file_of_a_folder_gets_a_row(real_chats):
@@ -291,10 +292,11 @@ def test_the_default_model_answers_yes_or_no_rightly(tmp_path, monkeypatch):
     assert results[0]["supported"]
 
 
-def test_an_unconfirmed_yes_is_named_but_not_counted():
-    cells = [("a", "yes"), ("b", "Yes, in June"), ("c", "no")]
-    told = "**1 of 3 files** confirmed: a. Unconfirmed: b."
-    assert headline("yes", cells, {"b", "c"}) == told
+@pytest.mark.parametrize("other", ["a", "b"])
+def test_an_unconfirmed_yes_is_named_but_not_counted(other):
+    cells = [("a", "yes", True), (other, "Yes, in June", False), ("c", "no", False)]
+    told = f"**1 of 3 files** confirmed: a. Unconfirmed: {other}."
+    assert headline("yes", [FileAnswer(*each) for each in cells]) == told
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,8 @@ def allowed_choices(
     if not (compute or has(_LOWEST) or has(_HIGHEST)):
         compute = _ways_to_count(question, [each.column for each in groupings.values()])
     if not compute and has(_MONEY) and not has(_COUNTING):
-        compute = [label for label in measures if label not in of("count", "count of different")]
+        counts = of("count", "count of different")
+        compute = [label for label in measures if label not in counts]
     return Choices(compute or list(measures), per or ["", *groupings], show or ["", *SHOWS])
 
 
