@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from chatcore.accounts.limits import Limits
+from chatcore.engine.heap import use_one_arena
 from chatcore.errors import ChatcoreError
 from chatcore.settings import Settings
 from chatcore_ui.addresses import is_loopback, reachable_at, url_of
@@ -132,6 +133,7 @@ def serve(
     settings = replace(settings, users=options.expected_users(users, lan))
     storage = _USUAL.stored_bytes if max_storage is None else max_storage
     limits = Limits(max_requests, storage) if lan else None
+    use_one_arena()
     with (
         listen(host, port) as bound,
         closing(Listener(bound, tls_cert, tls_key)) as listener,
