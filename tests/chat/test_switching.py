@@ -21,6 +21,7 @@ from chatcore.jobs.task import results_of
 from chatcore.llm.assistant_turn import TurnOptions
 from chatcore.settings import Settings
 from chatcore_ui.api.errors import status_of
+from chatcore_ui.web.following import Shown, Tab
 from rooms import SHORT, add, answered, chats_of
 from waiting import wait_until
 
@@ -161,6 +162,17 @@ def test_a_call_during_or_after_the_last_models_end_is_told_to_try_again(
     caller.join()
     call()
     assert statuses == [429, 429]
+
+
+def test_a_tab_outlasts_the_engine_that_it_asks_for_progress(open_chats, steps, monkeypatch):
+    def gone(*_, **__):
+        raise ModelChangedError("The model has been changed.", retry_seconds=1)
+
+    chats = open_chats()
+    tab = Tab(chats.app, chats.owner_id, None, Shown(chat=chats.start_about(add(chats))))
+    assert "Reading" in tab.load()["header"]
+    monkeypatch.setattr("chatcore.llm.llm.LLM.count_cached", gone)
+    assert tab.load().keys() == {"notice", "sidebar", "history"}
 
 
 def test_a_change_waits_for_a_programs_answer_between_its_requests(

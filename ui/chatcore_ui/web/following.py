@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 from chatcore.app.app import App
 from chatcore.chat.autosave import snapshot
 from chatcore.chat.chats import ChatView, Listing, Skipped
-from chatcore.errors import ChatcoreError, NotFoundError
+from chatcore.errors import ChatcoreError, EngineError, NotFoundError
 from chatcore.store.accounts import Account
 from chatcore.store.changes import EVERYONE
 from chatcore_ui.gate import OwnChats
@@ -148,10 +148,14 @@ class Tab:
         self._is_busy = bool(view and (view.live or (view.prefill and view.prefill.is_busy)))
         if not view:
             return {}
-        return {
-            "header": render_header(view, can_share=self._identify is not None),
-            "live": render_live(view, view.live) if view.live else "",
-        }
+        try:
+            return {
+                "header": render_header(view, can_share=self._identify is not None),
+                "live": render_live(view, view.live) if view.live else "",
+            }
+        except EngineError:
+            # Progress is asked of the engine, which a change of model may have closed just now.
+            return {}
 
     def _news(self, parts: Parts) -> Parts:
         """Leave out what the tab has. A turn that it has is sent as its place in the last history."""
