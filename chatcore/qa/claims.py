@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from bm25s import stopwords
+
 from chatcore.retrieval.passages import split_passages
+from chatcore.retrieval.terms import STOP_WORDS
 
 _TEXT = r"(?:the|this) (?:\w+ )?(?:document|text|passage|story|article|report|table|excerpt|information)s?"
 # These are the text only as a sentence's subject, and not in "the paper size".
@@ -29,6 +32,14 @@ _AUXILIARY = re.compile(
     r"\W*(is|are|was|were|do|does|did|can|could|may|must|should|will|would|has|have) (.*?)\W*$",
     re.IGNORECASE | re.DOTALL,
 )
+# These auxiliaries open questions in other languages too: the German "Was" means "What".
+_OTHER_STOP_WORDS = {
+    "was": {*stopwords.STOPWORDS_GERMAN, *stopwords.STOPWORDS_DUTCH},
+    "will": {*stopwords.STOPWORDS_GERMAN},
+    "is": {*stopwords.STOPWORDS_DUTCH},
+    "do": {*stopwords.STOPWORDS_PORTUGUESE},
+    "has": {*stopwords.STOPWORDS_SPANISH},
+}
 _ASKS_FOR_MORE = re.compile(
     r"^\W*\w+(?: you\b| not\b)|\bor\b|\?.*\w|\b(?:what|which|who|why|how)\b",
     re.IGNORECASE | re.DOTALL,
@@ -87,8 +98,12 @@ def claims_of(answer: str, question: str) -> list[Claim]:
 
 
 def is_polar(question: str) -> bool:
-    """Whether it asks for a yes or a no. "Can you tell me when?" and "Is it A or B?" do not."""
-    return bool(_AUXILIARY.fullmatch(question)) and not _ASKS_FOR_MORE.search(question)
+    """Whether it asks, in English, for a yes or a no. "Can you tell me when?" and "Is it A or B?" do not."""
+    if not (found := _AUXILIARY.fullmatch(question)) or _ASKS_FOR_MORE.search(question):
+        return False
+    words = set(re.findall(r"\w+", found[2]))
+    english, other = words & STOP_WORDS, words & _OTHER_STOP_WORDS.get(found[1].lower(), set())
+    return bool(english - other) or not other - english
 
 
 def is_negative(text: str) -> bool:

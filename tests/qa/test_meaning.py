@@ -13,7 +13,7 @@ from chatcore.documents.document import Document, read_document
 from chatcore.llm.llm import GenerationOptions
 from chatcore.model import encoder_files
 from chatcore.model.encoders import EncoderModel
-from chatcore.qa.claims import claims_of
+from chatcore.qa.claims import claims_of, is_polar
 from chatcore.qa.joining import FileAnswer, headline
 from chatcore.qa.plan import plan_answer
 from chatcore.qa.steps import Steps
@@ -123,6 +123,25 @@ def test_of_yes_and_no_only_the_right_one_is_supported(real_llm, guide, question
 )
 def test_a_yes_or_no_is_settled_only_where_the_text_tells(real_llm, guide, question, opening):
     assert planned(real_llm, guide, question).opening == opening
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Was kostet eine Nacht?", False),
+        ("Was ist in der Miete enthalten?", False),
+        ("Will der Vermieter eine Kaution?", False),
+        ("Is het ontbijt inbegrepen?", False),
+        ("Do que trata o contrato?", False),
+        ("¿Has leído el contrato?", False),
+        ("Was rent paid?", True),
+        ("Was smoking allowed in 1990?", True),
+        ("Will the man die?", True),
+        ("Is Jan van Dijk the tenant?", True),
+    ],
+)
+def test_another_languages_first_word_is_not_taken_for_an_english_verb(question, expected):
+    assert is_polar(question) == expected
 
 
 def test_the_model_goes_on_from_the_settled_word(real_chats, guide):
