@@ -85,10 +85,10 @@ def write_bundle(path: Path, num_files: int) -> None:
 
 
 def write_sheet(path: Path, num_cells: int) -> None:
-    """All but the corners are empty, as where someone has left a stray cell."""
+    """Only the 1,000th column is filled. A row counts up to its last cell."""
     sheet = (book := openpyxl.Workbook()).worksheets[0]
-    for row, column in ((1, 1), (-(-num_cells // 1000), 1000)):
-        sheet.cell(row, column, SENTENCE)
+    for row in range(-(-num_cells // 1000)):
+        sheet.cell(row + 1, 1000, SENTENCE)
     book.save(path)
 
 
