@@ -202,14 +202,14 @@ class DocumentStore:
                 write_durably(path, [hashlib.sha256(key + vectors).digest(), vectors])
 
     def search(self, words: str, limit: int | None = None, skip: int = 0) -> list[ListedDocument]:
-        """List the owner's documents whose names hold `words`, newest first, but not a collection's."""
-        return self._list(self._is_own & _IS_LOOSE & _is_named(words), limit, skip)
+        """List the owner's documents whose names hold `words`, but not a collection's."""
+        return self._list(self._is_own & _IS_LOOSE, limit, skip, words)
 
     def search_others(
         self, words: str, limit: int | None = None, skip: int = 0
     ) -> list[ListedDocument]:
-        """List the documents that others have shared and whose names hold `words`, newest first."""
-        return self._list(DocumentRow.is_shared & ~self._is_own & _is_named(words), limit, skip)
+        """List the documents that others have shared and whose names hold `words`."""
+        return self._list(DocumentRow.is_shared & ~self._is_own, limit, skip, words)
 
     def all_readable(self) -> list[ListedDocument]:
         return self._list(readable_by(self._owner_id))
@@ -277,14 +277,19 @@ class DocumentStore:
         raise NotFoundError("You have no such document. It may have been deleted.")
 
     def _list(
-        self, condition: ColumnElement[bool], limit: int | None = None, skip: int = 0
+        self,
+        condition: ColumnElement[bool],
+        limit: int | None = None,
+        skip: int = 0,
+        words: str = "",
     ) -> list[ListedDocument]:
+        """The newest come first, but behind any whose name holds `words` just as they were typed."""
         query = _LISTING.where(condition).limit(limit).offset(skip)
+        if words:
+            holds = partial(holds_words, DocumentRow.name)
+            query = query.where(holds_each_word(words, holds)).order_by(None)
+            query = query.order_by(holds(words).desc(), DocumentRow.added_at.desc())
         return [ListedDocument(*row) for row in self._database.rows(query, asker=self._owner_id)]
 
     def _path(self, document_id: str) -> Path:
         return document_file(self._data_dir, document_id)
-
-
-def _is_named(words: str) -> ColumnElement[bool]:
-    return holds_each_word(words, partial(holds_words, DocumentRow.name))

@@ -177,6 +177,15 @@ def test_the_count_of_stored_bytes_follows_answers_and_deletions(store):
     assert store.count_bytes("local") == before == len("Première question: 100% _sure_?".encode())
 
 
+@pytest.mark.parametrize("word", ["Report", "Отчёт"])
+def test_a_name_that_is_typed_whole_is_listed_first(store, word):
+    names = [f"{word} {number}.txt" for number in (1, 2, 11, 21)]
+    for name in names:
+        store.documents().add(name, b"a", StoredDocument(name, "", "a", [], {}))
+    found = store.documents().search(names[0].lower(), 3)
+    assert [each.name for each in found] == [names[0], names[3], names[2]]
+
+
 def test_another_owner_sees_nothing(store, data_dir):
     document = store.documents().add("digest", b"a", StoredDocument("a.txt", "", "a", [], {}))
     chats, documents = store.chats("other"), store.documents("other")
