@@ -284,11 +284,11 @@ class DocumentStore:
         words: str = "",
     ) -> list[ListedDocument]:
         """The newest come first, but behind any whose name holds `words` just as they were typed."""
-        query = _LISTING.where(condition).limit(limit).offset(skip)
-        if words:
-            holds = partial(holds_words, DocumentRow.name)
-            query = query.where(holds_each_word(words, holds)).order_by(None)
-            query = query.order_by(holds(words).desc(), DocumentRow.added_at.desc())
+        holds = partial(holds_words, DocumentRow.name)
+        query = _LISTING.where(condition, holds_each_word(words, holds)).limit(limit).offset(skip)
+        # Ranking reads every name, and with one word it would change nothing.
+        if len(words.split()) > 1:
+            query = query.order_by(None).order_by(holds(words).desc(), DocumentRow.added_at.desc())
         return [ListedDocument(*row) for row in self._database.rows(query, asker=self._owner_id)]
 
     def _path(self, document_id: str) -> Path:
