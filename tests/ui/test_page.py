@@ -244,8 +244,12 @@ def test_the_sidebar_renames_searches_and_deletes(open_tab, open_chats, data_dir
 
         swap_out(engine := chats.llm.engine)
         tags = [chat_tag(each.id) for each in chats.search("").chats]
-        tab.get_by_placeholder("Ask a question").press("a")
-        wait_until(lambda: [tier_of(engine, tag) for tag in tags] == ["pool", "host"])
+
+        def tiers_after_a_key():  # The page passes over keys that closely follow one that it reported.
+            tab.get_by_placeholder("Ask a question").press("a")
+            return [tier_of(engine, tag) for tag in tags]
+
+        wait_until(lambda: tiers_after_a_key() == ["pool", "host"])
         tab.get_by_role("button", name="First question").click()
         expect(tab.locator(".question")).to_have_text("First question")
         wait_until(lambda: [tier_of(engine, tag) for tag in tags] == ["pool", "pool"])
