@@ -10,6 +10,7 @@ import subprocess
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import gguf
 import numpy
@@ -381,6 +382,14 @@ def test_kernels_that_are_wrong_here_are_passed_over(monkeypatch, caplog):
     choose = selection.fastest_instruction_set.__wrapped__
     assert choose(LIBRARY, BFLOAT16) == "portable"
     assert "portable_int16 kernels give wrong results" in caplog.text
+
+
+@pytest.mark.parametrize(("slowness", "place"), [(1.3, 0), (2, 1)])
+def test_only_a_clear_lead_changes_the_instruction_set(monkeypatch, slowness, place):
+    names = list(LIBRARY.instruction_sets(BFLOAT16))
+    readings = iter([0, slowness, *[0, 1] * (len(names) - 1)] * selection._ROUNDS)
+    monkeypatch.setattr(selection, "time", SimpleNamespace(perf_counter=readings.__next__))
+    assert selection.fastest_instruction_set.__wrapped__(LIBRARY, BFLOAT16) == names[place]
 
 
 def test_huge_scores_stay_finite(backend):

@@ -16,8 +16,9 @@ from chatcore_kernels.formats import FLOAT32, INT4, INT8, NumberFormat
 from chatcore_kernels.reference import TorchBackend
 from chatcore_kernels.rounding import as_embeddings
 
-# A change of number format empties the KV cache, so noise must not cause one.
-_MARGIN = 1.2
+# A change of number format empties the KV cache, so noise must not cause one. On a Zen 5 the
+# first two sets differ by up to a fifth from one trial to the next.
+_MARGIN = 1.5
 _ROUNDS = 12
 _WIDTH = 512
 _SHAPE = ModelShape(1, 4, 2, 64, _WIDTH, 1e-5, torch.logspace(0, -4, 32))
