@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from chatcore.engine.protocol import EngineInfo
+from chatcore.engine.protocol import EngineInfo, Span
 from chatcore.llm.loading.section_sizes import SectionSizes
 from chatcore.llm.template import Message
 from chatcore.llm.tokenizer import Tokenizer
@@ -16,5 +17,8 @@ class Prompter(NamedTuple):
     section_sizes: SectionSizes
     scope: str = ""
 
-    def encode(self, messages: list[Message], thinks: bool = False) -> list[int]:
-        return self.tokenizer.encode_chat(messages, self.scope, thinks and self.tokenizer.can_think)
+    def encode(
+        self, messages: list[Message], thinks: bool = False, shared: Sequence[Span] = ()
+    ) -> list[int]:
+        thinks = thinks and self.tokenizer.can_think
+        return self.tokenizer.encode_chat(messages, self.scope, thinks, shared=shared)

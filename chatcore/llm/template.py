@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from transformers import PreTrainedTokenizerBase
 
+from chatcore.engine.protocol import Span
 from chatcore.errors import ModelError, RequestError
 from chatcore.llm.tools import (
     HERMES,
@@ -79,7 +80,12 @@ class Template:
         return re.search(rf"\b{re.escape(variable)}\b", self._source) is not None
 
     def encode(
-        self, messages: Sequence[Message], scope: str, thinks: bool, tools: Sequence[Tool]
+        self,
+        messages: Sequence[Message],
+        scope: str,
+        thinks: bool,
+        tools: Sequence[Tool],
+        shared: Sequence[Span],
     ) -> list[int]:
         """Turn markers in the messages and the tools stay text."""
         conversation: list[dict[str, str]] = []
@@ -113,7 +119,7 @@ class Template:
         texts = [to_json(options), *(message["content"] for message in conversation)]
         if not any(map(self.turns.holds_marker, texts)):
             return self.turns.encode(
-                str(self._apply(conversation, options | {"tokenize": False})), scope
+                str(self._apply(conversation, options | {"tokenize": False})), scope, shared
             )
         options |= {"return_dict": False, "sanitize_control_tokens": True}
         return cast(list[int], self._apply(conversation, options))

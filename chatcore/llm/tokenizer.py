@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
+from chatcore.engine.protocol import Span
 from chatcore.errors import ModelError, RequestError, TooLongError
 from chatcore.llm.output_parser import THOUGHT_TAGS
 from chatcore.llm.template import Message, Template
@@ -68,12 +69,13 @@ class Tokenizer:
         scope: str = "",
         thinks: bool = False,
         tools: Sequence[Tool] = (),
+        shared: Sequence[Span] = (),
     ) -> list[int]:
-        """Build the prompt for the next answer. Only earlier ones in its scope make it quicker."""
+        """Build the prompt for the next answer. Only earlier ones in its scopes make it quicker."""
         with self._lock:
             calls = (call.arguments for message in messages for call in message.calls)
             self._refuse_far_too_long([*(m.content for m in messages), *calls, *map(str, tools)])
-            tokens = self._template.encode(messages, scope, thinks, tools)
+            tokens = self._template.encode(messages, scope, thinks, tools, shared)
             written = [m for m in messages if m.tokens and self._controls.isdisjoint(m.tokens)]
             return self._restore_written(tokens, written) if written else tokens
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from cachetools import LRUCache, cachedmethod
 from transformers import PreTrainedTokenizerBase
+
+from chatcore.engine.protocol import Span
 
 _MAX_TOKENS = 1_000_000
 
@@ -29,14 +32,20 @@ class TurnCache:
     def holds_marker(self, text: str) -> bool:
         return self._markers.search(text) is not None
 
-    def encode(self, prompt: str, scope: str) -> list[int]:
-        """Every marker in `prompt` becomes a control token."""
+    def encode(self, prompt: str, scope: str, shared: Sequence[Span]) -> list[int]:
+        """Every marker in `prompt` becomes a control token.
+
+        A turn that starts in a `shared` span may be found in that span's scope, but is not put there.
+        """
         starts = [
             found.start() for found in self._markers.finditer(prompt) if found[0] in self._cuts
         ]
         tokens: list[int] = []
         for start, end in zip([0, *starts], [*starts, len(prompt)], strict=True):
-            tokens += self._encode_turn(prompt[start:end], scope)
+            turn = prompt[start:end]
+            scopes = (span.scope for span in shared if span.end > len(tokens))
+            holder = next((each for each in scopes if (turn, each) in self._tokens), scope)
+            tokens += self._encode_turn(turn, holder)
         return tokens
 
     def clear(self) -> None:

@@ -61,13 +61,15 @@ def agrees_in_numbers(claim: str, known: str, source: str) -> bool:
 
     One that is spelt out may have been counted, so it fails only if the source counts the same otherwise.
     """
+    if not (claimed := numbers_in(claim)):
+        return True
     stated = numbers_in(known)
     for number in list(stated):  # Two cells may stand side by side, as "12 345" does.
         stated += numbers_in(number.text.replace(" ", "|")) if " " in number.text else ()
     counted = {_word_after(source, each) for each in numbers_in(source)} - {""}
     return all(
         any(_is_same(number, each) for each in stated)
-        for number in numbers_in(claim)
+        for number in claimed
         if number.text[0].isdigit() or _word_after(claim, number) in counted
     )
 

@@ -42,13 +42,13 @@ class DocumentPrefix:
             ),
             *(_examples(text) if example_tokens(prompter, len(text)) else ()),
         ]
-        self.tokens = start_of_next_turn(prompter, self.messages)
-        end = Span(len(self.tokens), document_tag(document_id))
-        self._ends: list[Span] = [*(before._ends if before else ()), end]
+        scope, earlier = document_tag(document_id), before.ends if before else []
+        self.tokens = start_of_next_turn(prompter._replace(scope=scope), self.messages, earlier)
+        self.ends: list[Span] = [*earlier, Span(len(self.tokens), scope)]
 
     def spans(self, prompt: list[int]) -> tuple[Span, ...]:
         shared = common_length(prompt, self.tokens)
-        return tuple(Span(min(end, shared), scope) for end, scope in self._ends)
+        return tuple(Span(min(end, shared), scope) for end, scope in self.ends)
 
 
 class Exchange(NamedTuple):
@@ -68,9 +68,14 @@ class Prompt(NamedTuple):
     num_dropped_turns: int
 
 
-def start_of_next_turn(prompter: Prompter, messages: list[Message]) -> list[int]:
+def start_of_next_turn(
+    prompter: Prompter, messages: list[Message], shared: Sequence[Span] = ()
+) -> list[int]:
     """Return the tokens that precede any next question, which only the template knows."""
-    first, second = (prompter.encode([*messages, Message("user", each)]) for each in ("Who?", "1?"))
+    first, second = (
+        prompter.encode([*messages, Message("user", each)], shared=shared)
+        for each in ("Who?", "1?")
+    )
     return first[: common_length(first, second)]
 
 
@@ -127,13 +132,14 @@ def build_prompt(
 ) -> Prompt:
     """Drop old turns if need be, and then half at once, since the kept ones are prefilled again."""
     opening = [*(prefix.messages if prefix else []), *_instruct(options.instructions, bool(prefix))]
+    shared = prefix.ends if prefix else ()
 
     def encode(first_turn: int) -> list[int]:
         messages = list(opening)
         for asked, answer, tokens in turns[first_turn:]:
             if answer:
                 messages += [Message("user", asked), Message("assistant", answer, tokens)]
-        return prompter.encode([*messages, Message("user", question)], options.thinks)
+        return prompter.encode([*messages, Message("user", question)], options.thinks, shared)
 
     capacity = prompter.limits.max_tokens
     limit = capacity - min(_ANSWER_ROOM_TOKENS, capacity // 8)

@@ -99,6 +99,26 @@ def test_guessing_anothers_text_right_or_wrong_moves_every_counter_alike(open_ch
     assert seen("Right", SECRET) == seen("Wrong", SECRET.replace("secret", "sparse"))
 
 
+def test_a_document_is_tokenised_once_for_all_who_may_read_it(open_chats, monkeypatch):
+    ada = open_chats()
+    bo, cy = guest(ada, "Bo"), guest(ada, "Cy")
+    encoder, texts = ada.llm.tokenizer._encoder, []
+    encode = encoder.encode
+    monkeypatch.setattr(
+        encoder, "encode", lambda text, **it: texts.append(text) or encode(text, **it)
+    )
+
+    def times_tokenised():
+        return sum(TEXT.strip() in text for text in texts)
+
+    ada.library.share(document_id := add(ada), True)
+    for user in (ada, bo):
+        answered(user, open_chat(user, document_id)[0], "Why?")
+    assert times_tokenised() == 1
+    open_chat(cy, add(cy))  # A private copy of the same text must not be quicker.
+    assert times_tokenised() == 2
+
+
 def test_anothers_ids_are_refused_like_ids_that_do_not_exist(open_chats):
     ada = open_chats()
     bo, document_id = guest(ada, "Bo"), add(ada)
