@@ -12,6 +12,7 @@ from pptx.opc.package import Part
 from pptx.opc.packuri import PackURI
 
 from chatcore.documents import limits
+from chatcore.documents.grids import xlsx
 from chatcore.errors import DocumentError
 from files import joined, saved, word_file, zipped
 
@@ -203,6 +204,7 @@ def test_a_table_away_from_the_corner_and_a_stray_cell_far_from_it(monkeypatch):
     book.active["XFD1048576"] = "Stray"
     assert read(saved(book))[0].endswith("Stray")
     monkeypatch.setattr(limits, "MAX_SHEET_CELLS", 10_000)
+    monkeypatch.setattr(xlsx, "cell_of", lambda *_: pytest.fail("The refusal comes too late."))
     with pytest.raises(DocumentError, match=r"Sheet spans .* 10,000 cells.*stray"):
         read(saved(book))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import IO, Any
 
 import openpyxl
@@ -20,10 +21,18 @@ _OVERLAP_BYTES = 100
 
 class Sheet:
     def __init__(self, sheet: Any) -> None:  # noqa: ANN401 (openpyxl has no types)
+        self._stated_cells: int = (sheet.max_row or 0) * (sheet.max_column or 0)
         sheet.reset_dimensions()  # Some programs state them wrongly.
         self.name: str = sheet.title
         self.is_visible: bool = sheet.sheet_state == "visible"
         self._sheet = sheet
+
+    def is_larger_than(self, num_cells: int) -> bool:
+        """Count without reading the cells, and only if the sheet says that it is so large."""
+        if self._stated_cells <= num_cells:
+            return False
+        totals = accumulate(map(len, self._sheet.iter_rows(values_only=True)))
+        return any(total > num_cells for total in totals)
 
     def rows(self) -> Iterator[Row]:
         return with_merges(self.unmerged_rows(), self._merges())

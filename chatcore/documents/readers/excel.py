@@ -8,12 +8,13 @@ import re
 
 from openpyxl.utils import coordinate_to_tuple
 
+from chatcore.documents import limits
 from chatcore.documents.grids.xlsx import Sheet, open_sheets
 from chatcore.documents.readers import drawings
 from chatcore.documents.readers.archive import Archive, attribute, find, find_all
 from chatcore.documents.readers.blocks import Extraction
 from chatcore.documents.readers.excel_binary import stored_values
-from chatcore.documents.readers.sheets import Comments, sheet_blocks
+from chatcore.documents.readers.sheets import Comments, sheet_blocks, too_many_cells
 from chatcore.errors import DocumentError
 
 # A formula whose result is text may well give an empty one.
@@ -33,6 +34,9 @@ def read_xlsx(archive: Archive, workbook: str, data: bytes) -> Extraction:
     sheets: list[Sheet] = []
     with contextlib.suppress(TypeError, ValueError, LookupError, OSError):
         sheets = open_sheets(io.BytesIO(data))
+    for sheet in sheets:
+        if sheet.is_larger_than(limits.MAX_SHEET_CELLS):
+            raise too_many_cells(sheet.name)
     warnings = []
     rows = {sheet.name: sheet.rows() for sheet in sheets}
     if not rows:  # openpyxl refuses Strict workbooks and unusual styles, which Excel opens.
