@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dateutil import parser
 
 from chatcore.qa.markup import literal
-from chatcore.qa.numbers import format_number, numbers_in
+from chatcore.qa.numbers import format_amount, numbers_in
 from chatcore.text import counted
 
 NOT_STATED = "not stated"
@@ -63,7 +63,8 @@ def headline(join: str, answers: Sequence[FileAnswer]) -> str:
     basis = f"of all {files}" if is_all else f"of the {len(values):,} of {files} that give a value"
     if join in ("sum", "mean"):
         total = sum(each.amount for each in values) / (len(values) if join == "mean" else 1)
-        return f"**{format_number(total)}** is the {join} {basis}."
+        amount = format_amount(total, [each for each in "€$£" if each in fullest])
+        return f"**{amount}** is the {join} {basis}."
     best = (max if join == "highest" else min)(each.amount for each in values)
     winners = [each for each in values if each.amount == best]
     word = {"highest": "latest", "lowest": "earliest"}[join] if is_dated else join

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from chatcore.documents.figures import parse_figure
@@ -101,6 +102,13 @@ def format_number(value: float) -> str:
     """Two decimals, or as many as show three digits of a small value."""
     text = f"{value:,.2f}" if abs(value) >= 1 or not value else f"{float(f'{value:.3g}'):.12f}"
     return text.rstrip("0").rstrip(".") if text != "-0.00" else "0"
+
+
+def format_amount(value: float, currencies: Sequence[str]) -> str:
+    """Write it as money if it is in exactly one currency."""
+    if len(currencies) != 1 or 0 < abs(value) < 0.1:  # Two decimals would hide a small price.
+        return format_number(value)
+    return f"{'-' * (value < 0)}{currencies[0]}{abs(value):,.2f}".removesuffix(".00")
 
 
 def _readings(text: str) -> tuple[float, ...]:

@@ -254,7 +254,9 @@ def test_a_stream_gets_a_step_between_any_two_turns_of_the_encoders(open_chats, 
         ("highest", ["950 EUR", "1.200 EUR"], "**1**"),
         ("lowest", ["3 degrees", "-5 degrees"], "**1**"),
         ("highest", ["6 months", "2 years"], "Stated in 2 of 2 files. Their units differ"),
-        ("sum", ["$1.5 million", "250", "not stated"], "**1,500,250** is the sum of the 2"),
+        ("sum", ["$1.5 million", "250", "not stated"], "**$1,500,250** is the sum of the 2"),
+        ("sum", ["£1,200.10", "202.50 GBP"], "**£1,402.60** is the sum"),
+        ("mean", ["2 days", "3 days"], "**2.5** is the mean"),
     ],
 )
 def test_the_files_answers_are_joined_by_our_own_code(join, cells, expected):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chatcore.qa.markup import literal, table_head, table_row
-from chatcore.qa.numbers import format_number
+from chatcore.qa.numbers import format_amount, format_number
 from chatcore.qa.tables.columns import Column, Columns, Floats
 from chatcore.qa.tables.conditions import Condition
 from chatcore.text import counted
@@ -60,10 +60,7 @@ class Measure(NamedTuple):
         return self.format_amount(value) + "%" * is_percent
 
     def format_amount(self, value: float) -> str:
-        currencies = [each for column in self._measured for each in column.currencies]
-        if len(currencies) != 1 or 0 < abs(value) < 0.1:  # Two decimals would hide a small price.
-            return format_number(value)
-        return f"{'-' * (value < 0)}{currencies[0]}{abs(value):,.2f}".removesuffix(".00")
+        return format_amount(value, [each for it in self._measured for each in it.currencies])
 
     @property
     def _measured(self) -> tuple[Column, ...]:
