@@ -20,9 +20,9 @@ from rooms import answered, chats_of
 from serving import serving
 
 HERE = Path(__file__).parent
-RELEASES = ["0.1.0"]
-# An archive in each format of backup, with the release whose data it holds. Never make one again.
-BACKUPS = [("0.1.0", "backup-format-1.zip")]
+RELEASES = ["0.1.0", "0.2.0"]
+# Backups, each with the release whose data it holds. Never make one again.
+BACKUPS = [("0.1.0", "backup-format-1.zip"), ("0.2.0", "0.2.0/backup.zip")]
 
 
 def holds(now, then):
