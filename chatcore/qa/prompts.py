@@ -42,13 +42,16 @@ class DocumentPrefix:
             ),
             *(_examples(text) if example_tokens(prompter, len(text)) else ()),
         ]
-        scope, earlier = document_tag(document_id), before.ends if before else []
+        # Earlier documents may be tokenised again here, so the scope for that names them all.
+        tag, earlier = document_tag(document_id), before.turn_spans if before else []
+        scope = f"{earlier[-1].scope} {tag}" if earlier else tag
         self.tokens = start_of_next_turn(prompter._replace(scope=scope), self.messages, earlier)
-        self.ends: list[Span] = [*earlier, Span(len(self.tokens), scope)]
+        self.turn_spans: list[Span] = [*earlier, Span(len(self.tokens), scope)]
+        self._ends: list[Span] = [*(before._ends if before else ()), Span(len(self.tokens), tag)]
 
     def spans(self, prompt: list[int]) -> tuple[Span, ...]:
         shared = common_length(prompt, self.tokens)
-        return tuple(Span(min(end, shared), scope) for end, scope in self.ends)
+        return tuple(Span(min(end, shared), scope) for end, scope in self._ends)
 
 
 class Exchange(NamedTuple):
@@ -132,7 +135,7 @@ def build_prompt(
 ) -> Prompt:
     """Drop old turns if need be, and then half at once, since the kept ones are prefilled again."""
     opening = [*(prefix.messages if prefix else []), *_instruct(options.instructions, bool(prefix))]
-    shared = prefix.ends if prefix else ()
+    shared = prefix.turn_spans if prefix else ()
 
     def encode(first_turn: int) -> list[int]:
         messages = list(opening)

@@ -15,6 +15,7 @@ from chatcore.library import cache
 from chatcore.llm.llm import GenerationOptions
 from chatcore.llm.template import Message
 from chatcore.llm.text_stream import TextStream
+from chatcore.qa.prompts import DocumentPrefix, PromptOptions, build_prompt
 from chatcore.retrieval.passages import Passage
 from chatcore.store.store import Store
 from rooms import SHORT, TEXT, add, answered, chats_of, guest, open_chat
@@ -99,24 +100,37 @@ def test_guessing_anothers_text_right_or_wrong_moves_every_counter_alike(open_ch
     assert seen("Right", SECRET) == seen("Wrong", SECRET.replace("secret", "sparse"))
 
 
-def test_a_document_is_tokenised_once_for_all_who_may_read_it(open_chats, monkeypatch):
-    ada = open_chats()
-    bo, cy = guest(ada, "Bo"), guest(ada, "Cy")
-    encoder, texts = ada.llm.tokenizer._encoder, []
+def record_tokenising(chats, monkeypatch):
+    encoder, texts = chats.llm.tokenizer._encoder, []
     encode = encoder.encode
     monkeypatch.setattr(
         encoder, "encode", lambda text, **it: texts.append(text) or encode(text, **it)
     )
+    return lambda wanted: sum(wanted in text for text in texts)
 
-    def times_tokenised():
-        return sum(TEXT.strip() in text for text in texts)
 
+def test_a_document_is_tokenised_once_for_all_who_may_read_it(open_chats, monkeypatch):
+    ada = open_chats()
+    bo, cy = guest(ada, "Bo"), guest(ada, "Cy")
+    times_tokenised = record_tokenising(ada, monkeypatch)
     ada.library.share(document_id := add(ada), True)
     for user in (ada, bo):
         answered(user, open_chat(user, document_id)[0], "Why?")
-    assert times_tokenised() == 1
+    assert times_tokenised(TEXT.strip()) == 1
     open_chat(cy, add(cy))  # A private copy of the same text must not be quicker.
-    assert times_tokenised() == 2
+    assert times_tokenised(TEXT.strip()) == 2
+
+
+def test_a_private_document_before_a_shared_one_cannot_be_guessed(open_chats, monkeypatch):
+    ada = open_chats()
+    prompter, times_tokenised = ada.llm.prompter, record_tokenising(ada, monkeypatch)
+    private = DocumentPrefix(prompter, "private", SECRET)
+    prompter.tokenizer.forget()
+    DocumentPrefix(prompter, "shared", "Open to all.", private)
+    guess = DocumentPrefix(prompter, "shared", "Open to all.")
+    before = times_tokenised(SECRET)
+    build_prompt(prompter, guess, private.messages[0].content, [], 0, PromptOptions())
+    assert times_tokenised(SECRET) == before + 1
 
 
 def test_anothers_ids_are_refused_like_ids_that_do_not_exist(open_chats):

@@ -257,7 +257,7 @@ def test_each_further_document_costs_the_same_and_only_the_last_corpus_is_kept(
     open_chats, monkeypatch
 ):
     def counted(name, function, size):
-        return lambda *args: costs.update({name: size(*args)}) or function(*args)
+        return lambda *args, **it: costs.update({name: size(*args)}) or function(*args, **it)
 
     chats, costs, totals = open_chats(), Counter(), []
     tokenizer, engine = chats.llm.tokenizer, chats.llm.engine
