@@ -10,12 +10,13 @@ from typing import NamedTuple
 from dateutil import parser
 
 from chatcore.qa.markup import literal
-from chatcore.qa.numbers import format_amount, numbers_in
+from chatcore.qa.numbers import Number, format_amount, numbers_in
 from chatcore.text import counted
 
 NOT_STATED = "not stated"
 JOINS = ("list", "yes", "no", "highest", "lowest", "sum", "mean")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|(?:\d\d?\w* )?\b[A-Z][a-z]{2,8}\.? (?:\d\d?\w*, )?\d{4}\b")
+_CURRENCIES = {"€": "EUR", "$": "USD", "£": "GBP"}
 _UNITS = {
     "€": r"€|\beur",
     "$": r"\$|\busd|\bdollar",
@@ -38,6 +39,7 @@ class _Value(NamedTuple):
     units: frozenset[str]
     name: str
     cell: str
+    currency: str = ""
 
 
 def headline(join: str, answers: Sequence[FileAnswer]) -> str:
@@ -63,7 +65,7 @@ def headline(join: str, answers: Sequence[FileAnswer]) -> str:
     basis = f"of all {files}" if is_all else f"of the {len(values):,} of {files} that give a value"
     if join in ("sum", "mean"):
         total = sum(each.amount for each in values) / (len(values) if join == "mean" else 1)
-        amount = format_amount(total, [each for each in "€$£" if each in fullest])
+        amount = format_amount(total, list({each.currency for each in values} - {""}))
         return f"**{amount}** is the {join} {basis}."
     best = (max if join == "highest" else min)(each.amount for each in values)
     winners = [each for each in values if each.amount == best]
@@ -90,4 +92,13 @@ def _value_in(name: str, cell: str) -> _Value | None:
     amount = max(number.readings) * number.scale if is_whole else number.value
     sign = -1 if re.search(r"(?<!\w)[-\u2212][^\w\s]?$", cell[: number.start]) else 1
     units = frozenset(unit for unit, pattern in _UNITS.items() if re.search(pattern, cell, re.I))
-    return _Value(sign * amount, units, name, cell)
+    return _Value(sign * amount, units, name, cell, _currency_of(number, cell))
+
+
+def _currency_of(number: Number, cell: str) -> str:
+    """Only a sign or a code beside the number counts, since "pounds" may be a weight."""
+    before, after = cell[: number.start].rstrip(), cell[number.start + len(number.text) :].lstrip()
+    for marks in _CURRENCIES.items():
+        if before.endswith(marks) or after.startswith(marks):
+            return marks[0]
+    return ""

@@ -28,7 +28,7 @@ class Sheet:
         self._sheet = sheet
 
     def is_larger_than(self, num_cells: int) -> bool:
-        """Count without reading the cells, and only if the sheet says that it is so large."""
+        """Counting is a pass of its own, so it is done only if the sheet claims such a size."""
         if self._stated_cells <= num_cells:
             return False
         totals = accumulate(map(len, self._sheet.iter_rows(values_only=True)))
