@@ -8,6 +8,8 @@ from collections.abc import Iterable
 import regex
 
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł)"
+_MARK = rf"(?<!\p{{L}}){CURRENCY}(?!\p{{L}})"
+_SIGNS = {"EUR": "€", "USD": "$", "US$": "$", "GBP": "£", "INR": "₹", "RMB": "CNY", "kr.": "kr"}
 _FIGURE = regex.compile(
     rf"(?P<before>(?:[-+\u2212\u2013( ]|{CURRENCY})*+)"
     r"(?P<digits>\d++(?:[.,]\d++|[ '\u2019]\d{3}(?!\d))*+|\.\d++)(?P<power>[eE][-+]?\d{1,2})?"
@@ -44,6 +46,18 @@ def parse_figure(text: str, decimal_comma: bool) -> float | None:
     power = int((found["power"] or "e0")[1:]) - 2 * ("%" in signs)
     number = float(f"{digits.replace(',', '')}e{power}")
     return -number if re.search(r"[-(\u2212\u2013]", signs) else number
+
+
+def currencies_in(text: str) -> set[str]:
+    """Each comes in one spelling, so that EUR and € are the same."""
+    return {_SIGNS.get(mark, mark) for mark in regex.findall(_MARK, text)}
+
+
+def currency_beside(text: str, start: int, end: int) -> str:
+    """Only a sign or a code next to the number counts, since "pounds" may be a weight."""
+    before = regex.search(rf"(?r){_MARK}\s*[-\u2212]?\Z", text[:start])
+    found = before or regex.match(rf"\s*{_MARK}", text[end:])
+    return currencies_in(found[0]).pop() if found else ""
 
 
 def has_decimal_comma(cells: Iterable[str]) -> bool:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from dateutil import parser
 
+from chatcore.documents.figures import currency_beside
 from chatcore.qa.markup import literal
-from chatcore.qa.numbers import Number, format_amount, numbers_in
+from chatcore.qa.numbers import format_amount, numbers_in
 from chatcore.text import counted
 
 NOT_STATED = "not stated"
 JOINS = ("list", "yes", "no", "highest", "lowest", "sum", "mean")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|(?:\d\d?\w* )?\b[A-Z][a-z]{2,8}\.? (?:\d\d?\w*, )?\d{4}\b")
-_CURRENCIES = {"€": "EUR", "$": "USD", "£": "GBP"}
 _UNITS = {
     "€": r"€|\beur",
     "$": r"\$|\busd|\bdollar",
@@ -92,13 +92,6 @@ def _value_in(name: str, cell: str) -> _Value | None:
     amount = max(number.readings) * number.scale if is_whole else number.value
     sign = -1 if re.search(r"(?<!\w)[-\u2212][^\w\s]?$", cell[: number.start]) else 1
     units = frozenset(unit for unit, pattern in _UNITS.items() if re.search(pattern, cell, re.I))
-    return _Value(sign * amount, units, name, cell, _currency_of(number, cell))
-
-
-def _currency_of(number: Number, cell: str) -> str:
-    """Only a sign or a code beside the number counts, since "pounds" may be a weight."""
-    before, after = cell[: number.start].rstrip(), cell[number.start + len(number.text) :].lstrip()
-    for marks in _CURRENCIES.items():
-        if before.endswith(marks) or after.startswith(marks):
-            return marks[0]
-    return ""
+    if currency := currency_beside(cell, number.start, number.start + len(number.text)):
+        units = units - {"€", "$", "£"} | {currency}
+    return _Value(sign * amount, units, name, cell, currency)

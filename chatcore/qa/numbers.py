@@ -108,7 +108,8 @@ def format_amount(value: float, currencies: Sequence[str]) -> str:
     """Write it as money if it is in exactly one currency."""
     if len(currencies) != 1 or 0 < abs(value) < 0.1:  # Two decimals would hide a small price.
         return format_number(value)
-    return f"{'-' * (value < 0)}{currencies[0]}{abs(value):,.2f}".removesuffix(".00")
+    mark = currencies[0] + " " * currencies[0].isalpha()
+    return f"{'-' * (value < 0)}{mark}{abs(value):,.2f}".removesuffix(".00")
 
 
 def _readings(text: str) -> tuple[float, ...]:

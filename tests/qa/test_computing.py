@@ -254,6 +254,10 @@ def test_records_with_years_in_their_headers_are_still_queried(prompter):
         ("a,5% b,n/a c,7%", "**12%**", True),
         ("a,5 b,pending c,pending d,7", "**12**", True),
         ("a,$5 b,€7", "several currencies", False),
+        ("a,5CHF b,7USD", "several currencies", False),
+        ("a,5CHF b,€7", "several currencies", False),
+        ("a,5EUR b,€7.50", "**€12.50**", True),
+        ("a,CHF5 b,7.10CHF", "**CHF 12.10**", True),
     ],
 )
 def test_totals_placeholders_and_currencies_do_not_spoil_a_sum(rows, expected, is_supported):

@@ -13,11 +13,10 @@ from itertools import zip_longest
 from typing import Literal
 
 import numpy as np
-import regex
 from dateutil import parser
 from numpy.typing import NDArray
 
-from chatcore.documents.figures import has_decimal_comma, parse_figure
+from chatcore.documents.figures import currencies_in, has_decimal_comma, parse_figure
 from chatcore.documents.table import Table
 from chatcore.retrieval.terms import terms_of
 from chatcore.text import one_line
@@ -90,7 +89,7 @@ class Column:
 
     @cached_property
     def currencies(self) -> set[str]:
-        return set(regex.findall(r"\p{Lu}{0,2}\p{Sc}", " ".join(self.cells)))
+        return currencies_in(" ".join(set(self.cells)))
 
     @cached_property
     def is_day_first(self) -> bool | None:
