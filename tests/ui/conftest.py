@@ -52,6 +52,7 @@ def new_device(browser):
 
     def new_device(**options):
         context = stack.enter_context(browser.new_context(**options))
+        context.set_default_timeout(60_000)
         context.on("request", lambda request: requests.append(request.url))
         context.on(
             "console", lambda line: "Content Security" in line.text and problems.append(line.text)

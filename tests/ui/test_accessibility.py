@@ -46,6 +46,7 @@ def screens(tab, url, chat_id, collection_id, job):
         "/models",
     ):
         tab.goto(url + path)
+        expect(tab.locator(".loading")).to_have_count(0)
         yield path
 
 

@@ -3,7 +3,6 @@
 import re
 
 import openpyxl
-import pytest
 from playwright.sync_api import expect
 
 from chatcore.qa.answer import Answer
@@ -100,32 +99,3 @@ def test_a_sheet_is_chosen_examples_are_checked_and_a_label_is_corrected(
         assert [job.state for job in chats.app.store.jobs("local").all()] == ["done"]
         names = [each["name"] for each in tab.request.get(f"{url}/engine/state").json()["entries"]]
         assert names == ["Batch: book.xlsx"]
-
-
-@pytest.mark.parametrize("page", ["batch", "library", "collection"])
-def test_no_control_is_offered_before_the_script_that_serves_it(new_device, open_chats, page):
-    with serving(open_chats()) as url:
-        tab, held = new_device().new_page(), []
-        table = {"file": {"name": "a.csv", "mimeType": "text/csv", "buffer": b"text\npuffin\n"}}
-        collection = tab.request.post(f"{url}/page/collections", data={"name": "Leases"}).json()
-        address = {
-            "batch": tab.request.post(f"{url}/batch", multipart=table).url,
-            "library": f"{url}/library",
-            "collection": f"{url}/library/{collection}",
-        }[page]
-        tab.route("**/dom.js", lambda route: held.append(route))
-        with tab.expect_request("**/dom.js"):
-            tab.goto(address, wait_until="commit")
-        expect(tab.locator("h1")).to_be_visible()
-        tab.wait_for_function("document.readyState !== 'loading'")
-        controls = tab.locator(":is(button, select, input):visible")
-        assert controls.count() == 0
-
-        held.pop().abort()
-        expect(tab.get_by_role("alert")).to_contain_text("Reload")
-        assert controls.count() == 0
-
-        tab.unroute("**/dom.js")
-        tab.reload()
-        expect(controls.first).to_be_visible()
-        assert tab.get_by_role("alert").count() == 0

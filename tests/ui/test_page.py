@@ -375,7 +375,7 @@ def test_a_files_refusal_outlasts_the_upload_that_waited_behind_it(open_tab, tmp
         tab.wait_for_timeout(50)
     held[0].continue_()
     expect(tab.locator(".document")).to_contain_text("sound.txt")
-    expect(tab.get_by_role("alert")).to_contain_text("broken.pdf cannot be read", timeout=10_000)
+    expect(tab.get_by_role("alert")).to_contain_text("broken.pdf cannot be read")
 
 
 @pytest.mark.parametrize("replaces", [False, True])
@@ -429,6 +429,7 @@ def test_keys_options_versions_copying_and_export(open_tab, real_chats, monkeypa
     press(tab, "Instructions and sampling")
     tab.get_by_role("textbox", name="Instructions").fill("Be brief.")
     press(tab, "Save")
+    expect(tab.locator("#options")).to_be_hidden()
     expect(tab.locator("#header .badge")).to_have_text("Instructions")
     assert real_chats.view(tab.url.partition("#")[2]).options.instructions == "Be brief."
 
@@ -444,8 +445,7 @@ def test_keys_options_versions_copying_and_export(open_tab, real_chats, monkeypa
         ("Copy the answer", written.partition("</think>")[2]),
     ):
         press(tab, name)
-        tab.wait_for_function("async (text) => await clipboard.readText() === text", arg=copied)
-        assert tab.evaluate("clipboard.readText()") == copied
+        wait_until(lambda copied=copied: tab.evaluate("clipboard.readText()") == copied)
 
     press(tab, "Answer again")
     expect(tab.locator(".version")).to_have_text("2 / 2")

@@ -12,6 +12,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 from chatcore.accounts.limits import Limits
 from chatcore_ui import guard
+from chatcore_ui.web.static_files import STATIC
 from rooms import answered
 from serving import pushed
 from waiting import stepping
@@ -32,7 +33,7 @@ def test_signed_out_only_the_sign_in_page_and_health_answer(room):
     assert httpx.get(f"{url}/health").status_code == 200
     paths = (
         "v1/models v1/chat/completions metrics config theme.css engine engine/state account room batch page/events library "
-        "page/export page/static/main.js gradio_api/queue/join gradio_api/queue/data gradio_api/upload "
+        f"page/export {STATIC}/main.js gradio_api/queue/join gradio_api/queue/data gradio_api/upload "
         "gradio_api/file=x gradio_api/info login health/x join/x/y sign-in/..%2Fconfig unknown"
     )
     wrong = [{}, {"Cookie": "chatcore_sign_in=x"}, {"Authorization": "Bearer x"}]

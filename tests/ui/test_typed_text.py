@@ -7,7 +7,7 @@ from chatcore.chat.options import MAX_INSTRUCTION_CHARACTERS
 from rooms import answered
 from serving import serving
 from tabs import ask, confirm, press
-from waiting import stepping
+from waiting import stepping, wait_until
 
 FIRST, SECOND = "a" * 32, "b" * 32
 
@@ -94,8 +94,8 @@ def test_a_second_click_on_send_and_esc_in_the_search_stop_nothing(page):
         for _ in range(2):
             tab.locator("#search").press("Escape")
         tab.wait_for_timeout(300)
-        assert not (live := chats.view(SECOND).live).is_cancelled
+        live = chats.view(SECOND).live
+        assert not live.is_cancelled
         tab.get_by_placeholder("Ask a question").press("Escape")
-        tab.wait_for_timeout(300)
+        wait_until(lambda: live.is_cancelled)
     expect(tab.locator(".receipt").last).to_contain_text("Stopped")
-    assert live.is_cancelled

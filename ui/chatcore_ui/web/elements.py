@@ -6,6 +6,7 @@ from html import escape
 from pathlib import PurePath
 
 from chatcore.retrieval.passages import Passage
+from chatcore_ui.web.static_files import STATIC
 
 
 def line(css_class: str, text: str) -> str:
@@ -17,7 +18,7 @@ def notice(text: str | None) -> str:
 
 
 def icon(name: str) -> str:
-    return f'<svg class="icon" aria-hidden="true"><use href="page/static/icons.svg#{name}"/></svg>'
+    return f'<svg class="icon" aria-hidden="true"><use href="{STATIC}/icons.svg#{name}"/></svg>'
 
 
 def button(action: str, text: str, /, css_class: str = "", label: str = "", **data: object) -> str:

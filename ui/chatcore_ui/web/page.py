@@ -16,16 +16,17 @@ from chatcore.errors import NotFoundError
 from chatcore_ui.forwarded import prefix
 from chatcore_ui.web.elements import icon_button
 from chatcore_ui.web.head import change_head
+from chatcore_ui.web.static_files import FOLDER, STATIC
 from chatcore_ui.web.templating import fill, show
 
 _html = partial(gr.HTML, js_on_load=None, apply_default_css=False)
-_module = 'import(new URL("page/static/{}.js", document.baseURI))'.format
+_module = f'import(new URL("{STATIC}/{{}}.js", document.baseURI))'.format
 
 
 def mount_page(site: FastAPI) -> None:
     """No listener has a Python function, so Gradio's queue is neither started nor reachable."""
     change_head()
-    site.mount("/page/static", StaticFiles(packages=[("chatcore_ui.web", "static")]))
+    site.mount(f"/{STATIC}", StaticFiles(directory=FOLDER))
     # A mounted application's lifespan does not run, and that is where the queue's polling starts.
     host = FastAPI(openapi_url=None)
     # These would serve uploads to anyone, or fetch any URL.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from importlib.resources import files
 
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,16 +14,17 @@ from chatcore_ui.api.errors import headers_of, status_of
 from chatcore_ui.forwarded import prefix
 from chatcore_ui.web.elements import icon
 from chatcore_ui.web.response_headers import PRIVATE
-
-
-def _resource(name: str) -> str:
-    return (files("chatcore_ui.web") / "static" / name).read_text("utf-8")
-
+from chatcore_ui.web.static_files import STATIC, read_static
 
 _environment = Environment(
     loader=PackageLoader("chatcore_ui.web"), autoescape=True, undefined=StrictUndefined
 )
-_environment.globals |= {"resource": _resource, "icon": icon, "prefix": prefix.get}
+_environment.globals |= {
+    "resource": read_static,
+    "static": STATIC,
+    "icon": icon,
+    "prefix": prefix.get,
+}
 _environment.filters |= {
     "size": format_size,
     "counted": counted,

@@ -15,7 +15,7 @@ export async function copy(text, button) {
         button.focus();
         if (!isCopied) throw new Error("This browser does not let the page copy. Select the text instead.");
     }
-    const show = (name) => button.querySelector("use").setAttribute("href", `page/static/icons.svg#${name}`);
+    const show = (name) => button.querySelector("use").setAttribute("href", new URL(`icons.svg#${name}`, import.meta.url));
     show("done");
     setTimeout(show, 1500, "copy");
 }

@@ -46,7 +46,8 @@ export function ask({ title, text, buttons, field, content = [], draftName, act 
         dialog.onclose = () => {
             removeEventListener("hashchange", leave);
             dialog.remove();
-            giveFocusBack();
+            // This event comes after the page is free again, so the focus may already have been moved.
+            if (document.activeElement === document.body) giveFocusBack();
             resolve(reply);
         };
     });

@@ -130,4 +130,5 @@ export async function start(trigger) {
     find("#stop").addEventListener("click", () => (perform("stop"), find("#send").focus()));
     for (const begin of [startComposer, startScrolling, startPane, startCitations]) begin();
     await startChat().catch((error) => tell(error.message));
+    root.classList.add("is-started");
 }
