@@ -259,6 +259,7 @@ def test_the_sidebar_renames_searches_and_deletes(open_tab, open_chats, data_dir
         rows.first.get_by_role("button", name="Rename chat").click()
         tab.get_by_role("dialog").get_by_role("textbox").fill("Birds")
         tab.keyboard.press("Enter")
+        expect(tab.get_by_role("dialog")).to_have_count(0)
         expect(rows.first).to_contain_text("Birds")
         tab.locator("#search").fill("ВТОР")
         expect(rows).to_have_text([re.compile("Второй")])
