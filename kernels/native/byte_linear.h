@@ -92,8 +92,11 @@ private:
             hadamard(values, count);
             const GroupRows rounded = rows_of(group).from(row);
             const float factor = 1.0f / (rounded.infos->scale = greatest_magnitude(values, count) / 127.0f);
-            for (int index = 0; index < count; index += kLanes) store(rounded.levels + index, load(values + index) * factor);
-            find_starts(rounded.levels, count, *rounded.infos);
+            // Reading the shared levels back would wait for the other cores to give up their lines.
+            alignas(kCacheLine) int8_t levels[kGroupInputs];
+            for (int index = 0; index < count; index += kLanes) store(levels + index, load(values + index) * factor);
+            find_starts(levels, count, *rounded.infos);
+            for (int index = 0; index < count; index += kSubgroupInputs) __builtin_memcpy(rounded.levels + index, levels + index, kSubgroupInputs);
         }
     }
 

@@ -106,23 +106,31 @@ __attribute__((noinline)) void multiply_group(const char* group, int count, int 
 
 template <int Rows>
 __attribute__((noinline)) void multiply_unpacked(const char* group, const char* unpacked, int count, int column, GroupRows rows,
-                                                 PanelRow* totals) {
+                                                 PanelRow* totals, Lookahead& lookahead) {
     ByteTile<Rows> tile(rows);
+    Lookahead ahead = lookahead;
     const char* words = unpacked + 4 * column;
-    _Pragma("GCC unroll 2") for (const int8_t *levels = rows.levels, *end = levels + count; levels != end; levels += 4, words += kWordBytes)
-        tile.add_word(levels, load<Words>(words), load<Words>(words + sizeof(Words)));
+    for (const int8_t *levels = rows.levels, *end = levels + count; levels != end; levels += 8, words += 2 * kWordBytes) {
+        ahead.advance(1);
+        UNROLLED for (int word = 0; word < 2; ++word)
+            tile.add_word(levels + 4 * word, load<Words>(words + word * kWordBytes), load<Words>(words + word * kWordBytes + sizeof(Words)));
+    }
+    lookahead = ahead;
     tile.finish(group, column, rows, totals);
 }
 
-// For many rows, a group's weights are unpacked once, into the L1 cache.
+// For many rows, a group's weights are unpacked once, into the L1 cache. Meanwhile the tiles fetch
+// the next group evenly, with a request for every 8 inputs.
 template <int Bits>
 void multiply_many(const char* group, int count, GroupRows rows, RowTiles tiles, PanelRow* totals) {
     alignas(kCacheLine) char unpacked[kGroupInputs * kByteColumns];
     unpack_group<Bits, kWeightOffset>(group, count, unpacked);
+    constexpr int kGroupBytes = ByteLayout<Bits>::kGroupBytes, kRequests = kByteColumns / (2 * kLanes) * kGroupInputs / 8;
+    Lookahead ahead{reinterpret_cast<uintptr_t>(group) + kGroupBytes, size_t(divide_up(kGroupBytes, tiles.count * kRequests))};
     for (int tile = 0, start = 0, end; tile < tiles.count; ++tile, start = end)
         with_constant_rows((end = tiles.start(tile + 1)) - start, [&](auto height) {
             for (int column = 0; column < kByteColumns; column += 2 * kLanes)
-                multiply_unpacked<decltype(height)::value>(group, unpacked, count, column, rows.from(start), totals + start);
+                multiply_unpacked<decltype(height)::value>(group, unpacked, count, column, rows.from(start), totals + start, ahead);
         });
 }
 

@@ -43,14 +43,15 @@ constexpr float kLeastSquares = 1e-30f;
 ALWAYS_INLINE float slab_scale(float squares) { return __builtin_sqrtf(squares + kLeastSquares) / kSlabLength; }
 
 inline float greatest_magnitude(const float* values, int count) {
-    Floats maxima{};
+    // Magnitudes are compared by their bits, since a comparison of floats would drop a NaN.
+    Integers maxima{};
     int index = 0;
-    for (; index + kLanes <= count; index += kLanes)
-        maxima = greater(maxima, (Floats)(load<Words>(values + index) & 0x7fffffffu));
-    float maximum = maximum_of_lanes(maxima);
-    for (; index < count; ++index) maximum = greater(maximum, __builtin_fabsf(values[index]));
-    // A comparison drops a NaN, which the scale must carry instead.
-    return maximum + 0.0f * sum_of_squares(values, count) + 1e-20f;
+    for (; index + kLanes <= count; index += kLanes) maxima = greater(maxima, load<Integers>(values + index) & 0x7fffffff);
+    int32_t bits = 0;
+    for (int lane = 0; lane < kLanes; ++lane) bits = greater<int32_t>(bits, maxima[lane]);
+    for (; index < count; ++index) bits = greater(bits, load<int32_t>(values + index) & 0x7fffffff);
+    const float maximum = load<float>(&bits);
+    return maximum + 0.0f * maximum + 1e-20f;  // Infinity becomes a NaN too.
 }
 
 inline float weight_scale(const float* weights, int count) {

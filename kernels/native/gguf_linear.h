@@ -11,6 +11,8 @@ namespace chatcore {
 namespace {
 
 constexpr int kGgufTileRows = kLanes == 16 ? 8 : 4;
+// Many rows go in lower tiles, whose totals stay in the registers beside their sums.
+constexpr int kUnpackedTileRows = kLanes == 16 ? 6 : 4;
 constexpr int kRuns = kSubgroupInputs / 4;
 
 // One row's activations for one group.
@@ -90,6 +92,9 @@ __attribute__((noinline)) void multiply_gguf_tile(const Weights& weights, const 
     using Group = GgufGroup<Type>;
     constexpr int kCount = kRuns / Group::kScaleRuns;
     Fetch fetch = later;
+    Floats held[Rows][2];
+    UNROLLED for (int row = 0; row < Rows; ++row)
+        UNROLLED for (int side = 0; side < 2; ++side) held[row][side] = load(totals[row].columns + column + side * kLanes);
     for (int subgroup = 0; subgroup < count / kSubgroupInputs; ++subgroup) {
         UNROLLED for (int half = 0; half < Group::kScaleRuns; ++half) {
             Integers sums[Rows][2];
@@ -100,14 +105,14 @@ __attribute__((noinline)) void multiply_gguf_tile(const Weights& weights, const 
                 const Floats scale = scales.of[subgroup][half][vector];
                 UNROLLED for (int row = 0; row < Rows; ++row) {
                     const GgufRow::Subgroup& own = rows[row].subgroups[subgroup];
-                    Floats total = load(totals[row].columns + vector * kLanes);
-                    add_product(total, to_floats(sums[row][side]), scale * own.scale);
-                    if constexpr (Type == kQ4_K) add_product(total, scales.of[subgroup][1][vector], broadcast(own.sum));
-                    store(totals[row].columns + vector * kLanes, total);
+                    add_product(held[row][side], to_floats(sums[row][side]), scale * own.scale);
+                    if constexpr (Type == kQ4_K) add_product(held[row][side], scales.of[subgroup][1][vector], broadcast(own.sum));
                 }
             }
         }
     }
+    UNROLLED for (int row = 0; row < Rows; ++row)
+        UNROLLED for (int side = 0; side < 2; ++side) store(totals[row].columns + column + side * kLanes, held[row][side]);
     later = fetch;
 }
 
@@ -146,22 +151,24 @@ void multiply_gguf_group(GgufGroup<Type> group, int count, const GgufRow* rows, 
                 multiply_gguf_tile<Type, decltype(height)::value>(group, scales, count, column, rows, totals, share);
         });
     const UnpackedLevels unpacked(group, count);
-    const RowTiles tiles(num_rows, kGgufTileRows);
+    const RowTiles tiles(num_rows, kUnpackedTileRows);
     FetchEvenly fetch{{reinterpret_cast<uintptr_t>(group.start) + 2 * kBytes, size_t(divide_up(kBytes, tiles.count * kParts * kRuns))}};
     for (int tile = 0, start = 0, end; tile < tiles.count; ++tile, start = end)
-        with_constant_rows<kGgufTileRows>((end = tiles.start(tile + 1)) - start, [&](auto height) {
+        with_constant_rows<kUnpackedTileRows>((end = tiles.start(tile + 1)) - start, [&](auto height) {
             for (int column = 0; column < kByteColumns; column += 2 * kLanes)
                 multiply_gguf_tile<Type, decltype(height)::value>(unpacked, scales, count, column, rows + start, totals + start, fetch);
         });
 }
 
-inline void round_subgroup(const float* values, int8_t* levels, GgufRow::Subgroup& subgroup) {
+inline void round_subgroup(const float* values, int8_t* target, GgufRow::Subgroup& subgroup) {
     const float factor = 1.0f / (subgroup.scale = greatest_magnitude(values, kSubgroupInputs) / 127.0f);
+    alignas(kSubgroupInputs) int8_t levels[kSubgroupInputs];  // The target is slow to read back, since other cores share it.
     for (int index = 0; index < kSubgroupInputs; index += kLanes) store(levels + index, load(values + index) * factor);
+    for (int index = 0; index < kSubgroupInputs; index += kLanes) __builtin_memcpy(target + index, levels + index, kLanes);
     int sum = 0;
     for (int half = 0; half < 2; ++half) {
         int own = 0;
-        for (int index = 0; index < kSubgroupInputs / 2; ++index) own += *levels++;
+        for (int index = 0; index < kSubgroupInputs / 2; ++index) own += levels[half * kSubgroupInputs / 2 + index];
         subgroup.q6_k_starts[half] = -GgufGroup<kQ6_K>::kZero * own;
         sum += own;
     }

@@ -26,6 +26,21 @@ ALWAYS_INLINE Floats mix_lanes(Floats vector) {
     }
 }
 
+// Transforms a run of `Count` vectors without leaving the registers.
+template <int Count>
+ALWAYS_INLINE void mix_vectors(float* values, float scale) {
+    Floats vectors[Count];
+    UNROLLED for (int index = 0; index < Count; ++index) vectors[index] = mix_lanes(load(values + index * kLanes)) * scale;
+    UNROLLED for (int stride = 1; stride < Count; stride *= 2)
+        UNROLLED for (int index = 0; index < Count; ++index)
+            if (!(index & stride)) {
+                const Floats first = vectors[index], second = vectors[index + stride];
+                vectors[index] = first + second;
+                vectors[index + stride] = first - second;
+            }
+    UNROLLED for (int index = 0; index < Count; ++index) store(values + index * kLanes, vectors[index]);
+}
+
 // Transforms each run of the greatest power of two that divides `count`, in place.
 inline void hadamard(float* values, int count) {
     const int span = count & -count;
@@ -41,8 +56,13 @@ inline void hadamard(float* values, int count) {
                 }
         return;
     }
-    for (int index = 0; index < count; index += kLanes) store(values + index, mix_lanes(load(values + index)) * scale);
-    for (int stride = kLanes; stride < span; stride *= 2)
+    constexpr int kHeld = kLanes == 16 ? 16 : 8;
+    const int mixed = span >= kHeld * kLanes ? kHeld * kLanes : kLanes;
+    for (int index = 0; index < count; index += mixed) {
+        if (mixed == kLanes) mix_vectors<1>(values + index, scale);
+        else mix_vectors<kHeld>(values + index, scale);
+    }
+    for (int stride = mixed; stride < span; stride *= 2)
         for (int start = 0; start < count; start += 2 * stride)
             for (float *at = values + start, *end = at + stride; at != end; at += kLanes) {
                 const Floats first = load(at), second = load(at + stride);
