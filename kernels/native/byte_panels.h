@@ -99,6 +99,13 @@ ALWAYS_INLINE void fetch_twice(const char* from) {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + kNearLeadBytes), 0, 3);
 }
 
+// Spreads the next group evenly over all tiles, each of which must make a request for every 8 inputs.
+template <int Bits>
+ALWAYS_INLINE Lookahead next_group_lookahead(const char* group, RowTiles tiles) {
+    constexpr int kGroupBytes = ByteLayout<Bits>::kGroupBytes, kRequests = kByteColumns / (2 * kLanes) * kGroupInputs / 8;
+    return {reinterpret_cast<uintptr_t>(group) + kGroupBytes, size_t(divide_up(kGroupBytes, tiles.count * kRequests))};
+}
+
 // Writes a group's weights plus Offset in the layout of int8, so that many rows can use them.
 template <int Bits, int Offset>
 void unpack_group(const char* group, int count, char* target) {

@@ -117,13 +117,11 @@ private:
     alignas(kCacheLine) Plane planes_[kGroupInputs / kSubgroupInputs][Bits / 4];
 };
 
-// For many rows, a group's weights are unpacked once, into the L1 cache. Meanwhile the tiles fetch
-// the next group evenly, with a request for every 8 inputs.
+// For many rows, a group's weights are unpacked once, into the L1 cache. Meanwhile the tiles fetch the next.
 template <int Bits>
 void multiply_many(const char* group, int count, GroupRows rows, RowTiles tiles, PanelRow* totals) {
-    constexpr int kGroupBytes = ByteLayout<Bits>::kGroupBytes, kRequests = kByteColumns / (2 * kLanes) * kGroupInputs / 8;
     const UnpackedGroup<Bits> unpacked(group, count);
-    Lookahead ahead{reinterpret_cast<uintptr_t>(group) + kGroupBytes, size_t(divide_up(kGroupBytes, tiles.count * kRequests))};
+    Lookahead ahead = next_group_lookahead<Bits>(group, tiles);
     for (int tile = 0, start = 0, end; tile < tiles.count; ++tile, start = end)
         with_constant_rows((end = tiles.start(tile + 1)) - start, [&](auto height) {
             for (int column = 0; column < kByteColumns; column += 2 * kLanes)
