@@ -204,9 +204,8 @@ def test_a_table_away_from_the_corner_and_a_stray_cell_far_from_it(monkeypatch):
     book.active["XFD1048576"] = "Stray"
     assert read(saved(book))[0].endswith("Stray")
     monkeypatch.setattr(limits, "MAX_SHEET_CELLS", 10_000)
-    with (
-        monkeypatch.context() as patch
-    ):  # A sheet that understates its size is refused as it is read.
+    # A sheet that understates its size is refused as it is read.
+    with monkeypatch.context() as patch:
         patch.setattr(xlsx.Sheet, "is_larger_than", lambda *_: False)
         with pytest.raises(DocumentError, match=r"Sheet spans .* 10,000 cells.*stray"):
             read(saved(book))
